@@ -1,0 +1,24 @@
+# hopcast_folder(NAME SOURCES ... [USES folder...] [LIBRARIES target...] [DATA file.json...])
+#
+# Makes the current folder the library hopcast::NAME. Its headers are reached as "hopcast/NAME/..." through an
+# include directory of its own, so including a folder that is not among USES fails to compile.
+# Each DATA file becomes a string literal, for `#include "file.json.inc"`.
+function(hopcast_folder name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;LIBRARIES;DATA")
+  set(include_dir ${PROJECT_BINARY_DIR}/include/${name})
+  file(MAKE_DIRECTORY ${include_dir}/hopcast)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_dir}/hopcast/${name} SYMBOLIC)
+
+  add_library(hopcast_${name} STATIC ${arg_SOURCES})
+  add_library(hopcast::${name} ALIAS hopcast_${name})
+  list(TRANSFORM arg_USES PREPEND hopcast::)
+  target_include_directories(hopcast_${name} PUBLIC ${include_dir} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(hopcast_${name} PUBLIC ${arg_USES} PRIVATE fmt::fmt ${arg_LIBRARIES})
+
+  foreach(path IN LISTS arg_DATA)
+    get_filename_component(file ${path} NAME)
+    file(READ ${path} text)
+    file(CONFIGURE OUTPUT ${file}.inc CONTENT "R\"json(@text@)json\"\n" @ONLY)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  endforeach()
+endfunction()

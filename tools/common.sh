@@ -1,0 +1,46 @@
+# Shared by tools/run, tools/test and tools/lint. Only standard error is written to, so that --json stays clean.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+build_packages=(g++ cmake ninja-build ccache catch2 libboost-dev libcli11-dev libeigen3-dev libfmt-dev libtbb-dev
+  nlohmann-json3-dev)
+
+# Runs a command, showing its output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1 </dev/null) || { printf '%s\n' "$output" >&2; return 1; }
+}
+
+# Installs whichever of the given Debian packages are missing. Without apt, CMake names what it cannot find.
+install_packages() {
+  command -v apt-get >/dev/null || return 0
+  local installed package missing=() as_root=()
+  installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null || true)
+  for package in "$@"; do
+    grep -qxF "installed $package" <<<"$installed" || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || { echo "As root, run: apt-get install ${missing[*]}" >&2; return 1; }
+    as_root=(sudo)
+  fi
+  echo "Installing ${missing[*]}" >&2
+  # One unreachable third-party source fails the update, yet need not stop the install.
+  quietly "${as_root[@]}" apt-get update || true
+  quietly "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+    -o DPkg::Lock::Timeout=120 "${missing[@]}"
+}
+
+# build PRESET TARGET: silent when there is nothing to do.
+build() (
+  local preset=$1 target=$2 folder=build
+  [[ $preset == release ]] || folder=build/$preset
+  install_packages "${build_packages[@]}"
+  cd "$root"
+  mkdir -p "$folder"
+  exec 9>"$folder/.lock"
+  flock 9
+  [[ -f $folder/build.ninja ]] || quietly cmake --preset "$preset"
+  [[ $(ninja -C "$folder" -n "$target") == *"no work to do"* ]] ||
+    cmake --build --preset "$preset" --target "$target" --parallel "$(nproc)" >&2
+)
