@@ -1,0 +1,109 @@
+#include "hopcast/sim/engine.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+#include <utility>
+
+namespace hopcast::sim {
+namespace {
+
+// Timers and flows share one queue, as its even and odd keys.
+std::uint32_t timer_key(std::uint32_t slot) { return 2 * slot; }
+std::uint32_t flow_key(FlowId flow) { return 2 * flow + 1; }
+
+}  // namespace
+
+DemandId Engine::add_demand(Demand demand) {
+  const DemandId id = sharing_.add_demand(std::move(demand));
+  moved_.push_back(0);
+  return id;
+}
+
+Timer Engine::set_timer(Duration delay, Callback fire) {
+  if (delay < Duration()) throw std::invalid_argument("a timer cannot be set in the past");
+  if (free_alarms_.empty()) {
+    free_alarms_.push_back(alarms_.size());
+    alarms_.emplace_back();
+  }
+  const std::uint32_t slot = free_alarms_.back();
+  free_alarms_.pop_back();
+  alarms_[slot].fire = std::move(fire);
+  events_.schedule(timer_key(slot), now_ + delay);
+  return {slot, alarms_[slot].generation};
+}
+
+bool Engine::cancel(Timer timer) {
+  if (timer.slot == kNone || alarms_[timer.slot].generation != timer.generation) return false;
+  events_.remove(timer_key(timer.slot));
+  take_alarm(timer.slot);
+  return true;
+}
+
+Callback Engine::take_alarm(std::uint32_t slot) {
+  ++alarms_[slot].generation;
+  free_alarms_.push_back(slot);
+  return std::move(alarms_[slot].fire);
+}
+
+FlowId Engine::start(DemandId demand, double amount, Callback done) {
+  if (!(amount >= 0)) throw std::invalid_argument("a flow's amount cannot be negative");
+  const FlowId flow = sharing_.start(demand);
+  if (flow >= progress_.size()) progress_.resize(flow + 1);
+  Progress& progress = progress_[flow];
+  progress.done = std::move(done);
+  progress.left = amount;
+  progress.since = now_;
+  flows_changed_ = true;
+  return flow;
+}
+
+double Engine::stop(FlowId flow) {
+  set_rate(flow, 0);
+  sharing_.stop(flow);
+  flows_changed_ = true;
+  return progress_[flow].left;
+}
+
+void Engine::set_rate(FlowId flow, double rate) {
+  Progress& progress = progress_[flow];
+  if (rate == progress.rate) return;
+  const double moved = std::min(progress.left, progress.rate * (now_ - progress.since).seconds());
+  moved_[sharing_.demand_of(flow)] += moved;
+  progress.left -= moved;
+  progress.since = now_;
+  progress.rate = rate;
+  if (rate > 0 && !std::isinf(progress.left)) {
+    events_.schedule(flow_key(flow), now_ + seconds(progress.left / rate));
+  } else {
+    events_.remove(flow_key(flow));
+  }
+  if (observer_) observer_(flow, sharing_.demand(sharing_.demand_of(flow)), rate);
+}
+
+void Engine::run() {
+  while (true) {
+    // Rates are solved once for everything that happens at one instant.
+    if (flows_changed_ && (events_.empty() || events_.next_time() > now_)) {
+      flows_changed_ = false;
+      for (const FlowId flow : sharing_.update()) set_rate(flow, sharing_.rate(flow));
+    }
+    if (events_.empty()) return;
+    now_ = events_.next_time();
+    const std::uint32_t key = events_.pop();
+    const bool is_timer = key % 2 == 0;
+    const Callback callback = is_timer ? take_alarm(key / 2) : std::move(progress_[key / 2].done);
+    if (!is_timer) stop(key / 2);
+    if (callback) callback();
+  }
+}
+
+std::vector<double> Engine::carried() const {
+  std::vector<double> totals(sharing_.resource_count());
+  for (DemandId id = 0; id < moved_.size(); ++id) {
+    for (const Use& use : sharing_.demand(id).uses) totals[use.resource] += use.per_unit * moved_[id];
+  }
+  return totals;
+}
+
+}  // namespace hopcast::sim
