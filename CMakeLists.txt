@@ -20,9 +20,11 @@ find_package(Eigen3 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(TBB REQUIRED)
+find_path(FAST_CSV_DIR libfccp/csv.h REQUIRED)
 
 include(cmake/Folders.cmake)
 add_subdirectory(sim)
+add_subdirectory(input)
 
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)
