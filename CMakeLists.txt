@@ -25,6 +25,7 @@ find_path(FAST_CSV_DIR libfccp/csv.h REQUIRED)
 include(cmake/Folders.cmake)
 add_subdirectory(sim)
 add_subdirectory(input)
+add_subdirectory(topology)
 
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)

@@ -1,0 +1,92 @@
+// A cluster is node types times counts, joined by a fabric. Ranks number its GPUs node by node.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "hopcast/topology/fabric.hpp"
+#include "hopcast/topology/node.hpp"
+
+namespace hopcast::topology {
+
+inline constexpr int kMostGpus = 1 << 20;
+
+using Rank = int;
+
+// One direction of one link, anywhere in the cluster. They are numbered from zero without being built.
+using WireId = std::uint32_t;
+
+struct Wire {
+  LinkKind kind = LinkKind::pcie;
+  sim::Bandwidth rate;
+};
+
+struct NodeGroup {
+  NodeType type;
+  int count = 1;
+};
+
+struct Place {
+  int group = 0;
+  int node = 0;
+  int gpu = 0;  // within the node
+};
+
+struct ClusterSpec {
+  std::string name;
+  std::vector<NodeGroup> groups;
+  FabricSpec fabric;
+  int nvlink_domain = 0;  // GPUs whose NVSwitches are joined; zero if none are
+  input::Object nccl;     // has the "nccl_version" and "nccl_env" keys, which the cost models read
+};
+
+class Cluster {
+ public:
+  explicit Cluster(ClusterSpec spec);
+
+  const ClusterSpec& spec() const { return spec_; }
+  const Fabric& fabric() const { return fabric_; }
+  int gpu_count() const { return starts_.back().rank; }
+  int node_count() const { return starts_.back().node; }
+
+  Place place(Rank rank) const;
+  const NodeType& type(const Place& place) const { return spec_.groups[place.group].type; }
+  const Gpu& gpu(Rank rank) const;
+  // The same for all nodes that NVLink joins, and otherwise for the GPUs of one node.
+  int domain(const Place& place) const;
+
+  WireId wire(const Place& place, Hop hop) const;
+  WireId port_wire(const Place& place, int nic, bool outgoing) const;
+  WireId uplink_wire(std::uint32_t uplink) const { return starts_.back().wire + uplink; }
+  WireId wire_count() const { return uplink_wire(fabric_.uplink_count()); }
+
+  Wire wire(WireId id) const;
+  // "node3 gpu0 > switch0"
+  std::string wire_name(WireId id) const;
+
+ private:
+  // Where a group's numbering begins. One more entry marks the end.
+  struct Start {
+    Rank rank = 0;
+    int node = 0;
+    WireId wire = 0;
+  };
+  struct NodeWire {
+    const NodeType& type;
+    int node;
+    int index;  // two for each link, then two for each port
+  };
+
+  WireId first_wire(const Place& place) const;
+  NodeWire locate(WireId id) const;
+
+  ClusterSpec spec_;
+  std::vector<Start> starts_;
+  Fabric fabric_;
+};
+
+// "8 nodes of 8 h100-sxm on NVSwitch, 8 x 400 Gb/s infiniband, rail-optimised"
+std::string describe(const Cluster& cluster);
+
+}  // namespace hopcast::topology

@@ -1,0 +1,160 @@
+#include "hopcast/topology/cluster_file.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "hopcast/topology/long_form.hpp"
+#include "hopcast/topology/short_form.hpp"
+
+namespace hopcast::topology {
+namespace {
+
+constexpr std::size_t kMostNodeTypes = 1024;
+constexpr double kMostLinks = 1 << 23;
+constexpr int kLeafPorts = 32;  // the downward half of a 64-port switch
+
+input::Names cluster_keys() {
+  return {"name",
+          "nvlink_domain",
+          "network",
+          "mtu",
+          "fabric",
+          "nodes_per_leaf",
+          "oversubscription",
+          "nodes_per_pod",
+          "pod_oversubscription",
+          "routing",
+          "routing_seed",
+          "sharp",
+          "nccl_version",
+          "nccl_env"};
+}
+
+// Returns `node` with its defaults filled in.
+input::Object add_group(ClusterSpec& cluster, const input::Object& node, input::Names keys,
+                        const input::Object& catalogue) {
+  const bool is_long = node.has("devices");
+  for (const std::string_view key : is_long ? input::Names{"devices", "links"} : short_form_keys()) keys.push_back(key);
+  keys.insert(keys.end(), {"nodes", "cpu_vendor", "p2p", "gpudirect", "acs"});
+  node.allow_only(keys);
+
+  input::Object filled = is_long ? node : with_usual_machine(node, catalogue);
+  NodeSpec spec = is_long ? read_long_form(filled, catalogue) : read_short_form(filled, catalogue);
+  spec.cpu_vendor = filled.choice<CpuVendor>("cpu_vendor", kCpuVendorNames, CpuVendor::intel);
+  spec.p2p = filled.flag("p2p", true);
+  // GeForce drivers refuse P2P over PCIe but allow it over a bridge, so only the user's own word turns that off.
+  spec.nvlink_p2p = node.flag("p2p", true);
+  spec.gpudirect = filled.flag("gpudirect", true);
+  spec.acs = filled.flag("acs", false);
+  cluster.groups.push_back({NodeType(std::move(spec), node.where("links")), filled.count("nodes", {1, kMostGpus}, 1)});
+
+  double gpus = 0;
+  double links = 0;
+  for (const auto& [type, count] : cluster.groups) {
+    gpus += static_cast<double>(count) * type.gpu_count();
+    links += static_cast<double>(count) * type.spec().links.size();
+  }
+  if (gpus > kMostGpus) node.fail("nodes", fmt::format("this makes {} GPUs; the limit is {}", gpus, kMostGpus));
+  if (links > kMostLinks) node.fail("nodes", fmt::format("this makes {} links; the limit is {}", links, kMostLinks));
+  return filled;
+}
+
+FabricSpec read_fabric(const input::Object& file, int nics_per_node) {
+  FabricSpec fabric;
+  fabric.network = file.choice<Network>("network", kNetworkNames, Network::infiniband);
+  fabric.mtu = file.count("mtu", {256, 16384}, fabric.network == Network::tcp ? 1500 : 4096);
+  fabric.cabling = file.choice<Cabling>("fabric", kCablingNames, Cabling::rail_optimised);
+  const int leaf_ports_per_node = fabric.cabling == Cabling::fat_tree ? std::max(1, nics_per_node) : 1;
+  fabric.nodes_per_leaf = file.count("nodes_per_leaf", {1, 4096}, std::max(1, kLeafPorts / leaf_ports_per_node));
+  fabric.oversubscription = file.number("oversubscription", {1, 1000}, 1);
+  fabric.nodes_per_pod = file.count("nodes_per_pod", {1, kMostGpus}, 0);
+  fabric.pod_oversubscription = file.number("pod_oversubscription", {1, 1000}, 1);
+  fabric.routing = file.choice<Routing>("routing", kRoutingNames, Routing::adaptive);
+  fabric.routing_seed = file.count("routing_seed", {0, 1e9}, 0);
+  fabric.in_network_reduction = file.flag("sharp", false);
+  const auto fills_leaves = [&](std::int64_t nodes) { return nodes % fabric.nodes_per_leaf == 0; };
+  if (!fills_leaves(fabric.nodes_per_pod)) {
+    file.fail("nodes_per_pod", fmt::format("a pod holds whole leaves of {} nodes; {}", fabric.nodes_per_leaf,
+                                           input::nearest_counts(fabric.nodes_per_pod, kMostGpus, fills_leaves)));
+  }
+  if (fabric.pod_oversubscription > 1 && fabric.nodes_per_pod == 0)
+    file.fail("pod_oversubscription", "needs nodes_per_pod");
+  return fabric;
+}
+
+int read_nvlink_domain(const input::Object& file, const std::vector<NodeGroup>& groups) {
+  const int domain = file.count("nvlink_domain", {0, 4096}, 0);
+  if (domain == 0) return 0;
+  const int gpus = groups[0].type.gpu_count();
+  for (const NodeGroup& group : groups) {
+    if (group.type.gpu_count() != gpus) file.fail("nvlink_domain", "needs the same number of GPUs in every node");
+    for (int gpu = 0; gpu < gpus; ++gpu) {
+      if (!group.type.nvswitch_hop(gpu))
+        file.fail("nvlink_domain", "needs every GPU on an NVSwitch; set intra_node to 'nvswitch'");
+    }
+  }
+  const auto fills_nodes = [&](std::int64_t size) { return size % gpus == 0; };
+  if (!fills_nodes(domain)) {
+    file.fail("nvlink_domain", fmt::format("a domain holds whole nodes of {} GPUs; {}", gpus,
+                                           input::nearest_counts(domain, 4096, fills_nodes)));
+  }
+  return domain;
+}
+
+}  // namespace
+
+input::Object cluster_presets() {
+  return input::Object::parse(
+#include "clusters.json.inc"
+      , "cluster presets");
+}
+
+input::Object open_cluster(const std::string& argument) {
+  std::error_code ignored;
+  const std::size_t colon = std::filesystem::exists(argument, ignored) ? std::string::npos : argument.rfind(':');
+  const std::string name = argument.substr(0, colon);
+  const input::Object presets = cluster_presets();
+  input::Object file = input::names_a_file(name, presets)
+                           ? input::Object::load(name)
+                           : input::look_up(presets, name, "file or preset", "--cluster");
+  if (colon == std::string::npos) return file;
+  return file.with_text("nodes", argument.substr(colon + 1), "--cluster " + input::printable(argument) + ": nodes");
+}
+
+Cluster read_cluster(const input::Object& file) {
+  const input::Object catalogue = gpu_catalogue();
+  ClusterSpec spec = {.name = file.text("name", file.source()), .nccl = file};
+  std::vector<input::Object> nodes = {file};
+  input::Object filled = file;
+  if (file.has("node_types")) {
+    input::Names keys = cluster_keys();
+    keys.emplace_back("node_types");
+    if (file.has("nodes")) file.fail("nodes", "with node_types, each type has its own count of nodes");
+    file.allow_only(keys);
+    nodes = file.objects("node_types");
+    if (nodes.empty() || nodes.size() > kMostNodeTypes)
+      file.fail("node_types", fmt::format("list 1 to {}", kMostNodeTypes));
+    // The first type's usual machine gives the defaults of the network.
+    filled = file.over(add_group(spec, nodes[0], {"name"}, catalogue));
+    for (std::size_t i = 1; i < nodes.size(); ++i) add_group(spec, nodes[i], {"name"}, catalogue);
+  } else {
+    filled = add_group(spec, file, cluster_keys(), catalogue);
+  }
+  spec.fabric = read_fabric(filled, spec.groups[0].type.nic_count());
+  spec.nvlink_domain = read_nvlink_domain(filled, spec.groups);
+
+  Cluster cluster(std::move(spec));
+  const Place last = cluster.place(cluster.gpu_count() - 1);
+  for (std::size_t i = 0; i < nodes.size() && last.node > 0; ++i) {
+    const NodeType& type = cluster.spec().groups[i].type;
+    if (type.nic_count() > 0 || (cluster.domain(last) == 0 && type.spec().nvlink_p2p)) continue;
+    nodes[i].fail(nodes[i].has("devices") ? "devices" : "nics_per_node",
+                  "the GPUs of other nodes are unreachable without a NIC; give the node at least 1");
+  }
+  return cluster;
+}
+
+}  // namespace hopcast::topology

@@ -1,0 +1,121 @@
+#include "hopcast/topology/long_form.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include <fmt/core.h>
+
+namespace hopcast::topology {
+namespace {
+
+constexpr std::size_t kMostDevices = 512;
+
+using DeviceIds = std::map<std::string, DeviceId>;
+
+// A GPU stripes its traffic over all NVSwitches, so they act as one and their names lead to one device.
+DeviceIds add_devices(NodeSpec& spec, const input::Object& node, const input::Object& catalogue) {
+  const std::vector<input::Object> entries = node.objects("devices");
+  if (entries.size() > kMostDevices) node.fail("devices", fmt::format("a node has at most {} devices", kMostDevices));
+  DeviceIds ids;
+  std::optional<DeviceId> nvswitch;
+  for (const input::Object& entry : entries) {
+    entry.allow_only({"name", "kind", "gpu", "gbps"});
+    Device device = {entry.text("name"), entry.choice<DeviceKind>("kind", kDeviceKindNames)};
+    if (ids.contains(device.name)) entry.fail("name", fmt::format("'{}' is used twice", input::printable(device.name)));
+    if (device.kind == DeviceKind::gpu) {
+      device.gpu = read_gpu(gpu_entry(entry, catalogue));
+    } else if (entry.has("gpu")) {
+      entry.fail("gpu", "only a device of kind 'gpu' has this");
+    }
+    if (device.kind == DeviceKind::nic) {
+      device.port_rate = sim::gigabits_per_second(entry.number("gbps", {0.1, 1e5}));
+    } else if (entry.has("gbps")) {
+      entry.fail("gbps", "only a device of kind 'nic' has this");
+    }
+    const bool is_nvswitch = device.kind == DeviceKind::nvswitch;
+    ids[device.name] = is_nvswitch && nvswitch ? *nvswitch : spec.add(device);
+    if (is_nvswitch) nvswitch = ids[device.name];
+  }
+  return ids;
+}
+
+DeviceId read_end(const input::Object& entry, std::string_view key, const DeviceIds& ids) {
+  input::Names names;
+  for (const auto& [name, id] : ids) names.push_back(name);
+  return ids.at(std::string(names[entry.index_in(key, names)]));
+}
+
+Link read_link(const input::Object& entry, const NodeSpec& spec, const DeviceIds& ids) {
+  input::Names keys = pcie_keys();
+  keys.insert(keys.end(), {"from", "to", "nvlinks", "gb_s"});
+  entry.allow_only(keys);
+  Link link = {read_end(entry, "from", ids), read_end(entry, "to", ids)};
+  if (link.a == link.b) entry.fail("to", "a link must join two different devices, and all NVSwitches count as one");
+  if (spec.devices[link.a].kind > spec.devices[link.b].kind) std::swap(link.a, link.b);
+  const DeviceKind a = spec.devices[link.a].kind;
+  const DeviceKind b = spec.devices[link.b].kind;
+  if (entry.has("pcie") + entry.has("nvlinks") + entry.has("gb_s") != 1) {
+    entry.fail("to", "a link needs exactly one of 'pcie', 'nvlinks' and 'gb_s'");
+  }
+
+  if (entry.has("nvlinks")) {
+    if (a != DeviceKind::gpu || b > DeviceKind::nvswitch)
+      entry.fail("nvlinks", "NVLink joins a GPU to a GPU or an NVSwitch");
+    link.kind = LinkKind::nvlink;
+    link.nvlinks = entry.count("nvlinks", {1, 256});
+    link.rate = spec.devices[link.a].gpu.nvlink_rate * link.nvlinks;
+  } else if (entry.has("pcie")) {
+    const auto has_slots = [](DeviceKind kind) {
+      return kind == DeviceKind::pcie_switch || kind == DeviceKind::host_bridge;
+    };
+    const auto is_card = [](DeviceKind kind) { return kind == DeviceKind::gpu || kind == DeviceKind::nic; };
+    if (!(has_slots(a) && (has_slots(b) || is_card(b))) && !(is_card(a) && has_slots(b))) {
+      entry.fail("pcie", "PCIe joins a GPU, NIC or PCIe switch to a PCIe switch or a host bridge");
+    }
+    link.pcie = read_pcie(entry);
+    link.rate = line_rate(link.pcie);
+  } else {
+    const std::map<std::pair<DeviceKind, DeviceKind>, LinkKind> kinds = {
+        {{DeviceKind::gpu, DeviceKind::socket}, LinkKind::c2c},
+        {{DeviceKind::host_bridge, DeviceKind::socket}, LinkKind::host_bridge},
+        {{DeviceKind::socket, DeviceKind::socket}, LinkKind::socket},
+        {{DeviceKind::socket, DeviceKind::memory}, LinkKind::memory}};
+    if (!kinds.contains({a, b}))
+      entry.fail("gb_s", "a plain rate joins a socket to a host bridge, memory, socket or GPU");
+    link.kind = kinds.at({a, b});
+    link.rate = sim::gigabytes_per_second(entry.number("gb_s", {0.1, 1e5}));
+  }
+  return link;
+}
+
+}  // namespace
+
+NodeSpec read_long_form(const input::Object& node, const input::Object& catalogue) {
+  NodeSpec spec;
+  const DeviceIds ids = add_devices(spec, node, catalogue);
+  std::map<std::pair<DeviceId, DeviceId>, std::size_t> joined;
+  std::vector<int> nvlinks_used(spec.devices.size());
+  for (const input::Object& entry : node.objects("links")) {
+    const Link link = read_link(entry, spec, ids);
+    for (const DeviceId end : {link.a, link.b}) {
+      const Device& device = spec.devices[end];
+      if (device.kind != DeviceKind::gpu || (nvlinks_used[end] += link.nvlinks) <= device.gpu.nvlinks) continue;
+      entry.fail("nvlinks", fmt::format("this gives '{}' {} NVLinks, but it has {}", input::printable(device.name),
+                                        nvlinks_used[end], device.gpu.nvlinks));
+    }
+    const auto [known, is_new] = joined.try_emplace(std::minmax(link.a, link.b), spec.links.size());
+    if (is_new) {
+      spec.links.push_back(link);
+    } else if (spec.devices[link.b].kind == DeviceKind::nvswitch) {
+      Link& bundle = spec.links[known->second];
+      bundle.nvlinks += link.nvlinks;
+      bundle.rate = bundle.rate + link.rate;
+    } else {
+      entry.fail("to", "these two devices are already linked; one link carries both directions");
+    }
+  }
+  return spec;
+}
+
+}  // namespace hopcast::topology

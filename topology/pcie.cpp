@@ -1,0 +1,49 @@
+#include "hopcast/topology/pcie.hpp"
+
+#include <array>
+#include <bit>
+#include <cstdio>
+
+#include <fmt/core.h>
+
+namespace hopcast::topology {
+
+sim::Bandwidth line_rate(const Pcie& link) {
+  constexpr std::array kGigatransfers = {2.5, 5.0, 8.0, 16.0, 32.0, 64.0};
+  const double coding = link.generation <= 2 ? 8.0 / 10 : link.generation <= 5 ? 128.0 / 130 : 242.0 / 256;
+  return sim::gigabits_per_second(kGigatransfers.at(link.generation - 1) * coding * link.lanes);
+}
+
+std::string to_string(const Pcie& link) { return fmt::format("gen{} x{}", link.generation, link.lanes); }
+
+input::Names pcie_keys() { return {"pcie", "pcie_mps", "pcie_mrrs", "pcie_rcb", "pcie_tags", "pcie_ecrc"}; }
+
+Pcie read_pcie(const input::Object& owner) {
+  const std::string text = owner.text("pcie");
+  Pcie link;
+  char extra = 0;
+  const int fields =
+      std::sscanf(text.c_str(), " %*1[gG]%*1[eE]%*1[nN]%2d %*1[xX]%3d %c", &link.generation, &link.lanes, &extra);
+  const bool is_bare = fields == 1 && text.find_first_not_of("genGEN 0123456789") == std::string::npos;
+  if ((fields != 2 && !is_bare) || link.generation < 1 || link.generation > 6 || link.lanes < 1 || link.lanes > 32) {
+    owner.fail("pcie", fmt::format("expected gen1 to gen6 and x1 to x32, as in \"gen4 x16\", not '{}'",
+                                   input::printable(text)));
+  }
+
+  const auto power_of_two = [&](std::string_view key, input::Range range, int fallback) {
+    const unsigned value = owner.count(key, range, fallback);
+    if (owner.has(key) && !std::has_single_bit(value)) {
+      owner.fail(key, fmt::format("must be a power of two; try {} or {}", std::bit_floor(value), std::bit_ceil(value)));
+    }
+    return static_cast<int>(value);
+  };
+  link.max_payload = power_of_two("pcie_mps", {128, 4096}, link.max_payload);
+  link.max_read_request = power_of_two("pcie_mrrs", {128, 4096}, link.max_read_request);
+  link.completion_boundary = power_of_two("pcie_rcb", {64, 128}, 0);
+  // Ten-bit tags came with gen4.
+  link.tags = owner.count("pcie_tags", {1, 16384}, link.generation >= 4 ? 768 : 256);
+  link.ecrc = owner.flag("pcie_ecrc", false);
+  return link;
+}
+
+}  // namespace hopcast::topology

@@ -1,0 +1,185 @@
+#include "hopcast/topology/short_form.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+namespace hopcast::topology {
+namespace {
+
+constexpr int kMostGpusPerNode = 128;
+
+enum class IntraNode { nvswitch, nvlink_direct, nvlink_bridge, pcie };
+constexpr std::array<std::string_view, 4> kIntraNodeNames = {"nvswitch", "nvlink-direct", "nvlink-bridge", "pcie"};
+
+// For a GPU described from nothing.
+input::Object plain_machine(const Gpu& gpu) {
+  return input::Object::parse(
+      fmt::format(R"({{"gpus_per_node": 8, "intra_node": "{}", "pcie": "gen5 x16", "gpus_per_switch": 1,
+                       "cpu_sockets": 2, "nic_gbps": 400}})",
+                  gpu.nvlinks > 0 ? "nvswitch" : "pcie"),
+      "default machine");
+}
+
+// NVLinks between the V100s of a DGX-1: two quads of cube edges and face diagonals (NVIDIA's DGX-1 white paper).
+int cube_mesh_links(int a, int b) {
+  constexpr std::array<std::array<int, 4>, 4> kQuad = {{{0, 1, 1, 2}, {1, 0, 2, 1}, {1, 2, 0, 2}, {2, 1, 2, 0}}};
+  if (a / 4 == b / 4) return kQuad[a % 4][b % 4];
+  return a % 4 != b % 4 ? 0 : a % 4 < 2 ? 2 : 1;
+}
+
+// GPUs are the first devices, so a GPU's number is its device id.
+void add_nvlinks(NodeSpec& spec, const input::Object& node, const Gpu& gpu, int gpus) {
+  const auto wiring = node.choice<IntraNode>("intra_node", kIntraNodeNames);
+  if (wiring == IntraNode::pcie) return;
+  if (gpu.nvlinks == 0)
+    node.fail("intra_node", fmt::format("{} has no NVLink; use 'pcie'", input::printable(gpu.name)));
+  const auto join = [&](DeviceId a, DeviceId b, int count) {
+    if (count > 0) spec.links.push_back({a, b, LinkKind::nvlink, gpu.nvlink_rate * count, count});
+  };
+  if (wiring == IntraNode::nvswitch) {
+    const DeviceId nvswitch = spec.add({"nvswitch", DeviceKind::nvswitch});
+    for (int index = 0; index < gpus; ++index) join(index, nvswitch, gpu.nvlinks);
+  } else if (wiring == IntraNode::nvlink_bridge) {
+    for (int index = 0; index + 1 < gpus; index += 2) join(index, index + 1, gpu.nvlinks);
+  } else {
+    const bool is_cube = gpu.nvlinks == 6 && gpus > 4 && gpus <= 8;
+    if (!is_cube && gpus - 1 > gpu.nvlinks) {
+      node.fail("intra_node", fmt::format("{} NVLinks cannot join {} GPUs directly; use 'nvswitch' or 'nvlink-bridge'",
+                                          gpu.nvlinks, gpus));
+    }
+    for (int a = 0; a < gpus; ++a) {
+      for (int b = a + 1; b < gpus; ++b) join(a, b, is_cube ? cube_mesh_links(a, b) : gpu.nvlinks / (gpus - 1));
+    }
+  }
+}
+
+std::vector<DeviceId> add_sockets(NodeSpec& spec, const input::Object& node) {
+  const auto rate = [&](std::string_view key) { return sim::gigabytes_per_second(node.number(key, {0.1, 1e5})); };
+  const sim::Bandwidth memory_rate = rate("memory_channel_gb_s") * node.count("memory_channels", {1, 64});
+  const sim::Bandwidth socket_rate = rate("socket_link_gb_s");
+  std::vector<DeviceId> sockets;
+  for (int index = 0; index < node.count("cpu_sockets", {1, 64}); ++index) {
+    const DeviceId socket = spec.add({fmt::format("cpu{}", index), DeviceKind::socket});
+    const DeviceId memory = spec.add({fmt::format("memory{}", index), DeviceKind::memory});
+    spec.links.push_back({socket, memory, LinkKind::memory, memory_rate});
+    for (const DeviceId other : sockets) spec.links.push_back({other, socket, LinkKind::socket, socket_rate});
+    sockets.push_back(socket);
+  }
+  return sockets;
+}
+
+// Hangs the GPUs and NICs from the sockets. A NIC sits on the switch of the GPU that it serves, or else on a host
+// bridge of its own on that GPU's socket.
+void add_pcie_trees(NodeSpec& spec, const input::Object& node, const Gpu& gpu, int gpus) {
+  const std::vector<DeviceId> sockets = add_sockets(spec, node);
+  const Pcie pcie = read_pcie(node);
+  const int per_switch = node.count("gpus_per_switch", {0, kMostGpusPerNode}, 0);
+  const int per_bridge = node.count("gpus_per_bridge", {1, kMostGpusPerNode}, 1);
+  const auto bridge_rate = sim::gigabytes_per_second(node.number("host_bridge_gb_s", {0.1, 1e5}));
+  const bool on_c2c = gpu.c2c_rate > sim::Bandwidth();
+
+  int bridges = 0;
+  int switches = 0;
+  const auto plug = [&](DeviceId device, DeviceId parent) {
+    spec.links.push_back({device, parent, LinkKind::pcie, line_rate(pcie), 0, pcie});
+  };
+  const auto add_bridge = [&](DeviceId socket) {
+    const DeviceId bridge = spec.add({fmt::format("bridge{}", bridges++), DeviceKind::host_bridge});
+    spec.links.push_back({bridge, socket, LinkKind::host_bridge, bridge_rate});
+    return bridge;
+  };
+  const auto socket_of = [&](int index) { return sockets[index * sockets.size() / gpus]; };
+
+  std::vector<DeviceId> parents;
+  DeviceId bridge = 0;
+  for (int index = 0, in_socket = 0; index < gpus; ++index, ++in_socket) {
+    if (index > 0 && socket_of(index) != socket_of(index - 1)) in_socket = 0;
+    if (on_c2c) {
+      spec.links.push_back({index, socket_of(index), LinkKind::c2c, gpu.c2c_rate});
+      continue;
+    }
+    if (per_switch > 0 && in_socket % per_switch != 0) {
+      parents.push_back(parents.back());
+    } else {
+      if (in_socket % per_bridge == 0) bridge = add_bridge(socket_of(index));
+      parents.push_back(per_switch > 0 ? spec.add({fmt::format("switch{}", switches++), DeviceKind::pcie_switch})
+                                       : bridge);
+      if (per_switch > 0) plug(parents.back(), bridge);
+    }
+    plug(index, parents.back());
+  }
+
+  const int nics = node.count("nics_per_node", {0, kMostGpusPerNode}, gpus);
+  const auto port_rate = sim::gigabits_per_second(node.number("nic_gbps", {0.1, 1e5}));
+  for (int index = 0; index < nics; ++index) {
+    const int served = index * gpus / nics;
+    const DeviceId nic =
+        spec.add({.name = fmt::format("nic{}", index), .kind = DeviceKind::nic, .port_rate = port_rate});
+    plug(nic, per_switch > 0 && !on_c2c ? parents[served] : add_bridge(socket_of(served)));
+  }
+}
+
+}  // namespace
+
+input::Names short_form_keys() {
+  input::Names keys = {"gpu",
+                       "gpus_per_node",
+                       "intra_node",
+                       "gpus_per_switch",
+                       "gpus_per_bridge",
+                       "host_bridge_gb_s",
+                       "cpu_sockets",
+                       "socket_link_gb_s",
+                       "memory_channels",
+                       "memory_channel_gb_s",
+                       "nics_per_node",
+                       "nic_gbps"};
+  for (const std::string_view key : pcie_keys()) keys.push_back(key);
+  return keys;
+}
+
+input::Object with_usual_machine(const input::Object& node, const input::Object& catalogue) {
+  const input::Object entry = gpu_entry(node, catalogue);
+  const input::Object usual = entry.has("machine") ? entry.object("machine") : plain_machine(read_gpu(entry));
+  input::Object filled = node.over(usual);
+
+  // Fewer GPUs than usual fill the first sockets only; more are spread over two at least.
+  const int usual_gpus = usual.count("gpus_per_node", {1, kMostGpusPerNode}, 8);
+  const int gpus = filled.count("gpus_per_node", {1, kMostGpusPerNode});
+  if (!node.has("cpu_sockets")) {
+    const int sockets = usual.count("cpu_sockets", {1, 64}, 1);
+    const int needed = std::min((gpus * sockets + usual_gpus - 1) / usual_gpus, std::max(sockets, 2));
+    filled = filled.with("cpu_sockets", std::to_string(needed), "the default");
+  }
+  // PCIe switches come with the eight-GPU NVLink boards, whose GPUs pair up on them when NICs are few.
+  if (!node.has("gpus_per_switch") && usual.has("gpus_per_switch")) {
+    const std::string wiring = filled.text("intra_node");
+    const bool has_switches = wiring == "nvswitch" || wiring == usual.text("intra_node", "");
+    const bool few_nics = 2 * filled.count("nics_per_node", {0, kMostGpusPerNode}, gpus) <= gpus;
+    if (!has_switches || few_nics) filled = filled.with("gpus_per_switch", has_switches ? "2" : "0", "the default");
+  }
+  // The usual NVLink domain goes with the usual wiring.
+  if (!node.has("nvlink_domain") && usual.has("nvlink_domain") &&
+      (filled.text("intra_node") != "nvswitch" || usual.count("nvlink_domain", {0, 1e6}) % gpus != 0)) {
+    filled = filled.with("nvlink_domain", "0", "the default");
+  }
+
+  const input::Object hosts = input::Object::parse(
+#include "hosts.json.inc"
+      , "host catalogue");
+  return filled.over(hosts.object(fmt::format("gen{}", std::max(3, read_pcie(filled).generation))));
+}
+
+NodeSpec read_short_form(const input::Object& node, const input::Object& catalogue) {
+  const Gpu gpu = read_gpu(gpu_entry(node, catalogue));
+  const int gpus = node.count("gpus_per_node", {1, kMostGpusPerNode});
+  NodeSpec spec;
+  for (int index = 0; index < gpus; ++index) spec.add({fmt::format("gpu{}", index), DeviceKind::gpu, gpu});
+  add_nvlinks(spec, node, gpu, gpus);
+  add_pcie_trees(spec, node, gpu, gpus);
+  return spec;
+}
+
+}  // namespace hopcast::topology
