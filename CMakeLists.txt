@@ -26,6 +26,7 @@ include(cmake/Folders.cmake)
 add_subdirectory(sim)
 add_subdirectory(input)
 add_subdirectory(topology)
+add_subdirectory(traces)
 
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)

@@ -1,0 +1,5 @@
+hopcast_folder(traces
+  SOURCES block_builder.cpp generator.cpp hugging_face.cpp job.cpp job_check.cpp layers.cpp model.cpp model_file.cpp
+          schedule.cpp
+  USES input sim
+  DATA data/architectures.json data/frameworks.json data/models.json)

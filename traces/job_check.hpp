@@ -1,0 +1,37 @@
+// Whether a job's keys suit each other, the model and the number of GPUs.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "hopcast/traces/job.hpp"
+#include "hopcast/traces/model.hpp"
+
+namespace hopcast::traces {
+
+// In the order in which they are checked.
+enum class Rule {
+  tp_divides_model,
+  tp_divides_gpus,
+  pp_divides_gpus,
+  pp_has_layers,
+  tp_divides_sequence,
+  dp_divides_batch,
+  micro_batch_divides_batch,
+  chunks_need_interleaving,
+  chunks_need_pipeline,
+  chunks_have_layers,
+  pp_divides_micro_batches,
+};
+
+std::optional<Rule> broken_rule(const Model& model, const Job& job, int gpus);
+
+struct Complaint {
+  std::string_view key;
+  std::string cause;  // with the nearest valid values
+};
+
+Complaint explain(Rule rule, const Model& model, const Job& job, int gpus);
+
+}  // namespace hopcast::traces

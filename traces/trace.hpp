@@ -1,0 +1,102 @@
+// One training step as the operations that each rank issues, free of any hardware.
+//
+// The model is CUDA's. A rank's host thread issues operations in order, each to a stream. A stream runs its own
+// in order, and one stream can be made to wait for another. Layers and micro-batches call shared blocks, so a
+// trace stays small however long the step is.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "hopcast/traces/kernel.hpp"
+
+namespace hopcast::traces {
+
+using Rank = int;
+
+enum class CollectiveOp { all_reduce, all_gather, reduce_scatter, all_to_all, broadcast, reduce, send_recv };
+inline constexpr std::array<std::string_view, 7> kCollectiveOpNames = {
+    "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "send_recv"};
+constexpr std::string_view name_of(CollectiveOp value) { return kCollectiveOpNames[static_cast<int>(value)]; }
+
+// Which kind of parallelism a communicator serves.
+enum class Axis { tp, pp, dp };
+inline constexpr std::array<std::string_view, 3> kAxisNames = {"tp", "pp", "dp"};
+constexpr std::string_view name_of(Axis value) { return kAxisNames[static_cast<int>(value)]; }
+
+// Disjoint groups of equal size, such as all the tensor-parallel groups. An operation runs in the group of the rank
+// that issues it, matched with the other members' by order of issue. For messages a group is {sender, receiver}.
+struct Communicator {
+  std::string name;
+  Axis axis = Axis::tp;
+  int group_size = 0;
+  std::vector<Rank> members;  // group after group
+
+  int group_count() const { return static_cast<int>(members.size()) / group_size; }
+  std::span<const Rank> group(int index) const {
+    return std::span(members).subspan(static_cast<std::size_t>(index) * group_size, group_size);
+  }
+};
+
+struct Compute {
+  std::vector<Kernel> kernels;
+  double launches = 0;  // calls that the host makes for them
+};
+struct Collective {
+  int communicator = 0;
+  CollectiveOp op = CollectiveOp::all_reduce;
+  sim::Bytes bytes;  // of the whole buffer, as nccl-tests counts it
+};
+// The receiver's buffer is taken to be posted in time, so a message leaves when the sender's stream reaches it.
+struct Send {
+  int communicator = 0;
+  sim::Bytes bytes;
+};
+// The stream waits for the communicator's next message.
+struct Receive {
+  int communicator = 0;
+};
+// The stream waits for everything issued to `stream` so far.
+struct Join {
+  int stream = 0;
+};
+// The host waits until the stream is idle.
+struct Synchronize {};
+
+struct Op {
+  std::string name;
+  int stream = 0;
+  std::variant<Compute, Collective, Send, Receive, Join, Synchronize> action;
+};
+
+struct Block {
+  std::vector<Op> ops;
+};
+
+struct Call {
+  int block = 0;
+  int times = 1;
+};
+
+struct Program {
+  std::string name;
+  std::vector<Call> calls;
+};
+
+// The stream on which exposed time is measured.
+inline constexpr int kComputeStream = 0;
+
+struct Trace {
+  std::string framework;  // selects the host's costs in the profile
+  std::vector<std::string> streams;
+  std::vector<Communicator> communicators;
+  std::vector<Block> blocks;
+  std::vector<Program> programs;
+  std::vector<int> program_of_rank;
+};
+
+}  // namespace hopcast::traces
