@@ -27,6 +27,7 @@ add_subdirectory(sim)
 add_subdirectory(input)
 add_subdirectory(topology)
 add_subdirectory(traces)
+add_subdirectory(cost_models)
 
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)

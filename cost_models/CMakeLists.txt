@@ -1,0 +1,8 @@
+hopcast_folder(cost_models
+  SOURCES kernels.cpp profile.cpp
+          links/copy.cpp links/copy_route.cpp links/framing.cpp links/machine.cpp links/paths.cpp links/traffic.cpp
+          collectives/algorithms.cpp collectives/benchmark.cpp collectives/nccl.cpp collectives/ring_search.cpp
+          collectives/settings.cpp collectives/stepwise.cpp collectives/team.cpp collectives/timing.cpp
+          collectives/transport.cpp collectives/tuner.cpp collectives/wiring.cpp
+  USES input sim topology traces
+  DATA data/constants.json data/fitted.json)

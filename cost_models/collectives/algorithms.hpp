@@ -1,0 +1,25 @@
+// Lays each algorithm on a team's links. docs/models/collectives.md describes them.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "hopcast/cost_models/collectives/team.hpp"
+#include "hopcast/cost_models/collectives/wiring.hpp"
+
+namespace hopcast::cost_models {
+
+// Why this machine cannot run the operation that way, whatever NCCL's settings. Empty if it can.
+std::string_view obstacle(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algorithm);
+
+// For any algorithm but `hierarchical`. An all-to-all among very many ranks is wired to a stratified sample of its
+// far peers, unless `every_pair` is set.
+Wiring wire(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algorithm, bool every_pair = false);
+
+// Rings in teams of one shape, all running at once.
+Wiring wire_rings(const Nccl& nccl, std::span<const Team> teams, CollectiveOp op);
+
+// One message.
+Wiring wire_send(const Nccl& nccl, Rank from, Rank to);
+
+}  // namespace hopcast::cost_models

@@ -1,0 +1,161 @@
+#include "hopcast/cost_models/collectives/benchmark.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include <fmt/format.h>
+
+#include "hopcast/cost_models/collectives/algorithms.hpp"
+#include "hopcast/cost_models/collectives/stepwise.hpp"
+
+namespace hopcast::cost_models {
+namespace {
+
+using sim::Duration;
+
+constexpr double kIterations = 20;  // nccl-tests' default
+constexpr double kMostExactFlows = 5e7;
+constexpr int kMostExactPeers = 1024;
+
+Team everyone(const Nccl& nccl) {
+  std::vector<Rank> ranks(nccl.cluster().gpu_count());
+  if (ranks.size() < 2) throw input::Error("--cluster", "a collective needs at least 2 GPUs");
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return form_team(nccl, ranks);
+}
+
+Duration step_by_step(const Nccl& nccl, const Wiring& wiring, const Timing& timing) {
+  if (const double flows = timing.steps * wiring.connections.size(); flows > kMostExactFlows) {
+    throw input::Error("--exact",
+                       fmt::format("this would take {:.3g} flows; the limit is {:.3g}", flows, kMostExactFlows));
+  }
+  sim::Engine engine;
+  ResourceMap resources(nccl.machine(), engine);
+  const StepwiseCollective collective(nccl, wiring, timing, engine, resources);
+  collective.run([] {});
+  engine.run();
+  return timing.fixed + engine.now();
+}
+
+}  // namespace
+
+BenchmarkOptions read_benchmark_options(const input::Object& flags) {
+  BenchmarkOptions options = {.launch = flags.choice<Launch>("launch", kLaunchNames, Launch::process),
+                              .exact = flags.flag("exact", false)};
+  if (flags.has("algorithm")) options.algorithm = flags.choice<Algorithm>("algorithm", kAlgorithmNames);
+  if (flags.has("protocol")) options.protocol = flags.choice<Protocol>("protocol", kProtocolNames);
+  if (flags.has("channels")) options.channels = flags.count("channels", {1, 64});
+  return options;
+}
+
+CollectiveBenchmark::CollectiveBenchmark(const Nccl& nccl, CollectiveOp op)
+    : nccl_(nccl), op_(op), team_(everyone(nccl)), tuner_(nccl, team_) {}
+
+// Reduce-scatter within each node, the operation itself among the GPUs of each rail, and all-gather within.
+std::vector<CollectiveBenchmark::Phase> CollectiveBenchmark::hierarchical_phases() const {
+  const std::size_t local = team_.domains[0].ranks.size();
+  std::vector<Team> nodes;
+  std::vector<Team> rails;
+  for (const Domain& domain : team_.domains) nodes.push_back(form_team(nccl_, domain.ranks));
+  for (std::size_t rail = 0; rail < local; ++rail) {
+    std::vector<Rank> ranks;
+    for (const Domain& domain : team_.domains) ranks.push_back(domain.ranks[rail]);
+    rails.push_back(form_team(nccl_, ranks));
+  }
+  std::vector<Phase> list;
+  const auto add = [&](CollectiveOp op, double share, const std::vector<Team>& teams) {
+    list.push_back({op, share, teams[0], wire_rings(nccl_, teams, op)});
+  };
+  if (op_ != CollectiveOp::all_gather) add(CollectiveOp::reduce_scatter, 1, nodes);
+  add(op_, 1.0 / local, rails);
+  if (op_ != CollectiveOp::reduce_scatter) add(CollectiveOp::all_gather, 1, nodes);
+  return list;
+}
+
+const std::vector<CollectiveBenchmark::Phase>& CollectiveBenchmark::phases(Algorithm algorithm, bool exact) {
+  if (exact && op_ == CollectiveOp::all_to_all && team_.size > kMostExactPeers) {
+    throw input::Error("--exact", fmt::format("an all_to_all is limited to {} GPUs", kMostExactPeers));
+  }
+  std::vector<Phase>& list = phases_[{algorithm, exact}];
+  if (list.empty() && algorithm == Algorithm::hierarchical) list = hierarchical_phases();
+  if (list.empty()) list.push_back({op_, 1, team_, wire(nccl_, team_, op_, algorithm, exact)});
+  return list;
+}
+
+Duration CollectiveBenchmark::host_time(Launch launch) const {
+  const Profile& profile = nccl_.machine().profile();
+  const int calls = op_ == CollectiveOp::all_to_all ? team_.size : op_ == CollectiveOp::send_recv ? 1 : 0;
+  const int gpus = launch == Launch::single_thread ? nccl_.cluster().type(nccl_.cluster().place(0)).gpu_count() : 1;
+  return sim::microseconds(gpus * (profile.get("nccl.issue_us") + calls * profile.get("nccl.issue_peer_us")));
+}
+
+BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions& options) {
+  if (options.algorithm) {
+    const std::string_view cause = obstacle(nccl_, team_, op_, *options.algorithm);
+    if (!cause.empty())
+      throw input::Error("--algorithm",
+                         fmt::format("'{}' cannot run this {}: {}", name_of(*options.algorithm), name_of(op_), cause));
+  }
+  const Algorithm fixed = options.algorithm.value_or(is_pairwise(op_) ? Algorithm::direct : Algorithm::ring);
+  if (options.protocol && !Tuner::supports(fixed, *options.protocol)) {
+    throw input::Error("--protocol",
+                       fmt::format("'{}' cannot run with {}; use simple", name_of(fixed), name_of(*options.protocol)));
+  }
+
+  const bool is_hierarchical = options.algorithm == Algorithm::hierarchical;
+  BenchmarkPoint point = {.size = size};
+  const Algorithm algorithm =
+      is_hierarchical ? fixed : tuner_.choose(op_, size, options.algorithm, options.protocol).algorithm;
+  Duration longest;
+  const std::vector<Phase>& list = phases(algorithm, options.exact);
+  for (const Phase& phase : list) {
+    const sim::Bytes part = size * phase.size_share;
+    Choice choice = is_hierarchical ? Tuner(nccl_, phase.team).choose(phase.op, part, Algorithm::ring, options.protocol)
+                                    : tuner_.choose(op_, size, options.algorithm, options.protocol);
+    choice.channels = options.channels.value_or(choice.channels);
+    const Timing timing = time_collective(nccl_, phase.team, phase.wiring, phase.op, choice, part);
+    Duration time = options.exact ? step_by_step(nccl_, phase.wiring, timing) : timing.alone;
+    // Calls follow each other down a single chain, so all the iterations together fill it only once.
+    if (is_rooted(op_) && team_.lanes == 1) {
+      const Duration fill = timing.latency - timing.fixed;
+      time = time - fill * ((1 - 1.0 / phase.wiring.depth) * (1 - 1 / kIterations));
+    }
+    point.time += time;
+    if (time < longest) continue;
+    longest = time;
+    point.choice = {algorithm, choice.protocol, choice.channels};
+    point.limit = limit_of(nccl_, phase.wiring, timing);
+    point.limiting_link =
+        point.limit == "latency" || point.limit == "channels" ? "" : nccl_.machine().name(phase.wiring.bottleneck);
+  }
+  // The calls are issued back to back, so the slower of the host and the GPUs sets the pace.
+  if (const Duration host = host_time(options.launch) * list.size(); host > point.time) {
+    point.time = host;
+    point.limit = "host launch";
+    point.limiting_link.clear();
+  }
+  return point;
+}
+
+std::vector<BenchmarkPoint> CollectiveBenchmark::run_all(sim::Bytes size, BenchmarkOptions options) {
+  const std::optional<Protocol> given = options.protocol;
+  std::vector<BenchmarkPoint> points;
+  for (std::size_t index = 0; index < kAlgorithmNames.size(); ++index) {
+    const auto algorithm = static_cast<Algorithm>(index);
+    if (!obstacle(nccl_, team_, op_, algorithm).empty() || (given && !Tuner::supports(algorithm, *given))) continue;
+    options.algorithm = algorithm;
+    options.protocol = given;
+    BenchmarkPoint best = run(size, options);
+    for (const Protocol protocol : {Protocol::ll, Protocol::ll128, Protocol::simple}) {
+      if (given || !Tuner::supports(algorithm, protocol) || !tuner_.is_safe(protocol)) continue;
+      options.protocol = protocol;
+      if (BenchmarkPoint other = run(size, options); other.time < best.time) best = std::move(other);
+    }
+    points.push_back(std::move(best));
+  }
+  if (points.empty())
+    throw input::Error("--protocol", fmt::format("no algorithm runs {} with it; use simple", name_of(op_)));
+  return points;
+}
+
+}  // namespace hopcast::cost_models

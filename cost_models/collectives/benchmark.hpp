@@ -1,0 +1,70 @@
+// Collectives over every GPU of a cluster, timed as nccl-tests times them.
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hopcast/cost_models/collectives/timing.hpp"
+#include "hopcast/cost_models/collectives/tuner.hpp"
+
+namespace hopcast::cost_models {
+
+// What drives the GPUs: a process for each, a thread for each, or one thread for all those of a node.
+enum class Launch { process, thread, single_thread };
+inline constexpr std::array<std::string_view, 3> kLaunchNames = {"process", "thread", "single-thread"};
+
+// What is left out is NCCL's to choose.
+struct BenchmarkOptions {
+  std::optional<Algorithm> algorithm;
+  std::optional<Protocol> protocol;
+  std::optional<int> channels;
+  Launch launch = Launch::process;
+  bool exact = false;  // step by step on the engine
+};
+
+// From the flags of `collective`, or a measurement that has the same keys.
+BenchmarkOptions read_benchmark_options(const input::Object& flags);
+
+struct BenchmarkPoint {
+  sim::Bytes size;
+  sim::Duration time;
+  Choice choice;
+  std::string limit;          // a kind of link, "channels", "latency" or "host launch"
+  std::string limiting_link;  // in full, if the limit is one
+};
+
+// Refers to `nccl`, which must outlive it. Each algorithm is wired once, for all sizes.
+class CollectiveBenchmark {
+ public:
+  CollectiveBenchmark(const Nccl& nccl, CollectiveOp op);
+  CollectiveBenchmark(const CollectiveBenchmark&) = delete;
+
+  // Throws input::Error if the machine cannot run it that way.
+  BenchmarkPoint run(sim::Bytes size, const BenchmarkOptions& options);
+
+  // Each algorithm that the machine can run, with its fastest protocol unless one is given.
+  std::vector<BenchmarkPoint> run_all(sim::Bytes size, BenchmarkOptions options);
+
+ private:
+  struct Phase {
+    CollectiveOp op = CollectiveOp::all_reduce;
+    double size_share = 1;
+    Team team;  // the first, if several run side by side
+    Wiring wiring;
+  };
+
+  const std::vector<Phase>& phases(Algorithm algorithm, bool exact);
+  std::vector<Phase> hierarchical_phases() const;
+  sim::Duration host_time(Launch launch) const;
+
+  const Nccl& nccl_;
+  CollectiveOp op_;
+  Team team_;
+  Tuner tuner_;
+  std::map<std::pair<Algorithm, bool>, std::vector<Phase>> phases_;
+};
+
+}  // namespace hopcast::cost_models

@@ -1,0 +1,78 @@
+#include "hopcast/cost_models/collectives/stepwise.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace hopcast::cost_models {
+
+// Owns itself until its last chunk arrives, so that the millions of callbacks can hold a plain pointer.
+struct StepwiseCollective::Run {
+  struct Progress {
+    std::int64_t sent = 0;
+    std::int64_t arrived = 0;
+    bool busy = false;
+  };
+
+  const StepwiseCollective& plan;
+  sim::Callback done;
+  std::vector<Progress> progress;
+  std::size_t unfinished = 0;
+  std::unique_ptr<Run> self;
+
+  void try_to_send(int index) {
+    const Link& link = plan.links_[index];
+    Progress& mine = progress[index];
+    const auto has_brought_it = [&](int input) { return progress[input].arrived + plan.lag_ > mine.sent; };
+    if (mine.busy || mine.sent == plan.steps_ || !std::ranges::all_of(plan.inputs_[link.from], has_brought_it)) return;
+    mine.busy = true;
+    plan.engine_.set_timer(link.sync, [this, index] {
+      plan.engine_.start(plan.links_[index].demand, plan.links_[index].chunk, [this, index] { leave(index); });
+    });
+  }
+
+  void leave(int index) {
+    ++progress[index].sent;
+    progress[index].busy = false;
+    plan.engine_.set_timer(plan.links_[index].delay, [this, index] { arrive(index); });
+    try_to_send(index);
+  }
+
+  void arrive(int index) {
+    if (++progress[index].arrived == plan.steps_) --unfinished;
+    for (const int output : plan.outputs_[plan.links_[index].to]) try_to_send(output);
+    if (unfinished > 0) return;
+    const std::unique_ptr<Run> owner = std::move(self);
+    done();
+  }
+};
+
+StepwiseCollective::StepwiseCollective(const Nccl& nccl, const Wiring& wiring, const Timing& timing,
+                                       sim::Engine& engine, ResourceMap& resources)
+    : engine_(engine),
+      steps_(static_cast<std::int64_t>(timing.steps)),
+      lag_(wiring.ring_steps > 0 ? 1 : 0),
+      inputs_(wiring.junctions),
+      outputs_(wiring.junctions) {
+  const Protocol protocol = timing.choice.protocol;
+  for (const Connection& connection : wiring.connections) {
+    const StepCosts costs = step_costs(nccl, timing.generation, connection.conduit.transport, protocol);
+    sim::Demand demand = demand_of(connection.conduit.path);
+    demand.weight = timing.choice.channels / wiring.lanes;
+    demand.cap = std::min(demand.cap, demand.weight * costs.channel_rate * inflation(protocol));
+    outputs_[connection.from].push_back(links_.size());
+    inputs_[connection.to].push_back(links_.size());
+    links_.push_back({connection.from, connection.to, resources.add_demand(std::move(demand)),
+                      timing.volume.count() * connection.share / timing.steps, costs.sync,
+                      costs.delay + connection.conduit.path.latency});
+  }
+}
+
+void StepwiseCollective::run(sim::Callback done) const {
+  auto owner =
+      std::make_unique<Run>(Run{*this, std::move(done), std::vector<Run::Progress>(links_.size()), links_.size()});
+  Run& started = *owner;
+  started.self = std::move(owner);
+  for (int index = 0; index < static_cast<int>(links_.size()); ++index) started.try_to_send(index);
+}
+
+}  // namespace hopcast::cost_models

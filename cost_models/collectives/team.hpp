@@ -1,0 +1,40 @@
+// The ranks of one communicator, as NCCL lays its rings over them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "hopcast/cost_models/collectives/transport.hpp"
+
+namespace hopcast::cost_models {
+
+// The ranks in one node or NVLink domain: what NCCL calls a node.
+struct Domain {
+  std::vector<Rank> ranks;
+  bool on_nvswitch = false;
+  // Each passes all the ranks. A mesh has one for each NVLink of a GPU; anything else has one.
+  std::vector<std::vector<Rank>> rings;
+  bool rings_on_nvlink = false;
+  // Where rings and trees meet the network, each with NICs of its own. None if the team has one domain.
+  std::vector<Gateway> gateways;
+};
+
+struct Team {
+  int size = 0;
+  std::vector<Domain> domains;
+  // The distinct rings, which share the bytes equally: one for each gateway, or for each ring of a lone domain.
+  int lanes = 1;
+
+  bool is_networked() const { return domains.size() > 1; }
+  Rank first() const { return domains[0].ranks[0]; }
+};
+
+// At least two ranks.
+Team form_team(const Nccl& nccl, std::span<const Rank> ranks);
+
+const Gateway& gateway_of(const Team& team, const Domain& domain, int lane);
+
+// The domain's ranks in the order of a lane, from its gateway on.
+std::vector<Rank> lane_order(const Nccl& nccl, const Team& team, const Domain& domain, int lane);
+
+}  // namespace hopcast::cost_models

@@ -1,0 +1,43 @@
+// How NCCL connects two GPUs. The rules are those of NCCL 2.30.7, src/graph/paths.cc and src/transport.cc.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "hopcast/cost_models/collectives/nccl.hpp"
+#include "hopcast/cost_models/links/paths.hpp"
+
+namespace hopcast::cost_models {
+
+// From the fastest. `nvls` is a reduction or multicast in the NVSwitch.
+enum class Transport { nvlink, nvls, pcie, shm, network };
+
+struct Conduit {
+  Transport transport = Transport::nvlink;
+  Path path;
+};
+
+// A GPU and the NICs that it stripes a connection over.
+struct Gateway {
+  Rank gpu = 0;
+  std::vector<int> nics;
+};
+
+bool uses_nvlink(const Nccl& nccl, const topology::Place& from, const topology::Place& to);
+bool uses_gpudirect(const Nccl& nccl, const topology::Place& gpu, int nic);
+topology::Reach reach_to_nic(const topology::Cluster& cluster, const topology::Place& gpu, int nic);
+// Those nearest to the GPU that NCCL may use.
+std::vector<int> nics_of(const Nccl& nccl, const topology::Place& gpu);
+
+// Within a node or an NVLink domain, of whose GPUs `local_ranks` are in the communicator.
+Conduit connect_locally(const Nccl& nccl, Rank from, Rank to, int local_ranks);
+
+// From `sender`, over NVLink to the gateway's GPU if that is another (PXN), and across the network.
+// For `flow` see Fabric::cross.
+Conduit connect_remotely(const Nccl& nccl, Rank sender, const Gateway& from, const Gateway& to,
+                         std::optional<std::uint64_t> flow);
+
+}  // namespace hopcast::cost_models

@@ -1,0 +1,65 @@
+// What NCCL would choose. It ranks by an estimate of its own, which is not the time that the choice then takes.
+// The figures are those of NCCL 2.30.7: src/graph/search.cc, connect.cc and tuning.cc, and src/enqueue.cc.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "hopcast/cost_models/collectives/team.hpp"
+
+namespace hopcast::cost_models {
+
+// T = latency + size / bandwidth
+struct Estimate {
+  double latency_us = 0;
+  double gb_s = 0;
+};
+
+class Tuner {
+ public:
+  // Refers to both, which must outlive it.
+  Tuner(const Nccl& nccl, const Team& team);
+
+  static bool supports(Algorithm algorithm, Protocol protocol);
+  // Whether the links deliver its flags and data together, so that NCCL allows it by default.
+  bool is_safe(Protocol protocol) const;
+  Estimate estimate(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
+  // Fewer for a small message.
+  int channels(CollectiveOp op, Algorithm algorithm, Protocol protocol, sim::Bytes size) const;
+
+  // What is given is held fixed, over NCCL's settings. Throws input::Error if the settings leave no choice.
+  Choice choose(CollectiveOp op, sim::Bytes size, std::optional<Algorithm> algorithm = {},
+                std::optional<Protocol> protocol = {}) const;
+
+ private:
+  // The outcome of NCCL's search: `count` channels, each of `intra` GB/s in a node and `inter` between nodes.
+  struct Graph {
+    int count = 1;
+    double intra = 0;
+    double inter = 0;
+  };
+
+  double local_capacity() const;
+  void search();
+  void split(Graph& graph) const;
+  bool is_enabled(CollectiveOp op, Algorithm algorithm) const;
+  double bandwidth(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
+  double latency(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
+  double time_us(CollectiveOp op, Algorithm algorithm, Protocol protocol, sim::Bytes size) const;
+  int peer_channels() const;
+
+  const Nccl& nccl_;
+  const Team& team_;
+  int capability_;
+  int nodes_;
+  int local_;  // ranks in a node
+  topology::CpuVendor cpu_;
+  bool on_nvlink_;
+  bool nics_near_ = true;
+  Graph ring_;
+  Graph tree_;
+  Graph nvls_;
+  int channels_ = 0;
+};
+
+}  // namespace hopcast::cost_models

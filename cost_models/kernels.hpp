@@ -1,0 +1,55 @@
+// The time of a kernel that has the GPU to itself. docs/models/compute.md has the equations.
+#pragma once
+
+#include <string_view>
+
+#include "hopcast/cost_models/profile.hpp"
+#include "hopcast/topology/gpu.hpp"
+#include "hopcast/traces/kernel.hpp"
+
+namespace hopcast::cost_models {
+
+class KernelModel {
+ public:
+  // As a kernel runs when it is timed alone.
+  KernelModel(const topology::Gpu& gpu, const Profile& profile);
+  // As it runs in a long job under a framework.
+  KernelModel(const topology::Gpu& gpu, const Profile& profile, std::string_view framework);
+
+  sim::Duration time(const traces::Kernel& kernel) const;
+
+ private:
+  double seconds(const traces::Gemm& gemm) const;
+  double seconds(const traces::FusedAttention& attention) const;
+  double seconds(const traces::MemoryBound& kernel) const;
+  double tiled_seconds(const traces::Gemm& gemm, double rows, double columns) const;
+
+  // Seconds, bytes and FLOPs throughout.
+  double sms_;
+  double fixed_;
+  double memory_rate_;
+  double elementwise_share_ = 1;
+  double clock_flops_;  // at full clock
+  double power_flops_;  // within the power limit
+  double fp8_clock_gain_;
+  double fp8_power_gain_;
+  double ramp_depth_;
+  double feed_width_;
+  double attention_share_;
+  double attention_ramp_;
+  double attention_fixed_;
+  double flash2_speed_;
+  double flash1_speed_;
+  double backward_speed_;
+};
+
+// What the host thread spends on each thing that it issues.
+struct HostCosts {
+  sim::Duration launch;
+  sim::Duration collective;
+  sim::Duration pass;
+};
+
+HostCosts host_costs(const Profile& profile, std::string_view framework);
+
+}  // namespace hopcast::cost_models

@@ -1,0 +1,96 @@
+#include "hopcast/cost_models/links/machine.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+namespace hopcast::cost_models {
+namespace {
+
+constexpr std::array<std::string_view, 3> kGpuResourceNames = {"sending copy engines", "receiving copy engines",
+                                                               "driver staging"};
+constexpr int kPerGpu = kGpuResourceNames.size();
+
+LinkConstants link_constants(const Profile& profile, std::string_view network) {
+  constexpr std::array<std::string_view, 6> kPcie = {"gen1", "gen2", "gen3", "gen4", "gen5", "gen6"};
+  using topology::kCpuVendorNames;
+  using topology::kGenerationNames;
+  return {
+      .dllp_share = profile.get("pcie.dllp_share", kPcie),
+      .reply_bytes = profile.get("pcie.reply_bytes", kPcie),
+      .peer_payload_bytes = profile.get("pcie.peer_payload_bytes", kCpuVendorNames),
+      .socket_share = profile.get("host.socket_share", kCpuVendorNames),
+      .turnaround = profile.get("host.turnaround", kCpuVendorNames),
+      .copy_header_bytes = profile.get("nvlink.copy_header_bytes", kGenerationNames),
+      .kernel_header_bytes = profile.get("nvlink.kernel_header_bytes", kGenerationNames),
+      .ack_bytes = profile.get("nvlink.ack_bytes", kGenerationNames),
+      .engine_gb_s = profile.get("copy.engine_gb_s", kGenerationNames),
+      .kernel_reads = sim::kibibytes(profile.get("pcie.kernel_reads_kib")),
+      .pcie_hop = sim::microseconds(profile.get("pcie.hop_us")),
+      .nvlink_hop = sim::microseconds(profile.get("nvlink.hop_us")),
+      .socket_hop = sim::microseconds(profile.get("host.socket_us")),
+      .c2c_share = profile.get("c2c.share"),
+      .memory_share = profile.get("host.memory_share"),
+      .header_bytes = profile.get("network.header_bytes", network),
+      .network_share = profile.get("network.share", network),
+      .network_latency = sim::microseconds(profile.get("network.latency_us", network)),
+      .switch_latency = sim::microseconds(profile.get("network.switch_us", network)),
+      .message_gap = sim::microseconds(profile.get("network.message_us")),
+      .socket_rate = sim::gigabytes_per_second(profile.get("network.socket_gb_s")),
+  };
+}
+
+}  // namespace
+
+Machine::Machine(const topology::Cluster& cluster, const Profile& profile)
+    : Machine(cluster, profile, cluster.spec().fabric.network) {}
+
+Machine::Machine(const topology::Cluster& cluster, const Profile& profile, topology::Network network)
+    : cluster_(cluster), profile_(profile), network_(network), links_(link_constants(profile, name_of(network))) {}
+
+ResourceId Machine::resource(Rank rank, GpuResource kind) const {
+  return cluster_.wire_count() + rank * kPerGpu + static_cast<int>(kind);
+}
+
+double Machine::capacity(ResourceId id) const {
+  if (id < cluster_.wire_count()) return cluster_.wire(id).rate.bytes_per_second();
+  const int index = id - cluster_.wire_count();
+  if (static_cast<GpuResource>(index % kPerGpu) == GpuResource::staging) return 1;
+  return 1e9 * links_.engine_gb_s[static_cast<int>(cluster_.gpu(index / kPerGpu).generation)];
+}
+
+std::string_view Machine::kind(ResourceId id) const {
+  if (id < cluster_.wire_count()) return name_of(cluster_.wire(id).kind);
+  return kGpuResourceNames[(id - cluster_.wire_count()) % kPerGpu];
+}
+
+std::string Machine::name(ResourceId id) const {
+  if (id < cluster_.wire_count()) return fmt::format("{} {}", kind(id), cluster_.wire_name(id));
+  return fmt::format("{} of gpu{}", kind(id), (id - cluster_.wire_count()) / kPerGpu);
+}
+
+sim::DemandId ResourceMap::add_demand(sim::Demand demand) {
+  for (sim::Use& use : demand.uses) {
+    const auto [known, is_new] = ids_.try_emplace(use.resource);
+    if (is_new) known->second = engine_.add_resource(machine_.capacity(use.resource));
+    use.resource = known->second;
+  }
+  return engine_.add_demand(std::move(demand));
+}
+
+std::vector<ResourceLoad> ResourceMap::loads(sim::Duration span) const {
+  const std::vector<double> carried = engine_.carried();
+  std::vector<ResourceLoad> loads;
+  for (const auto& [resource, id] : ids_) {
+    if (resource >= machine_.cluster().wire_count() || carried[id] == 0) continue;
+    loads.push_back({resource, sim::Bytes(carried[id]), carried[id] / engine_.capacity(id) / span.seconds()});
+  }
+  // Loads that differ only by rounding are listed in the order of their wires.
+  std::ranges::sort(loads, {}, [](const ResourceLoad& load) {
+    return std::pair(-static_cast<float>(load.utilisation), load.resource);
+  });
+  return loads;
+}
+
+}  // namespace hopcast::cost_models

@@ -1,0 +1,182 @@
+#include "hopcast/cost_models/links/paths.hpp"
+
+#include <algorithm>
+
+#include "hopcast/cost_models/links/framing.hpp"
+
+namespace hopcast::cost_models {
+namespace {
+
+using topology::Hop;
+using topology::LinkKind;
+using topology::NodeType;
+using topology::Place;
+using topology::Route;
+
+constexpr double kKernelAccess = 128;
+constexpr double kCopyEnginePacket = 256;  // on NVLink
+
+// Wire bytes per payload byte, each way, and the time to cross.
+struct Crossing {
+  double forward = 1;
+  double backward = 0;
+  sim::Duration latency;
+};
+
+double read_request(const topology::Pcie& link, Access access) {
+  return access.mover == Mover::kernel ? kKernelAccess : link.max_read_request;
+}
+
+Crossing cross_pcie(const LinkConstants& constants, const NodeType& node, const topology::Pcie& link,
+                    const Route& route, Access access, bool is_read) {
+  const auto is_memory = [&](Hop hop) { return node.link(hop).kind == LinkKind::memory; };
+  const bool from_memory = is_memory(route.hops.front());
+  const bool is_peer_through_cpu =
+      !from_memory && !is_memory(route.hops.back()) && (route.reach >= topology::Reach::host || node.spec().acs);
+  double payload = access.mover == Mover::kernel ? kKernelAccess : link.max_payload;
+  if (is_peer_through_cpu)
+    payload = std::min(payload, constants.peer_payload_bytes[static_cast<int>(node.spec().cpu_vendor)]);
+  if (is_read && from_memory) {
+    payload = std::min(
+        payload, link.completion_boundary > 0 ? link.completion_boundary : constants.reply_bytes[link.generation - 1]);
+  }
+  const WireBytes wire = is_read ? pcie_read(link, access.message, read_request(link, access), payload)
+                                 : pcie_write(link, access.message, payload);
+  const sim::Bytes usable = access.message * (1 - constants.dllp_share[link.generation - 1]);
+  return {wire.forward / usable, wire.backward / usable, constants.pcie_hop};
+}
+
+Crossing cross_nvlink(const LinkConstants& constants, const topology::Gpu& gpu, Access access) {
+  const auto generation = static_cast<int>(gpu.generation);
+  const bool by_kernel = access.mover == Mover::kernel;
+  const WireBytes wire =
+      nvlink_write(access.message, by_kernel ? kKernelAccess : kCopyEnginePacket,
+                   (by_kernel ? constants.kernel_header_bytes : constants.copy_header_bytes)[generation],
+                   constants.ack_bytes[generation]);
+  return {wire.forward / access.message, wire.backward / access.message, constants.nvlink_hop};
+}
+
+Crossing cross(const LinkConstants& constants, const NodeType& node, Hop hop, const Route& route, Access access,
+               bool is_read) {
+  const topology::Link& link = node.link(hop);
+  const auto vendor = static_cast<int>(node.spec().cpu_vendor);
+  switch (link.kind) {
+    case LinkKind::pcie:
+      return cross_pcie(constants, node, link.pcie, route, access, is_read);
+    case LinkKind::nvlink:
+      return cross_nvlink(constants, node.spec().devices[link.a].gpu, access);
+    case LinkKind::c2c:
+      return {1 / constants.c2c_share, 0, constants.nvlink_hop};
+    case LinkKind::host_bridge:
+      return {1, access.mover == Mover::copy_engine ? 0 : constants.turnaround[vendor]};
+    case LinkKind::socket:
+      return {1 / constants.socket_share[vendor], 0, constants.socket_hop};
+    default:
+      return {1 / constants.memory_share};
+  }
+}
+
+void add_crossing(Path& path, const topology::Cluster& cluster, const Place& node, Hop hop, const Crossing& crossing) {
+  if (path.loads.empty()) path.loads.reserve(8);
+  path.loads.push_back({cluster.wire(node, hop), crossing.forward});
+  if (crossing.backward > 0) path.loads.push_back({cluster.wire(node, hop.reversed()), crossing.backward, false});
+  path.latency += crossing.latency;
+}
+
+void add_route(Path& path, const Machine& machine, const Place& node, const Route& route, Access access, bool is_read) {
+  const NodeType& type = machine.cluster().type(node);
+  for (const Hop hop : route.hops)
+    add_crossing(path, machine.cluster(), node, hop, cross(machine.links(), type, hop, route, access, is_read));
+}
+
+}  // namespace
+
+void Path::add_strand(const Path& strand, double share) {
+  for (const Load& load : strand.loads) loads.push_back({load.resource, load.per_byte * share, load.carries_payload});
+  latency = std::max(latency, strand.latency);
+  cap = std::min(cap, strand.cap / share);
+}
+
+void add_write(Path& path, const Machine& machine, const Place& node, const Route& route, Access access) {
+  add_route(path, machine, node, route, access, false);
+}
+
+// A read waits for its request to arrive, and the reader has only so many tags in flight.
+void add_read(Path& path, const Machine& machine, const Place& node, const Route& route, Access access) {
+  const sim::Duration before = path.latency;
+  add_route(path, machine, node, route, access, true);
+  const sim::Duration round_trip = (path.latency - before) * 2;
+  path.latency = before + round_trip;
+  const topology::Link& link = machine.cluster().type(node).link(route.hops.back());
+  if (link.kind != LinkKind::pcie) return;
+  sim::Bytes in_flight(link.pcie.tags * read_request(link.pcie, access));
+  if (access.mover == Mover::kernel) in_flight = std::min(in_flight, machine.links().kernel_reads);
+  path.cap = std::min(path.cap, (in_flight / round_trip).bytes_per_second());
+}
+
+void add_upload(Path& path, const Machine& machine, const Place& gpu, topology::DeviceId owner, Access access) {
+  const NodeType& type = machine.cluster().type(gpu);
+  add_write(path, machine, gpu, type.host_route(type.gpu_device(gpu.gpu), type.memory_of(owner)), access);
+}
+
+void add_download(Path& path, const Machine& machine, const Place& gpu, topology::DeviceId owner, Access access) {
+  const NodeType& type = machine.cluster().type(gpu);
+  add_read(path, machine, gpu, type.host_route(type.memory_of(owner), type.gpu_device(gpu.gpu)), access);
+}
+
+bool has_nvlink(const topology::Cluster& cluster, const Place& from, const Place& to) {
+  const NodeType& type = cluster.type(from);
+  if (!type.spec().nvlink_p2p || !cluster.type(to).spec().nvlink_p2p) return false;
+  return from.node == to.node ? !type.nvlink_route(from.gpu, to.gpu).hops.empty()
+                              : cluster.domain(from) == cluster.domain(to);
+}
+
+void add_nvlink(Path& path, const Machine& machine, const Place& from, const Place& to, Access access) {
+  if (from.node == to.node)
+    return add_write(path, machine, from, machine.cluster().type(from).nvlink_route(from.gpu, to.gpu), access);
+  add_nvswitch_hop(path, machine, from, true, access);
+  add_nvswitch_hop(path, machine, to, false, access);
+}
+
+void add_nvswitch_hop(Path& path, const Machine& machine, const Place& gpu, bool up, Access access) {
+  const NodeType& type = machine.cluster().type(gpu);
+  const Hop hop = type.nvswitch_hop(gpu.gpu).value();
+  add_crossing(path, machine.cluster(), gpu, up ? hop : hop.reversed(),
+               cross_nvlink(machine.links(), type.gpu(gpu.gpu), access));
+}
+
+void add_network(Path& path, const Machine& machine, const NetworkEnd& from, const NetworkEnd& to, sim::Bytes message,
+                 std::optional<std::uint64_t> flow) {
+  const topology::Cluster& cluster = machine.cluster();
+  const LinkConstants& constants = machine.links();
+  const auto nic = [&](const NetworkEnd& end) { return cluster.type(end.gpu).nic_device(end.nic); };
+  const auto memory = [&](const NetworkEnd& end) {
+    const NodeType& type = cluster.type(end.gpu);
+    return end.direct ? type.gpu_device(end.gpu.gpu) : type.memory_of(nic(end));
+  };
+  add_read(path, machine, from.gpu, cluster.type(from.gpu).host_route(memory(from), nic(from)), {Mover::nic, message});
+
+  const double per_byte = network_write(message, cluster.spec().fabric.mtu, constants.header_bytes).forward / message /
+                          constants.network_share;
+  const topology::Crossing crossing = cluster.fabric().cross({from.gpu.node, from.nic}, {to.gpu.node, to.nic}, flow);
+  path.loads.push_back({cluster.port_wire(from.gpu, from.nic, true), per_byte});
+  // The uplinks come in pairs, up and down, from the lowest tier.
+  for (int i = 0; i < crossing.uplink_count; i += 2)
+    path.loads.push_back({cluster.uplink_wire(crossing.uplinks[i]), per_byte});
+  for (int i = crossing.uplink_count - 1; i > 0; i -= 2)
+    path.loads.push_back({cluster.uplink_wire(crossing.uplinks[i]), per_byte});
+  path.loads.push_back({cluster.port_wire(to.gpu, to.nic, false), per_byte});
+  path.latency += constants.network_latency + constants.switch_latency * (crossing.switches - 1);
+  path.cap = std::min(path.cap, (message / constants.message_gap).bytes_per_second());
+
+  add_write(path, machine, to.gpu, cluster.type(to.gpu).host_route(nic(to), memory(to)), {Mover::nic, message});
+}
+
+sim::Demand demand_of(const Path& path) {
+  std::vector<sim::Use> uses;
+  uses.reserve(path.loads.size());
+  for (const Load& load : path.loads) uses.push_back({load.resource, load.per_byte});
+  return {.uses = sim::merged(std::move(uses)), .cap = path.cap};
+}
+
+}  // namespace hopcast::cost_models
