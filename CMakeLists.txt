@@ -28,6 +28,7 @@ add_subdirectory(input)
 add_subdirectory(topology)
 add_subdirectory(traces)
 add_subdirectory(cost_models)
+add_subdirectory(planner)
 
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)

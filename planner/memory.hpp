@@ -1,0 +1,46 @@
+// Peak GPU memory of a training step. docs/models/training.md has the formulas.
+#pragma once
+
+#include <vector>
+
+#include "hopcast/cost_models/profile.hpp"
+#include "hopcast/topology/cluster.hpp"
+#include "hopcast/traces/job.hpp"
+#include "hopcast/traces/model.hpp"
+
+namespace hopcast::planner {
+
+// On one rank of a pipeline stage, at its peak.
+struct StageMemory {
+  int stage = 0;
+  sim::Bytes weights;
+  sim::Bytes gradients;
+  sim::Bytes optimizer;
+  sim::Bytes activations;  // kept for the backward pass
+  sim::Bytes workspace;    // logits and the temporaries of one layer
+  sim::Bytes reserve;      // outside the allocator's count: the runtime, and fragmentation
+  sim::Bytes capacity;     // of the stage's smallest GPU
+
+  sim::Bytes allocated() const { return weights + gradients + optimizer + activations + workspace; }
+  // Negative if it does not fit.
+  sim::Bytes headroom() const { return capacity - allocated() - reserve; }
+};
+
+struct Memory {
+  std::vector<StageMemory> stages;
+
+  const StageMemory& fullest() const;   // the most allocated
+  const StageMemory& tightest() const;  // the least headroom
+  bool fits() const { return tightest().headroom() >= sim::Bytes(); }
+};
+
+// With `capacity` on every GPU.
+Memory estimate_memory(const traces::Model& model, const traces::Job& job, const cost_models::Profile& profile,
+                       int gpus, sim::Bytes capacity);
+Memory estimate_memory(const traces::Model& model, const traces::Job& job, const cost_models::Profile& profile,
+                       const topology::Cluster& cluster);
+
+// Of the ranks first..last.
+sim::Bytes smallest_memory(const topology::Cluster& cluster, topology::Rank first, topology::Rank last);
+
+}  // namespace hopcast::planner

@@ -1,0 +1,25 @@
+// One job on one cluster: its step time, where that goes, and its memory.
+#pragma once
+
+#include "hopcast/planner/memory.hpp"
+#include "hopcast/planner/replay/replay.hpp"
+#include "hopcast/planner/scenario.hpp"
+
+namespace hopcast::planner {
+
+struct Prediction {
+  traces::Job job;
+  Replay step;
+  Memory memory;
+  double tokens_per_s = 0;
+  double mfu = 0;  // of the GPUs' dense 16-bit peak, whatever the job's precision
+};
+
+// Throws TooLarge, before its trace is built, for a job that no replay could hold.
+void check_size(const traces::Model& model, const traces::Job& job, int gpus);
+
+// `nccl` is that of the scenario's cluster and profile. Throws input::Error for a job that check_job refuses.
+Prediction predict(const Scenario& scenario, const cost_models::Nccl& nccl, const traces::Job& job,
+                   Fidelity fidelity = Fidelity::folded);
+
+}  // namespace hopcast::planner

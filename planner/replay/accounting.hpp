@@ -1,0 +1,13 @@
+// Reads a timeline for where the time went.
+#pragma once
+
+#include "hopcast/planner/replay/replay.hpp"
+#include "hopcast/planner/replay/works.hpp"
+
+namespace hopcast::planner {
+
+// The timeline has the trace's streams for each class of ranks in turn.
+Replay account(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding, const Works& works,
+               const sim::Timeline& timeline);
+
+}  // namespace hopcast::planner

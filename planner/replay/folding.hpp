@@ -1,0 +1,40 @@
+// Ranks, groups and links that nothing tells apart are simulated once.
+//
+// They are the vertices of one graph: a rank is joined to its groups, and a group to the links that its operations
+// load. In an equitable partition of it every link of a class carries the same load from each class of groups, so
+// one link, with the load of all those groups, gives exactly the rates of the whole machine.
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "hopcast/planner/replay/priced_group.hpp"
+
+namespace hopcast::planner {
+
+struct RankClass {
+  traces::Rank first = 0;
+  int size = 1;
+  std::vector<int> groups;  // its class of group in each communicator, or -1
+};
+
+struct GroupClass {
+  int communicator = 0;
+  int size = 1;
+  std::vector<int> members;  // classes of rank, each once, in the order of the group
+  std::unique_ptr<PricedGroup> first;
+  // For each of its wirings, what all the groups of the class put on one link of each class.
+  std::vector<std::vector<sim::Use>> loads;
+};
+
+struct Folding {
+  std::vector<RankClass> ranks;
+  std::vector<GroupClass> groups;
+  std::unordered_map<cost_models::ResourceId, int> links;  // how many each stands for
+};
+
+// Without `merge` every class has one member.
+Folding fold(const traces::Trace& trace, const cost_models::Nccl& nccl, bool merge);
+
+}  // namespace hopcast::planner

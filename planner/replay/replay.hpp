@@ -1,0 +1,66 @@
+// Runs a trace on a machine.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "hopcast/cost_models/collectives/nccl.hpp"
+#include "hopcast/traces/trace.hpp"
+
+namespace hopcast::planner {
+
+// Tasks in one replay, or with `exact`, five times as many flows.
+inline constexpr double kMostOperations = 4e7;
+
+struct TooLarge : input::Error {
+  using input::Error::Error;
+};
+
+// `unfolded` simulates every rank; `exact` also runs every collective chunk by chunk.
+enum class Fidelity { folded, unfolded, exact };
+
+template <class T>
+using ByAxis = std::array<T, traces::kAxisNames.size()>;
+
+// The parts add up to the step.
+struct TimeSplit {
+  sim::Duration compute;          // with any slowing by communication kernels beside it
+  ByAxis<sim::Duration> exposed;  // communication that compute waits for
+  sim::Duration bubble;           // waiting for other ranks' work
+  sim::Duration host;             // waiting for the host to launch
+
+  sim::Duration communication() const { return exposed[0] + exposed[1] + exposed[2]; }
+};
+
+// Means over the ranks.
+struct AxisTraffic {
+  sim::Duration busy;  // hidden or exposed
+  sim::Bytes sent;     // as nccl-tests' busbw counts it
+  // Of the operation that takes the most time.
+  traces::CollectiveOp op = traces::CollectiveOp::all_reduce;
+  sim::Bytes size;
+  cost_models::Choice choice;
+  std::string limit;
+};
+
+// One for each kind of link in use.
+struct LinkUse {
+  std::string kind;
+  sim::Bytes carried;      // by all of them, headers included
+  double utilisation = 0;  // of the busiest, over the step
+};
+
+struct Replay {
+  sim::Duration time;
+  TimeSplit split;          // the mean over the ranks
+  TimeSplit critical_path;  // has no bubble
+  ByAxis<AxisTraffic> traffic;
+  std::vector<LinkUse> links;  // the busiest first
+  int simulated_ranks = 0;
+};
+
+// Throws TooLarge past kMostOperations, and sim::Deadlock if the trace cannot finish.
+Replay replay(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity = Fidelity::folded);
+
+}  // namespace hopcast::planner

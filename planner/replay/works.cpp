@@ -1,0 +1,112 @@
+#include "hopcast/planner/replay/works.hpp"
+
+#include <stdexcept>
+#include <utility>
+
+#include <fmt/core.h>
+
+namespace hopcast::planner {
+
+BoundOp with_host_costs(const traces::Op& op, const cost_models::HostCosts& host) {
+  BoundOp bound = {&op};
+  if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
+    bound.host_time = host.launch * compute->launches;
+    bound.host_lead = std::min(bound.host_time, host.launch);
+  } else if (std::holds_alternative<traces::Synchronize>(op.action)) {
+    bound.host_time = host.pass;
+  } else if (use_of(op)) {
+    bound.host_lead = bound.host_time = host.collective;
+  }
+  return bound;
+}
+
+sim::Duration compute_time(const traces::Compute& compute, const cost_models::KernelModel& kernels) {
+  sim::Duration time;
+  for (const traces::Kernel& kernel : compute.kernels) time += kernels.time(kernel);
+  return time;
+}
+
+Works::Works(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding, bool stepwise,
+             sim::Engine& engine, sim::TaskGraph& graph)
+    : trace_(trace),
+      nccl_(nccl),
+      folding_(folding),
+      stepwise_(stepwise),
+      engine_(engine),
+      graph_(graph),
+      host_(host_costs(nccl.machine().profile(), trace.framework)),
+      resources_(nccl.machine(), engine) {
+  // A GPU's SMs are one resource of capacity 1, on which compute moves seconds of work.
+  for (const RankClass& ranks : folding.ranks) {
+    const sim::ResourceId sms = engine.add_resource(1);
+    gpus_.push_back({{nccl.cluster().gpu(ranks.first), nccl.machine().profile(), trace.framework},
+                     sms,
+                     engine.add_demand({.uses = {{sms}}})});
+    gpus_.back().blocks.resize(trace.blocks.size());
+  }
+}
+
+const std::vector<BoundOp>& Works::block(int rank_class, int block) {
+  std::vector<BoundOp>& bound = gpus_[rank_class].blocks[block];
+  const std::vector<traces::Op>& ops = trace_.blocks[block].ops;
+  while (bound.size() < ops.size()) bound.push_back(bind(rank_class, ops[bound.size()]));
+  return bound;
+}
+
+BoundOp Works::bind(int rank_class, const traces::Op& op) {
+  const auto group_in = [&](int communicator) {
+    const RankClass& ranks = folding_.ranks[rank_class];
+    if (ranks.groups[communicator] >= 0) return ranks.groups[communicator];
+    throw std::invalid_argument(fmt::format("rank {} issues '{}' on '{}' but is not in it", ranks.first, op.name,
+                                            trace_.communicators[communicator].name));
+  };
+  BoundOp bound = with_host_costs(op, host_);
+  if (const auto use = use_of(op)) {
+    bound.group = group_in(use->communicator);
+    bound.work = exchange_work(bound.group, use->exchange, op.name);
+  } else if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
+    const Gpu& gpu = gpus_[rank_class];
+    bound.work =
+        define({.name = op.name, .demand = gpu.compute, .amount = compute_time(*compute, gpu.kernels).seconds()},
+               {rank_class});
+  } else if (!std::holds_alternative<traces::Join>(op.action)) {
+    if (const auto* receive = std::get_if<traces::Receive>(&op.action)) bound.group = group_in(receive->communicator);
+    bound.work = define({op.name}, {rank_class});
+  }
+  return bound;
+}
+
+sim::WorkId Works::exchange_work(int group, const Exchange& exchange, const std::string& name) {
+  const auto [known, is_new] = exchanges_.try_emplace({group, exchange});
+  if (!is_new) return known->second;
+  const GroupClass& groups = folding_.groups[group];
+  const auto& [wiring, timing] = groups.first->price(exchange);
+
+  sim::Demand hold = {.cap = 1, .priority = 1};
+  for (const int member : groups.members) {
+    hold.uses.push_back(
+        {gpus_[member].sms, sm_share(nccl_.cluster().gpu(folding_.ranks[member].first), timing.choice)});
+  }
+  sim::Work work = {
+      .name = name, .latency = stepwise_ ? timing.fixed : timing.latency, .hold = engine_.add_demand(std::move(hold))};
+  WorkInfo info = {.group = group, .exchange = exchange};
+  if (stepwise_) {
+    const auto& collective =
+        collectives_.emplace_back(nccl_, groups.first->wirings()[wiring], timing, engine_, resources_);
+    work.body = [&collective](sim::Callback done) { collective.run(std::move(done)); };
+    info.flows = collective.flow_count();
+  } else {
+    // Each channel is a connection of its own, so it has a share of its own.
+    work.demand =
+        resources_.add_demand({groups.loads.at(wiring), timing.cap, static_cast<double>(timing.choice.channels)});
+    work.amount = timing.volume.count();
+  }
+  return known->second = define(std::move(work), info);
+}
+
+sim::WorkId Works::define(sim::Work work, WorkInfo info) {
+  infos_.push_back(info);
+  return graph_.define(std::move(work));
+}
+
+}  // namespace hopcast::planner

@@ -1,0 +1,52 @@
+#include "hopcast/planner/scenario.hpp"
+
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "hopcast/traces/job_check.hpp"
+
+namespace hopcast::planner {
+namespace {
+
+using traces::AttentionKernel;
+using traces::Precision;
+
+void suit_to(const topology::Gpu& gpu, traces::Job& job, const input::Object& file) {
+  const std::string name = input::printable(gpu.name);
+  if (job.precision == Precision::fp8 && gpu.fp8_flops == 0) {
+    file.fail("precision", fmt::format("{} has no fp8 tensor cores; use {}", name, gpu.has_bf16() ? "bf16" : "fp16"));
+  }
+  if (gpu.has_bf16()) return;
+  if (job.precision == Precision::bf16 && file.has("precision"))
+    file.fail("precision", name + " has no bf16 tensor cores; use fp16");
+  if (job.precision == Precision::bf16) job.precision = Precision::fp16;
+  // FlashAttention-1 needs Turing, and the later kernels Ampere.
+  const AttentionKernel newest =
+      gpu.generation == topology::Generation::turing ? AttentionKernel::flash1 : AttentionKernel::unfused;
+  if (job.attention > newest && file.has("attention")) {
+    file.fail("attention", fmt::format("{} cannot run {}; use {}", name, name_of(job.attention), name_of(newest)));
+  }
+  job.attention = std::min(job.attention, newest);
+}
+
+}  // namespace
+
+Scenario make_scenario(topology::Cluster cluster, cost_models::Profile profile, traces::Model model,
+                       const input::Object& job_file) {
+  traces::Job job = traces::read_job(job_file);
+  for (const topology::NodeGroup& group : cluster.spec().groups) {
+    for (int gpu = 0; gpu < group.type.gpu_count(); ++gpu) suit_to(group.type.gpu(gpu), job, job_file);
+  }
+  return {std::move(cluster), std::move(profile), std::move(model), std::move(job), job_file};
+}
+
+void check_job(const Scenario& scenario, const traces::Job& job) {
+  const int gpus = scenario.cluster.gpu_count();
+  if (const std::optional<traces::Rule> rule = broken_rule(scenario.model, job, gpus)) {
+    const traces::Complaint complaint = explain(*rule, scenario.model, job, gpus);
+    scenario.job_file.fail(complaint.key, complaint.cause);
+  }
+}
+
+}  // namespace hopcast::planner

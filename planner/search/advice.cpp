@@ -1,0 +1,86 @@
+#include "hopcast/planner/search/advice.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "hopcast/planner/search/candidates.hpp"
+
+namespace hopcast::planner {
+namespace {
+
+// A scenario with something changed.
+struct Variant {
+  const Scenario& scenario;
+  traces::Job job = scenario.job;
+  input::Object held = scenario.job_file;
+  int gpus = scenario.cluster.gpu_count();
+  sim::Bytes capacity = smallest_memory(scenario.cluster, 0, scenario.cluster.gpu_count() - 1);
+
+  bool has_a_fit() const {
+    return std::ranges::any_of(list_candidates(scenario.model, job, held, gpus).jobs,
+                               [&](const traces::Job& candidate) {
+                                 return estimate_memory(scenario.model, with_each_recompute(candidate, held).back(),
+                                                        scenario.profile, gpus, capacity)
+                                     .fits();
+                               });
+  }
+};
+
+void free_each_key(const Scenario& scenario, std::vector<std::string>& advice) {
+  const std::vector<std::string_view> keys = {"recompute", "zero",           "micro_batch", "tp",
+                                              "pp",        "virtual_stages", "schedule",    "sequence_parallel"};
+  const auto freed = [](Variant variant, std::string_view key) {
+    variant.held = variant.held.with(key, "null", "");
+    return variant;
+  };
+  const std::size_t before = advice.size();
+  input::Object none_held = scenario.job_file;
+  for (const std::string_view key : keys) {
+    if (!scenario.job_file.has(key)) continue;
+    none_held = none_held.with(key, "null", "");
+    if (freed({scenario}, key).has_a_fit()) advice.push_back(fmt::format("leaving {} to the search", key));
+  }
+  if (advice.size() == before && Variant{.scenario = scenario, .held = none_held}.has_a_fit()) {
+    advice.emplace_back("leaving the whole strategy to the search");
+  }
+}
+
+// Tries the next few node counts, and from then on powers of two and the counts half-way between them.
+void add_nodes(const Scenario& scenario, std::vector<std::string>& advice) {
+  const int nodes = scenario.cluster.node_count();
+  const int per_node = scenario.cluster.gpu_count() / nodes;
+  std::vector<int> counts = {nodes + 1, nodes + 2, 2 * nodes, 4 * nodes};
+  for (int power = 2; power <= 4096; power *= 2) counts.insert(counts.end(), {power, power * 3 / 2});
+  std::ranges::sort(counts);
+  counts.erase(std::unique(counts.begin(), counts.end()), counts.end());
+  for (const int count : counts) {
+    if (count <= nodes || count > topology::kMostGpus / per_node ||
+        !Variant{.scenario = scenario, .gpus = count * per_node}.has_a_fit())
+      continue;
+    return advice.push_back(fmt::format("{} nodes ({} GPUs)", count, count * per_node));
+  }
+}
+
+void shorten_sequences(const Scenario& scenario, std::vector<std::string>& advice) {
+  constexpr int kShortest = 128;
+  Variant variant = {scenario};
+  while ((variant.job.seq_len /= 2) >= kShortest) {
+    if (variant.has_a_fit()) return advice.push_back(fmt::format("a seq_len of {}", variant.job.seq_len));
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> what_would_fit(const Scenario& scenario, const Shortfall& closest) {
+  std::vector<std::string> advice;
+  free_each_key(scenario, advice);
+  if (scenario.cluster.spec().groups.size() == 1) add_nodes(scenario, advice);
+  shorten_sequences(scenario, advice);
+  advice.push_back(fmt::format("GPUs with {:.0f} GiB each",
+                               std::ceil((closest.memory.allocated() + closest.memory.reserve).gibibytes())));
+  return advice;
+}
+
+}  // namespace hopcast::planner

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "hopcast/planner/search/search.hpp"
+
+namespace hopcast::planner {
+
+// For a search in which nothing fitted: single changes after which something does, each checked by the memory model.
+std::vector<std::string> what_would_fit(const Scenario& scenario, const Shortfall& closest);
+
+}  // namespace hopcast::planner

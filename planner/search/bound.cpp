@@ -1,0 +1,238 @@
+#include "hopcast/planner/search/bound.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+
+#include "hopcast/planner/replay/works.hpp"
+
+namespace hopcast::planner {
+namespace {
+
+using traces::kComputeStream;
+using traces::Rank;
+
+// All times in this file are in seconds.
+
+struct TimedOp {
+  const traces::Op* op = nullptr;
+  double time = 0;
+  double sm_share = 0;
+  double host_lead = 0;
+  double host_time = 0;
+};
+
+struct Clocks {
+  std::vector<double> streams;
+  double host = 0;
+
+  // For anything but a receive.
+  void advance(const TimedOp& timed) {
+    double& stream = streams[timed.op->stream];
+    if (const auto* join = std::get_if<traces::Join>(&timed.op->action)) {
+      stream = std::max(stream, streams[join->stream]);
+      return;
+    }
+    stream = std::max(stream, host + timed.host_lead) + timed.time;
+    if (std::holds_alternative<traces::Synchronize>(timed.op->action)) host = stream;
+    host += timed.host_time;
+  }
+};
+
+// A block that neither waits for other ranks nor leaves work running.
+struct Closed {
+  double span = 0;       // with the host far ahead
+  double idle_span = 0;  // with the GPU idle when the host begins
+  double host_time = 0;
+};
+
+struct TimedBlock {
+  std::vector<TimedOp> ops;
+  std::optional<Closed> closed;
+};
+
+// With the host far ahead, and compute slowed by the SMs that the block's own communication holds.
+double crowded_span(const std::vector<TimedOp>& ops, std::size_t streams) {
+  Clocks clocks = {std::vector<double>(streams), -sim::kUnlimited};
+  double held_from = 0;
+  double held_until = 0;
+  double held = 0;
+  for (TimedOp timed : ops) {
+    const double start = clocks.streams[timed.op->stream];
+    if (timed.op->stream != kComputeStream && timed.sm_share > 0) {
+      held_from = start;
+      held_until = start + timed.time;
+      held = timed.sm_share;
+    } else if (std::holds_alternative<traces::Compute>(timed.op->action) && start >= held_from && start < held_until) {
+      timed.time = std::min(timed.time / (1 - held), timed.time + held * (held_until - start));
+    }
+    clocks.advance(timed);
+  }
+  return clocks.streams[kComputeStream];
+}
+
+std::optional<Closed> close(const std::vector<TimedOp>& ops, std::size_t streams) {
+  std::vector<bool> forked(streams);
+  Clocks idle = {std::vector<double>(streams)};
+  for (const TimedOp& timed : ops) {
+    const auto& action = timed.op->action;
+    const auto* join = std::get_if<traces::Join>(&action);
+    if (join == nullptr && !std::holds_alternative<traces::Compute>(action) &&
+        !std::holds_alternative<traces::Collective>(action))
+      return std::nullopt;
+    if (timed.op->stream != kComputeStream) {
+      if (join == nullptr && !forked[timed.op->stream]) return std::nullopt;
+      forked[timed.op->stream] = true;
+    } else if (join != nullptr) {
+      if (!forked[join->stream]) return std::nullopt;
+      forked[join->stream] = false;
+    }
+    idle.advance(timed);
+  }
+  if (std::ranges::count(forked, true) > 0) return std::nullopt;
+  return Closed{crowded_span(ops, streams), idle.streams[kComputeStream], idle.host};
+}
+
+class Walk {
+ public:
+  Walk(const traces::Trace& trace, const cost_models::Nccl& nccl, LowerBound::Groups& groups)
+      : trace_(trace),
+        nccl_(nccl),
+        groups_(groups),
+        host_(host_costs(nccl.machine().profile(), trace.framework)),
+        messages_(trace.communicators.size()),
+        is_fed_(trace.communicators.size()),
+        walker_of_(trace.programs.size(), -1) {
+    for (Rank rank = 0; rank < static_cast<Rank>(trace.program_of_rank.size()); ++rank) {
+      int& walker = walker_of_[trace.program_of_rank[rank]];
+      if (walker >= 0) continue;
+      walker = static_cast<int>(walkers_.size());
+      walkers_.push_back(
+          {rank, {std::vector<double>(trace.streams.size())}, std::vector<TimedBlock>(trace.blocks.size())});
+    }
+  }
+
+  // A trace that deadlocks stops early, which is still a bound.
+  double run() {
+    for (bool moved = true; moved;) {
+      moved = false;
+      for (Walker& walker : walkers_) moved |= advance(walker);
+      for (auto walker = walkers_.rbegin(); walker != walkers_.rend(); ++walker) moved |= advance(*walker);
+    }
+    double end = 0;
+    for (const Walker& walker : walkers_) end = std::max(end, std::ranges::max(walker.clocks.streams));
+    return end;
+  }
+
+ private:
+  struct Walker {
+    Rank rank = 0;
+    Clocks clocks;
+    std::vector<TimedBlock> blocks;
+    std::size_t call = 0;
+    int repetition = 0;
+    std::size_t op = 0;
+  };
+
+  std::span<const Rank> group_of(int communicator, Rank rank) const {
+    const traces::Communicator& all = trace_.communicators[communicator];
+    return all.group(static_cast<int>(std::ranges::find(all.members, rank) - all.members.begin()) / all.group_size);
+  }
+
+  bool is_walked(Rank rank) const { return walkers_[walker_of_[trace_.program_of_rank[rank]]].rank == rank; }
+
+  TimedOp timed(const traces::Op& op, Rank rank) {
+    const BoundOp bound = with_host_costs(op, host_);
+    TimedOp result = {.op = &op, .host_lead = bound.host_lead.seconds(), .host_time = bound.host_time.seconds()};
+    const topology::Gpu& gpu = nccl_.cluster().gpu(rank);
+    if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
+      const auto [known, is_new] = compute_times_.try_emplace({&gpu, compute});
+      if (is_new)
+        known->second =
+            compute_time(*compute,
+                         kernels_.try_emplace(&gpu, gpu, nccl_.machine().profile(), trace_.framework).first->second)
+                .seconds();
+      result.time = known->second;
+    } else if (const auto* receive = std::get_if<traces::Receive>(&op.action)) {
+      is_fed_[receive->communicator] = is_walked(group_of(receive->communicator, rank)[0]);
+    } else if (const auto use = use_of(op)) {
+      PricedGroup*& group = group_cache_[{use->communicator, rank}];
+      if (group == nullptr) {
+        const std::span<const Rank> members = group_of(use->communicator, rank);
+        group = &groups_.try_emplace({members.begin(), members.end()}, nccl_, members).first->second;
+      }
+      const cost_models::Timing& timing = group->price(use->exchange).timing;
+      result.time = timing.alone.seconds();
+      result.sm_share = sm_share(gpu, timing.choice);
+    }
+    return result;
+  }
+
+  const TimedBlock& block_of(Walker& walker, int index) {
+    TimedBlock& block = walker.blocks[index];
+    if (!block.ops.empty()) return block;
+    for (const traces::Op& op : trace_.blocks[index].ops) block.ops.push_back(timed(op, walker.rank));
+    block.closed = close(block.ops, trace_.streams.size());
+    return block;
+  }
+
+  // Returns false if the operation has to wait for a message.
+  bool step(Clocks& clocks, const TimedOp& op) {
+    double& stream = clocks.streams[op.op->stream];
+    if (const auto* receive = std::get_if<traces::Receive>(&op.op->action);
+        receive != nullptr && is_fed_[receive->communicator]) {
+      std::deque<double>& arrivals = messages_[receive->communicator];
+      if (arrivals.empty()) return false;
+      stream = std::max(stream, arrivals.front());
+      arrivals.pop_front();
+    }
+    clocks.advance(op);
+    if (const auto* send = std::get_if<traces::Send>(&op.op->action)) messages_[send->communicator].push_back(stream);
+    return true;
+  }
+
+  // Returns whether it got any further.
+  bool advance(Walker& walker) {
+    const std::vector<traces::Call>& calls = trace_.programs[trace_.program_of_rank[walker.rank]].calls;
+    bool moved = false;
+    for (; walker.call < calls.size(); ++walker.call, walker.repetition = 0, moved = true) {
+      const traces::Call& call = calls[walker.call];
+      const TimedBlock& block = block_of(walker, call.block);
+      if (const std::optional<Closed>& closed = block.closed) {
+        double& compute = walker.clocks.streams[kComputeStream];
+        const double by_host =
+            walker.clocks.host + closed->idle_span + (call.times - 1) * std::max(closed->host_time, closed->span);
+        compute = std::max(compute + call.times * closed->span, by_host);
+        walker.clocks.host += call.times * closed->host_time;
+        continue;
+      }
+      for (; walker.repetition < call.times; ++walker.repetition, walker.op = 0) {
+        for (; walker.op < block.ops.size(); ++walker.op, moved = true) {
+          if (!step(walker.clocks, block.ops[walker.op])) return moved;
+        }
+      }
+    }
+    return moved;
+  }
+
+  const traces::Trace& trace_;
+  const cost_models::Nccl& nccl_;
+  LowerBound::Groups& groups_;
+  cost_models::HostCosts host_;
+  std::vector<Walker> walkers_;
+  std::vector<std::deque<double>> messages_;  // by communicator: when they arrive
+  std::vector<bool> is_fed_;                  // by communicator: whether the sender is walked too
+  std::vector<int> walker_of_;                // by program
+  std::map<const topology::Gpu*, cost_models::KernelModel> kernels_;
+  std::map<std::pair<const topology::Gpu*, const traces::Compute*>, double> compute_times_;
+  std::map<std::pair<int, Rank>, PricedGroup*> group_cache_;
+};
+
+}  // namespace
+
+sim::Duration LowerBound::of(const traces::Trace& trace) {
+  // The margin covers the engine's rounding to picoseconds.
+  return sim::seconds(Walk(trace, nccl_, groups_).run() * (1 - 1e-6));
+}
+
+}  // namespace hopcast::planner

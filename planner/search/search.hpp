@@ -1,0 +1,45 @@
+// Ranks strategies: rejects by memory, orders by a lower bound, and simulates in parallel until no bound can beat
+// the plans in hand.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hopcast/planner/predict.hpp"
+
+namespace hopcast::planner {
+
+struct SearchOptions {
+  int top = 10;
+  int threads = 0;  // all cores if zero
+  bool prune = true;
+  Fidelity fidelity = Fidelity::folded;
+  // Called by one thread at a time, with the share of the work that is done.
+  std::function<void(double)> progress;
+};
+
+enum class Rejection { model_split, batch_split, memory, too_large, slower };
+inline constexpr std::array<std::string_view, 5> kRejectionNames = {"model_split", "batch_split", "memory", "too_large",
+                                                                    "slower"};
+
+struct Shortfall {
+  traces::Job job;
+  StageMemory memory;
+};
+
+// The same whatever the number of threads.
+struct SearchResult {
+  // The best first. No two have the same tp, pp, virtual_stages and micro_batch: each is the fastest of its variants.
+  std::vector<Prediction> plans;
+  std::array<int, kRejectionNames.size()> rejected = {};
+  std::optional<Shortfall> closest;  // if nothing fits
+
+  int candidates() const;
+};
+
+// Holds fixed the keys of the scenario's job file. Throws input::Error if they allow no valid strategy.
+SearchResult search(const Scenario& scenario, const cost_models::Nccl& nccl, const SearchOptions& options);
+
+}  // namespace hopcast::planner
