@@ -29,6 +29,7 @@ add_subdirectory(topology)
 add_subdirectory(traces)
 add_subdirectory(cost_models)
 add_subdirectory(planner)
+add_subdirectory(validate)
 
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)

@@ -1,0 +1,44 @@
+#include "hopcast/validate/default_profile.hpp"
+
+#include <algorithm>
+
+#include "hopcast/validate/reference.hpp"
+
+namespace hopcast::validate {
+namespace {
+
+Stage stage_of(const cost_models::Constant& constant) {
+  const auto begins_with_any = [&](const input::Names& prefixes) {
+    return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return constant.name.starts_with(prefix); });
+  };
+  if (begins_with_any({"kernel.elementwise_share", "kernel.sustained_share", "attention.flash",
+                       "attention.backward_speed", "host.launch_us", "host.collective_us", "host.pass_us",
+                       "memory."})) {
+    return Stage::training;
+  }
+  return begins_with_any({"kernel.", "gemm.", "attention."}) ? Stage::kernels : Stage::communication;
+}
+
+}  // namespace
+
+std::vector<Observation> observations_for(Stage stage, const std::string& reference_folder) {
+  if (stage == Stage::kernels) return kernel_observations(reference_folder);
+  if (stage == Stage::training) return training_observations(reference_folder);
+  std::vector<Observation> observations = transfer_observations(reference_folder);
+  for (Observation& sweep : collective_observations(reference_folder)) observations.push_back(std::move(sweep));
+  return observations;
+}
+
+std::vector<FittedConstant> fit_stage(cost_models::Profile& profile, Stage stage,
+                                      const std::vector<Observation>& observations) {
+  const cost_models::Profile guesses = cost_models::Profile::guesses();
+  for (std::size_t index = 0; index < guesses.constants().size(); ++index) {
+    const cost_models::Constant& guess = guesses.constants()[index];
+    if (stage_of(guess) == stage) profile.set(index, guess.value, guess.basis);
+  }
+  return fit(profile, observations,
+             {.is_free = [stage](const cost_models::Constant& constant) { return stage_of(constant) == stage; },
+              .basis = cost_models::Basis::fitted});
+}
+
+}  // namespace hopcast::validate

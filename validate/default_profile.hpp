@@ -1,0 +1,22 @@
+// How cost_models/data/fitted.json is made: in stages, each of which fits its own constants, from their guesses,
+// and holds the others.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "hopcast/validate/fitter.hpp"
+
+namespace hopcast::validate {
+
+enum class Stage { kernels, communication, training };
+inline constexpr std::array<std::string_view, 3> kStageNames = {"kernels", "communication", "training"};
+
+std::vector<Observation> observations_for(Stage stage, const std::string& reference_folder);
+
+std::vector<FittedConstant> fit_stage(cost_models::Profile& profile, Stage stage,
+                                      const std::vector<Observation>& observations);
+
+}  // namespace hopcast::validate

@@ -1,0 +1,197 @@
+#include "hopcast/validate/fitter.hpp"
+
+#include <cmath>
+
+#include <Eigen/Cholesky>
+#include <Eigen/Core>
+#include <tbb/parallel_for.h>
+
+namespace hopcast::validate {
+namespace {
+
+using cost_models::Profile;
+using Eigen::MatrixXd;
+using Eigen::VectorXd;
+
+// Wide enough to step over the small jumps that waves and chunks put in a prediction.
+constexpr double kProbe = 0.02;
+
+class Problem {
+ public:
+  Problem(const Profile& profile, const std::vector<Observation>& observations, const FitOptions& options)
+      : profile_(profile), observations_(observations), basis_(options.basis) {
+    for (const Observation& observation : observations) {
+      first_row_.push_back(static_cast<Eigen::Index>(points_.size()));
+      points_.insert(points_.end(), observation.points.begin(), observation.points.end());
+    }
+    find_free(options);
+    const auto of_each = [&](auto value) {
+      return VectorXd::NullaryExpr(free_.size(),
+                                   [&](Eigen::Index j) { return std::log(value(profile.constants()[free_[j].index])); })
+          .eval();
+    };
+    start = of_each([](const auto& constant) { return constant.value; });
+    low = of_each(
+        [](const auto& constant) { return constant.range.low > 0 ? constant.range.low : 1e-3 * constant.range.high; });
+    high = of_each([](const auto& constant) { return constant.range.high; });
+    stiffness = (4 / (high - low).array()).square();
+  }
+
+  Profile profile_at(const VectorXd& x) const {
+    Profile profile = profile_;
+    for (Eigen::Index j = 0; j < x.size(); ++j) {
+      const input::Range range = profile.constants()[free_[j].index].range;
+      profile.set(free_[j].index, std::clamp(std::exp(x[j]), range.low, range.high), basis_);
+    }
+    return profile;
+  }
+
+  // In units of each point's noise.
+  VectorXd residuals(const Profile& profile) const {
+    VectorXd all(points_.size());
+    tbb::parallel_for(std::size_t(), observations_.size(),
+                      [&](std::size_t i) { rows(all, i) = residuals(profile, i); });
+    return all;
+  }
+
+  MatrixXd jacobian(const VectorXd& x, const VectorXd& at_x) const {
+    MatrixXd slopes = MatrixXd::Zero(at_x.size(), x.size());
+    tbb::parallel_for(Eigen::Index(), x.size(), [&](Eigen::Index j) {
+      const double step = x[j] + kProbe > high[j] ? -kProbe : kProbe;
+      const Profile moved = profile_at(x + step * VectorXd::Unit(x.size(), j));
+      auto column = slopes.col(j);
+      for (const std::size_t i : free_[j].moves) rows(column, i) = (residuals(moved, i) - rows(at_x, i)) / step;
+    });
+    return slopes;
+  }
+
+  // `scale` widens the loss, which makes it nearly convex.
+  double cost(const VectorXd& x, const VectorXd& at_x, double scale) const {
+    return scale * weights().dot(((at_x / scale).array().square()).log1p().matrix()) +
+           stiffness.dot((x - start).cwiseAbs2());
+  }
+  // Of the least-squares problem that has the same gradient.
+  VectorXd reweighted(const VectorXd& at_x, double scale) const {
+    return weights().array() / scale / (1 + (at_x / scale).array().square());
+  }
+
+  std::size_t index(Eigen::Index j) const { return free_[j].index; }
+
+  VectorXd start;
+  VectorXd low;
+  VectorXd high;
+  VectorXd stiffness;
+
+ private:
+  struct Free {
+    std::size_t index = 0;
+    std::vector<std::size_t> moves;  // the observations that depend on it
+  };
+
+  template <class Vector>
+  auto rows(Vector& all, std::size_t i) const -> decltype(all.segment(0, 0)) {
+    return all.segment(first_row_[i], observations_[i].points.size());
+  }
+
+  VectorXd weights() const {
+    return VectorXd::NullaryExpr(points_.size(), [&](Eigen::Index i) { return points_[i].weight; });
+  }
+
+  VectorXd residuals(const Profile& profile, std::size_t i) const {
+    const Observation& observation = observations_[i];
+    const std::vector<double> predicted = observation.predict(profile);
+    return VectorXd::NullaryExpr(predicted.size(), [&](Eigen::Index p) {
+      return std::log(predicted[p] / observation.points[p].measured) / observation.points[p].noise;
+    });
+  }
+
+  // A limit that does not bind at the start may bind nearby, so each constant is tried well to each side.
+  void find_free(const FitOptions& options) {
+    constexpr double kFar = 1.4;
+    const VectorXd at_start = residuals(profile_);
+    std::vector<Free> candidates(profile_.constants().size());
+    tbb::parallel_for(std::size_t(), candidates.size(), [&](std::size_t index) {
+      const cost_models::Constant& constant = profile_.constants()[index];
+      if (constant.basis == cost_models::Basis::published || !options.is_free(constant)) return;
+      std::array<Profile, 2> moved = {profile_, profile_};
+      moved[0].set(index, std::max(constant.range.low, constant.value / kFar), basis_);
+      moved[1].set(index, std::min(constant.range.high, constant.value * kFar), basis_);
+      candidates[index].index = index;
+      for (std::size_t i = 0; i < observations_.size(); ++i) {
+        const auto is_moved_by = [&](const Profile& other) {
+          return (residuals(other, i) - rows(at_start, i)).cwiseAbs().maxCoeff() > 1e-3;
+        };
+        if (std::ranges::any_of(moved, is_moved_by)) candidates[index].moves.push_back(i);
+      }
+    });
+    std::ranges::copy_if(candidates, std::back_inserter(free_), [](const Free& each) { return !each.moves.empty(); });
+  }
+
+  const Profile& profile_;
+  const std::vector<Observation>& observations_;
+  cost_models::Basis basis_;
+  std::vector<Point> points_;
+  std::vector<Eigen::Index> first_row_;
+  std::vector<Free> free_;
+};
+
+// Levenberg-Marquardt on the reweighted problem. Returns the Hessian at the end.
+MatrixXd descend(const Problem& problem, VectorXd& x, double scale, int iterations) {
+  constexpr double kMostDamping = 1e3;
+  VectorXd at_x = problem.residuals(problem.profile_at(x));
+  MatrixXd hessian;
+  double damping = 1e-2;
+  for (int iteration = 0; iteration < iterations && damping < kMostDamping; ++iteration) {
+    MatrixXd slopes = problem.jacobian(x, at_x);
+    const VectorXd weights = problem.reweighted(at_x, scale);
+    VectorXd gradient =
+        slopes.transpose() * weights.cwiseProduct(at_x) + problem.stiffness.cwiseProduct(x - problem.start);
+    hessian = slopes.transpose() * weights.asDiagonal() * slopes;
+    hessian.diagonal() += problem.stiffness;
+    // A constant that presses on its bound takes no part in the step.
+    MatrixXd system = hessian;
+    for (Eigen::Index j = 0; j < x.size(); ++j) {
+      if ((x[j] <= problem.low[j] && gradient[j] > 0) || (x[j] >= problem.high[j] && gradient[j] < 0))
+        system(j, j) *= 1e9;
+    }
+    const double before = problem.cost(x, at_x, scale);
+    for (; damping < kMostDamping; damping *= 5) {
+      MatrixXd damped = system;
+      damped.diagonal() *= 1 + damping;
+      const VectorXd next = (x - damped.ldlt().solve(gradient)).cwiseMax(problem.low).cwiseMin(problem.high);
+      const VectorXd at_next = problem.residuals(problem.profile_at(next));
+      if (problem.cost(next, at_next, scale) >= before) continue;
+      x = next;
+      at_x = at_next;
+      damping /= 5;
+      break;
+    }
+    if (problem.cost(x, at_x, scale) > before * (1 - 2e-4)) break;
+  }
+  return hessian;
+}
+
+}  // namespace
+
+std::vector<FittedConstant> fit(Profile& profile, const std::vector<Observation>& observations,
+                                const FitOptions& options) {
+  const Problem problem(profile, observations, options);
+  VectorXd x = problem.start;
+  if (x.size() == 0) return {};
+  // A wide loss first, so that points which start far off are not written off as outliers.
+  descend(problem, x, 5, options.iterations);
+  const MatrixXd covariance =
+      descend(problem, x, 1, options.iterations).ldlt().solve(MatrixXd::Identity(x.size(), x.size()));
+
+  const Profile fitted = problem.profile_at(x);
+  std::vector<FittedConstant> constants;
+  for (Eigen::Index j = 0; j < x.size(); ++j) {
+    const std::size_t index = problem.index(j);
+    constants.push_back(
+        {index, profile.constants()[index].value, fitted.constants()[index].value, std::sqrt(covariance(j, j))});
+  }
+  profile = fitted;
+  return constants;
+}
+
+}  // namespace hopcast::validate

@@ -1,0 +1,52 @@
+// Fits a profile's constants to measured times.
+//
+// It minimises, over the logarithms x of the free constants and within their ranges,
+//
+//     sum over points of  weight * log(1 + (log(predicted / measured) / noise)^2)  +  sum of ((x - x0) / spread)^2
+//
+// The first term grows slowly enough that an outlier cannot drag the fit. The second keeps a constant that the data
+// say little about near its starting value; spread is a quarter of its range. A constant that moves no prediction
+// is left as it was.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "hopcast/cost_models/profile.hpp"
+
+namespace hopcast::validate {
+
+struct Point {
+  double measured = 0;
+  double noise = 0.05;  // relative
+  double weight = 1;
+};
+
+// Points that are predicted together, such as one sweep.
+struct Observation {
+  std::string id;
+  std::string source;  // who measured it
+  std::vector<Point> points;
+  // One time for each point. Called from several threads at once.
+  std::function<std::vector<double>(const cost_models::Profile&)> predict;
+};
+
+struct FitOptions {
+  std::function<bool(const cost_models::Constant&)> is_free;
+  cost_models::Basis basis = cost_models::Basis::calibrated;  // given to the constants that are fitted
+  int iterations = 40;
+};
+
+struct FittedConstant {
+  std::size_t index = 0;  // in the profile
+  double before = 0;
+  double after = 0;
+  double uncertainty = 0;  // one standard deviation, relative
+};
+
+// Changes `profile`. Constants taken from a publication are never free.
+std::vector<FittedConstant> fit(cost_models::Profile& profile, const std::vector<Observation>& observations,
+                                const FitOptions& options);
+
+}  // namespace hopcast::validate

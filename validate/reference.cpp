@@ -1,0 +1,188 @@
+#include "hopcast/validate/reference.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <memory>
+#include <regex>
+#include <sstream>
+
+#include <nlohmann/json.hpp>
+
+#include "hopcast/cost_models/collectives/benchmark.hpp"
+#include "hopcast/cost_models/kernels.hpp"
+#include "hopcast/cost_models/links/copy.hpp"
+#include "hopcast/input/files.hpp"
+#include "hopcast/input/quantity.hpp"
+#include "hopcast/planner/predict.hpp"
+#include "hopcast/topology/cluster_file.hpp"
+#include "hopcast/traces/model_file.hpp"
+
+namespace hopcast::validate {
+namespace {
+
+using cost_models::Profile;
+using Json = nlohmann::json;
+
+constexpr sim::Bytes kLargestFile = sim::mebibytes(16);
+
+std::vector<Json> read_cases(const std::string& path) {
+  std::vector<Json> cases;
+  std::istringstream lines(input::read_file(path, kLargestFile));
+  for (std::string line; std::getline(lines, line);) cases.push_back(Json::parse(line));
+  return cases;
+}
+
+input::Object part(const Json& entry, const char* name) {
+  return input::Object::parse(entry[name].dump(), entry["id"]);
+}
+
+std::shared_ptr<const topology::Cluster> cluster_of(const Json& entry) {
+  return std::make_shared<topology::Cluster>(topology::read_cluster(part(entry, "cluster")));
+}
+
+// The owner of the repository, or else the site.
+std::string source_of(const Json& entry) {
+  const std::string source = entry["source"];
+  std::smatch match;
+  return std::regex_search(source, match, std::regex(R"(//(?:github\.com/)?([^/]+))")) ? match[1].str() : source;
+}
+
+// The measurements of one source share a machine and its quirks, so n of them count as the square root of n.
+std::vector<Observation> balanced(std::vector<Observation> observations) {
+  std::map<std::string, int> counts;
+  for (const Observation& observation : observations) ++counts[observation.source];
+  for (Observation& observation : observations) {
+    for (Point& point : observation.points) point.weight /= std::sqrt(counts[observation.source]);
+  }
+  return observations;
+}
+
+// What an inference library's timing of an fp8 GEMM includes: finding the input's largest value, and casting it.
+std::vector<traces::Kernel> with_casts(const traces::Gemm& gemm) {
+  if (gemm.precision != traces::Precision::fp8) return {gemm};
+  return {gemm, traces::MemoryBound{sim::Bytes(gemm.m * gemm.k * (2 + 2 + 1)), 3}};
+}
+
+}  // namespace
+
+std::vector<Observation> kernel_observations(const std::string& folder) {
+  struct Timed {
+    std::vector<std::vector<traces::Kernel>> kernels;
+    std::vector<Point> points;
+  };
+  std::map<std::pair<std::string, std::string>, Timed> sets;  // by GPU and kind
+  const auto number = [](std::string_view cell) { return input::parse_number(cell).value(); };
+  const auto add = [&](std::string_view gpu, const char* kind, std::vector<traces::Kernel> kernels, double us) {
+    Timed& set = sets[{std::string(gpu), kind}];
+    set.kernels.push_back(std::move(kernels));
+    // Short kernels are timed less well, and training's are long.
+    set.points.push_back({us, us < 50 ? 0.15 : 0.04, 0.5});
+  };
+  input::read_csv(
+      folder + "/gemm.csv", {"gpu", "dtype", "m", "n", "k", "time_us"}, kLargestFile, [&](int, const auto& cells) {
+        const traces::Precision precision = cells[1] == "fp8" ? traces::Precision::fp8 : traces::Precision::bf16;
+        add(cells[0], "gemm", with_casts({number(cells[2]), number(cells[3]), number(cells[4]), precision}),
+            number(cells[5]));
+      });
+  input::read_csv(folder + "/attention.csv", {"gpu", "batch", "seq_len", "heads", "kv_heads", "head_dim", "forward_us"},
+                  kLargestFile, [&](int, const auto& cells) {
+                    add(cells[0], "attention",
+                        {traces::FusedAttention{number(cells[1]), number(cells[2]), number(cells[3]), number(cells[4]),
+                                                number(cells[5]), traces::AttentionKernel::inference}},
+                        number(cells[6]));
+                  });
+
+  std::vector<Observation> observations;
+  for (const auto& [key, set] : sets) {
+    const topology::Gpu gpu = topology::read_gpu(topology::gpu_catalogue().object(key.first));
+    observations.push_back({key.first + " " + key.second, "aiconfigurator", set.points,
+                            [gpu, lists = set.kernels](const Profile& profile) {
+                              const cost_models::KernelModel model(gpu, profile);
+                              std::vector<double> times;
+                              for (const std::vector<traces::Kernel>& kernels : lists) {
+                                times.push_back(0);
+                                for (const traces::Kernel& kernel : kernels)
+                                  times.back() += model.time(kernel).microseconds();
+                              }
+                              return times;
+                            }});
+  }
+  return observations;
+}
+
+std::vector<Observation> transfer_observations(const std::string& folder) {
+  std::vector<Observation> observations;
+  for (const Json& entry : read_cases(folder + "/transfers.jsonl")) {
+    const auto cluster = cluster_of(entry);
+    const cost_models::CopyRequest request =
+        cost_models::read_copy_request(part(entry, "options"), cluster->gpu_count());
+    const Point point = {entry["measured"]["time_us"], entry["band"] == "large" ? 0.02 : 0.08, 6};
+    // Pastes have no address, so each machine is taken for a source of its own.
+    const std::string id = entry["id"];
+    const bool has_address = entry["source"].get<std::string>().starts_with("http");
+    observations.push_back({id,
+                            has_address ? source_of(entry) : id.substr(0, id.find('-')),
+                            {point},
+                            [cluster, request](const Profile& profile) {
+                              return std::vector{simulate_copy({*cluster, profile}, request).time.microseconds()};
+                            }});
+  }
+  return balanced(observations);
+}
+
+std::vector<Observation> collective_observations(const std::string& folder) {
+  // Small, medium and large. Independent measurements of one kind of machine agree far better at large sizes.
+  const auto band_of = [](double bytes) { return bytes <= (64 << 10) ? 0 : bytes < (16 << 20) ? 1 : 2; };
+  std::vector<Observation> observations;
+  for (const Json& entry : read_cases(folder + "/collectives.jsonl")) {
+    const input::Object options = part(entry, "options");
+    const std::array noise = {0.12, 0.12, entry["group"] == "nvlink" ? 0.03 : 0.06};
+    std::array<int, 3> in_band = {};
+    for (const Json& point : entry["points"]) ++in_band.at(band_of(point[0]));
+    std::vector<Point> points;
+    std::vector<sim::Bytes> sizes;
+    for (const Json& point : entry["points"]) {
+      sizes.emplace_back(point[0].get<double>());
+      points.push_back({point[1], noise.at(band_of(point[0])), 6.0 / in_band.at(band_of(point[0]))});
+    }
+    observations.push_back(
+        {entry["id"], source_of(entry), points,
+         [cluster = cluster_of(entry), op = options.choice<traces::CollectiveOp>("op", traces::kCollectiveOpNames),
+          how = cost_models::read_benchmark_options(options), sizes](const Profile& profile) {
+           const cost_models::Nccl nccl(*cluster, profile);
+           cost_models::CollectiveBenchmark benchmark(nccl, op);
+           std::vector<double> times;
+           times.reserve(sizes.size());
+           for (const sim::Bytes size : sizes) times.push_back(benchmark.run(size, how).time.microseconds());
+           return times;
+         }});
+  }
+  return balanced(observations);
+}
+
+std::vector<Observation> training_observations(const std::string& folder) {
+  std::vector<Observation> observations;
+  for (const Json& entry : read_cases(folder + "/training.jsonl")) {
+    if (!entry["measured"].contains("step_time_s")) continue;
+    std::shared_ptr<const planner::Scenario> scenario;
+    try {
+      scenario = std::make_shared<planner::Scenario>(planner::make_scenario(
+          *cluster_of(entry), Profile(), traces::read_model(part(entry, "model")), part(entry, "job")));
+    } catch (const input::Error&) {
+      continue;
+    }
+    observations.push_back(
+        {entry["id"],
+         entry["group"],
+         {{entry["measured"]["step_time_s"], 0.05, 4}},
+         [scenario](const Profile& profile) {
+           planner::Scenario trial = *scenario;
+           trial.profile = profile;
+           return std::vector{predict(trial, {trial.cluster, profile}, trial.job).step.time.seconds()};
+         }});
+  }
+  return balanced(observations);
+}
+
+}  // namespace hopcast::validate

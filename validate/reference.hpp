@@ -1,0 +1,17 @@
+// The published measurements in validate/reference/, as observations to fit on.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "hopcast/validate/fitter.hpp"
+
+namespace hopcast::validate {
+
+std::vector<Observation> kernel_observations(const std::string& folder);
+std::vector<Observation> transfer_observations(const std::string& folder);
+std::vector<Observation> collective_observations(const std::string& folder);
+// The timed runs whose models and strategies the generator covers.
+std::vector<Observation> training_observations(const std::string& folder);
+
+}  // namespace hopcast::validate
