@@ -30,6 +30,7 @@ add_subdirectory(traces)
 add_subdirectory(cost_models)
 add_subdirectory(planner)
 add_subdirectory(validate)
+add_subdirectory(tools)
 
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)

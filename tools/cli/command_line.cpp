@@ -1,0 +1,168 @@
+#include "hopcast/tools/cli/command_line.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
+
+#include "hopcast/tools/cli/progress_bar.hpp"
+#include "hopcast/tools/commands/command.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+enum Status { kAnswered, kVerdictIsNo, kBadInput, kFault };
+
+struct Parser {
+  Command command;
+  CLI::App* app = nullptr;
+  std::vector<std::pair<Flag, CLI::Option*>> options;
+  CLI::Option* sets = nullptr;
+
+  void add(const Flag& flag, const std::string& group) {
+    const std::string help(flag.help);
+    CLI::Option* option = flag.value.empty()
+                              ? app->add_flag(flag_name(flag.name))
+                              : app->add_option(flag.positional ? std::string(flag.name) : flag_name(flag.name))
+                                    ->type_name(std::string(flag.value));
+    option->description(help)->group(help.empty() ? "" : group)->take_last();
+    if (flag.value == "BOOL") option->expected(0, 1)->type_name("[BOOL]");
+    options.emplace_back(flag, option);
+  }
+};
+
+std::string examples_of(const Command& command) {
+  std::string text;
+  for (const std::string_view example : command.examples)
+    text += fmt::format("  hopcast {} {}\n", command.name, example);
+  return text;
+}
+
+Parser add_command(CLI::App& app, const Command& command) {
+  Parser parser = {command, app.add_subcommand(std::string(command.name), std::string(command.summary))};
+  parser.app->group("Commands")->footer("Examples:\n" + examples_of(command))->allow_extras();
+  for (const Flag& flag : command.flags) parser.add(flag, "Options");
+  parser.add({"json", "", "Print one JSON object instead of text"}, "Options");
+  if (!command.takes_cluster) return parser;
+
+  parser.add({"cluster", "FILE|PRESET[:NODES]", "See `hopcast list`"}, "Inputs");
+  if (command.takes_job) {
+    parser.add({"model", "FILE|PRESET", "A Hugging Face config.json or its folder, a model file or a preset"},
+               "Inputs");
+    parser.add({"job", "FILE", "A job file; flags win over it"}, "Inputs");
+    for (const traces::JobKey& key : traces::job_keys()) parser.add({key.name, key.value, key.help}, "Job");
+  }
+  parser.add({"profile", "FILE", "Constants that override the defaults"}, "Inputs");
+  parser.sets =
+      parser.app->add_option("--set")->description("Override any key, as in cluster.nic_gbps=200; may be repeated");
+  parser.sets->type_name("PART.KEY=VALUE")->group("Inputs")->take_all();
+  return parser;
+}
+
+void refuse_extras(const Parser& parser) {
+  const std::vector<std::string> extras = parser.app->remaining();
+  if (extras.empty()) return;
+  std::vector<std::string> names = {"--set"};
+  for (const auto& [flag, option] : parser.options) names.push_back(flag_name(flag.name));
+  const std::string given = extras[0].substr(0, extras[0].find('='));
+  const std::string hint = input::suggestion(given, {names.begin(), names.end()});
+  throw input::Error(
+      input::printable(given),
+      fmt::format("{} of {}; {}", given.starts_with('-') ? "not a flag" : "not the value of any flag",
+                  parser.command.name,
+                  hint.starts_with("did") ? hint : fmt::format("see `hopcast {} --help`", parser.command.name)));
+}
+
+Request request_of(const Parser& parser) {
+  refuse_extras(parser);
+  Request request;
+  if (parser.sets != nullptr) request.sets = parser.sets->results();
+  for (const auto& [flag, option] : parser.options) {
+    const std::string origin = flag.positional ? std::string(parser.command.name) : flag_name(flag.name);
+    if (option->count() == 0) {
+      request.flags = request.flags.with(flag.name, "null", origin);
+      continue;
+    }
+    const std::string& value = option->results().back();
+    request.flags = request.flags.with_text(flag.name, value.empty() && flag.value == "BOOL" ? "true" : value, origin);
+  }
+  return request;
+}
+
+int answer(const Parser& parser, Console console) {
+  Request request = request_of(parser);
+  Answer result;
+  {
+    ProgressBar bar(console.err);
+    if (console.err_is_terminal) request.progress = [&bar](double share) { bar.show(share); };
+    result = parser.command.run(request);
+  }
+  for (const std::string& warning : request.warnings) console.err << "warning: " << warning << "\n";
+  console.out << (request.flags.flag("json", false)
+                      ? result.json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
+                      : result.text)
+              << std::flush;
+  if (!console.out) throw input::Error("standard output", "cannot be written");
+  return result.verdict ? kAnswered : kVerdictIsNo;
+}
+
+int parse_and_answer(std::vector<std::string> arguments, Console console) {
+  CLI::App app("hopcast predicts communication and step time on GPU clusters, and ranks parallel strategies.",
+               "hopcast");
+  app.set_version_flag("--version", "hopcast " HOPCAST_VERSION);
+  app.get_formatter()->column_width(34);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.require_subcommand(0, 1);
+  std::vector<Parser> parsers;
+  input::Names names;
+  std::string examples;
+  for (const Command& command : {plan_command(), simulate_command(), transfer_command(), collective_command(),
+                                 traffic_command(), list_command()}) {
+    parsers.push_back(add_command(app, command));
+    names.push_back(command.name);
+    examples += fmt::format("  hopcast {} {}\n", command.name, command.examples[0]);
+  }
+  app.footer("Examples:\n" + examples + "\n`hopcast COMMAND --help` shows a command's flags.");
+
+  if (!arguments.empty() && arguments[0] == "help") {
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  }
+  if (arguments.empty()) arguments = {"--help"};
+  if (!arguments[0].starts_with('-') && std::ranges::find(names, arguments[0]) == names.end()) {
+    throw input::Error(input::printable(arguments[0]), "not a command; " + input::suggestion(arguments[0], names));
+  }
+  try {
+    std::ranges::reverse(arguments);
+    app.parse(std::move(arguments));
+  } catch (const CLI::Success& help) {
+    return app.exit(help, console.out, console.err);
+  } catch (const CLI::ParseError& error) {
+    throw input::Error("command line", error.what());
+  }
+  const auto chosen = std::ranges::find_if(parsers, [](const Parser& parser) { return parser.app->parsed(); });
+  if (chosen == parsers.end())
+    throw input::Error("command line", "a command is required; " + input::suggestion("", names));
+  return answer(*chosen, console);
+}
+
+}  // namespace
+
+int run_command_line(std::vector<std::string> arguments, Console console) {
+  const auto fail = [&](std::string_view prefix, const std::exception& error, Status status) {
+    console.err << prefix << error.what() << "\n";
+    return status;
+  };
+  try {
+    return parse_and_answer(std::move(arguments), console);
+  } catch (const input::Error& error) {
+    return fail("error: ", error, kBadInput);
+  } catch (const sim::ClockOverflow& error) {
+    return fail("error: ", error, kBadInput);
+  } catch (const std::exception& error) {
+    return fail("internal error: ", error, kFault);
+  }
+}
+
+}  // namespace hopcast::tools

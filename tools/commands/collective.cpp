@@ -1,0 +1,152 @@
+#include <sstream>
+
+#include <fmt/core.h>
+
+#include "hopcast/cost_models/collectives/benchmark.hpp"
+#include "hopcast/tools/commands/command.hpp"
+#include "hopcast/tools/commands/format.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+using cost_models::BenchmarkOptions;
+using cost_models::BenchmarkPoint;
+using sim::Bytes;
+
+enum class Mode { one, best, all };
+
+// "A,B,C", where each may also be MIN:MAX, doubling.
+std::vector<Bytes> read_sizes(const input::Object& flags) {
+  constexpr std::size_t kMostSizes = 10'000;
+  const auto size = [&](const std::string& text, double least) {
+    return input::Object().with_text("size", text, "--sizes").size("size", {least, sim::gibibytes(1024).count()});
+  };
+  std::vector<Bytes> sizes;
+  std::istringstream list(flags.text("sizes", "8:8G"));
+  for (std::string item; std::getline(list, item, ',');) {
+    const std::size_t colon = item.find(':');
+    if (colon == std::string::npos) {
+      sizes.push_back(size(item, 0));
+    } else {
+      const Bytes first = size(item.substr(0, colon), 1);
+      const Bytes last = size(item.substr(colon + 1), first.count());
+      for (Bytes each = first; each <= last; each = each * 2) sizes.push_back(each);
+    }
+    if (sizes.size() > kMostSizes) flags.fail("sizes", fmt::format("there are more than {}", kMostSizes));
+  }
+  if (sizes.empty()) flags.fail("sizes", "expected sizes such as 1M,16M or a range such as 8:8G");
+  return sizes;
+}
+
+// Takes out of `flags` an --algorithm that is not the name of one.
+Mode take_mode(input::Object& flags) {
+  if (!flags.has("algorithm")) return Mode::one;
+  input::Names names = {"auto", "best", "all"};
+  names.insert(names.end(), cost_models::kAlgorithmNames.begin(), cost_models::kAlgorithmNames.end());
+  const auto mode = static_cast<Mode>(flags.index_in("algorithm", names));
+  if (mode > Mode::all) return Mode::one;
+  flags = flags.with("algorithm", "null", "--algorithm");
+  return mode;
+}
+
+Json to_json(const BenchmarkPoint& point, double bus_factor) {
+  const double rate = (point.size / point.time).gigabytes_per_second();
+  return {{"bytes", static_cast<std::int64_t>(point.size.count())},
+          {"time_us", point.time.microseconds()},
+          {"algbw_gb_s", rate},
+          {"busbw_gb_s", rate * bus_factor},
+          {"algorithm", name_of(point.choice.algorithm)},
+          {"protocol", name_of(point.choice.protocol)},
+          {"channels", point.choice.channels},
+          {"limit", point.limit},
+          {"limiting_link", point.limiting_link}};
+}
+
+std::string cell(const Json& point, const char* key, int decimals) {
+  return fmt::format("{:.{}f}", point[key].get<double>(), decimals);
+}
+
+std::string sweep_table(const Json& points) {
+  std::vector<Row> rows = {{"size", "time", "algbw", "busbw", "algorithm", "protocol", "channels", "limit"},
+                           {"(B)", "(us)", "(GB/s)", "(GB/s)"}};
+  for (const Json& point : points) {
+    const std::string link = point["limiting_link"];
+    rows.push_back({point["bytes"].dump(), cell(point, "time_us", 1), cell(point, "algbw_gb_s", 2),
+                    cell(point, "busbw_gb_s", 2), point["algorithm"], point["protocol"], point["channels"].dump(),
+                    link.empty() ? point["limit"].get<std::string>() : input::printable(link)});
+  }
+  return table(">>>><<><", rows);
+}
+
+std::string comparison_table(const Json& points) {
+  std::vector<Row> rows = {{"size", "NCCL picks", ""}};
+  for (const Json& other : points[0]["alternatives"]) rows[0].push_back(other["algorithm"].get<std::string>() + " ");
+  for (const Json& point : points) {
+    Row row = {to_string(Bytes(point["bytes"])), point["algorithm"], cell(point, "time_us", 1)};
+    double least = sim::kUnlimited;
+    for (const Json& other : point["alternatives"]) least = std::min<double>(least, other["time_us"]);
+    for (const Json& other : point["alternatives"])
+      row.push_back(cell(other, "time_us", 1) + (other["time_us"] == least ? "*" : " "));
+    rows.push_back(std::move(row));
+  }
+  return table("><" + std::string(rows[0].size() - 2, '>'), rows);
+}
+
+Answer run(Request& request) {
+  const input::Object& flags = request.flags;
+  const topology::Cluster cluster = load_cluster(request);
+  const cost_models::Profile profile = load_profile(request);
+  const cost_models::Nccl nccl(cluster, profile);
+  add_warnings(request, nccl);
+  const auto op =
+      flags.choice<traces::CollectiveOp>("op", traces::kCollectiveOpNames, traces::CollectiveOp::all_reduce);
+  const std::vector<Bytes> sizes = read_sizes(flags);
+  const Mode mode = take_mode(request.flags);
+  const BenchmarkOptions options = cost_models::read_benchmark_options(flags);
+
+  cost_models::CollectiveBenchmark benchmark(nccl, op);
+  const double factor = cost_models::bus_factor(op, cluster.gpu_count());
+  Json points = Json::array();
+  for (const Bytes size : sizes) {
+    const std::vector<BenchmarkPoint> all =
+        mode == Mode::one ? std::vector<BenchmarkPoint>() : benchmark.run_all(size, options);
+    points.push_back(to_json(
+        mode == Mode::best ? std::ranges::min(all, {}, &BenchmarkPoint::time) : benchmark.run(size, options), factor));
+    for (std::size_t i = 0; mode == Mode::all && i < all.size(); ++i)
+      points.back()["alternatives"].push_back(to_json(all[i], factor));
+    if (request.progress) request.progress(static_cast<double>(points.size()) / sizes.size());
+  }
+
+  const std::string_view how = mode == Mode::all
+                                   ? "in microseconds, each algorithm with its best protocol; * marks the fastest"
+                               : mode == Mode::best ? "by the fastest algorithm and protocol"
+                               : options.algorithm  ? "by the algorithm given"
+                                                    : "as NCCL would choose to run it";
+  return {{{"op", name_of(op)}, {"gpus", cluster.gpu_count()}, {"points", points}},
+          cluster_line(cluster) + fmt::format("Timing   {}, {}\n\n", name_of(op), how) +
+              (mode == Mode::all ? comparison_table(points) : sweep_table(points))};
+}
+
+}  // namespace
+
+Command collective_command() {
+  return {
+      .name = "collective",
+      .summary = "Predict an nccl-tests sweep over every GPU",
+      .examples = {"--cluster dgx-h100 --op all_reduce --sizes 1K:1G",
+                   "--cluster dgx-h100:16 --op all_reduce --sizes 1M,64M,1G --algorithm all",
+                   "--cluster dgx-a100:2 --op all_gather --set cluster.nccl_env.NCCL_PROTO=Simple"},
+      .flags = {{"op", "NAME",
+                 "all_reduce (the default), all_gather, reduce_scatter, all_to_all,\nbroadcast, reduce or send_recv"},
+                {"sizes", "LIST", "A,B,... or MIN:MAX, doubling (8:8G)"},
+                {"algorithm", "NAME",
+                 "auto (NCCL's choice), best, all, or one of ring, tree, nvls,\nnvls-tree, collnet, pat, hierarchical "
+                 "and direct"},
+                {"protocol", "NAME", "ll, ll128 or simple"},
+                {"channels", "N", "Channels, each of which takes an SM"},
+                {"launch", "NAME", "process (one for each GPU), thread or single-thread"},
+                {"exact", "", "Simulate chunk by chunk; slow"}},
+      .run = run};
+}
+
+}  // namespace hopcast::tools

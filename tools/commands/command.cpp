@@ -1,0 +1,84 @@
+#include "hopcast/tools/commands/command.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "hopcast/topology/cluster_file.hpp"
+#include "hopcast/traces/model_file.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+// `parts` are those that the command has.
+input::Object with_sets(input::Object file, std::string_view part, const Request& request, const input::Names& parts) {
+  for (const std::string& set : request.sets) {
+    const std::size_t equals = set.find('=');
+    const std::size_t dot = set.find('.');
+    const std::string origin = "--set " + input::printable(set.substr(0, equals));
+    if (equals == std::string::npos || dot > equals)
+      throw input::Error(origin, "expected PART.KEY=VALUE, as in cluster.nic_gbps=200");
+    const std::string named = set.substr(0, dot);
+    if (std::ranges::find(parts, named) == parts.end()) {
+      throw input::Error(origin, fmt::format("this command has no '{}'; {}", input::printable(named),
+                                             input::suggestion(named, parts)));
+    }
+    std::string key = set.substr(dot + 1, equals - dot - 1);
+    std::ranges::replace(key, '-', '_');
+    if (named == part) file = file.with(key, set.substr(equals + 1), origin);
+  }
+  return file;
+}
+
+topology::Cluster cluster_with(const Request& request, const input::Names& parts) {
+  if (!request.flags.has("cluster"))
+    throw input::Error("--cluster", "this is required: a file, or a preset such as dgx-h100:8 (see `hopcast list`)");
+  return topology::read_cluster(
+      with_sets(topology::open_cluster(request.flags.text("cluster")), "cluster", request, parts));
+}
+
+}  // namespace
+
+std::string flag_name(std::string_view key) {
+  std::string name = fmt::format("--{}", key);
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
+topology::Cluster load_cluster(const Request& request) { return cluster_with(request, {"cluster"}); }
+
+cost_models::Profile load_profile(const Request& request) {
+  cost_models::Profile profile = cost_models::Profile::defaults();
+  if (request.flags.has("profile"))
+    profile.apply(input::Object::load(request.flags.text("profile")), cost_models::Basis::calibrated);
+  return profile;
+}
+
+planner::Scenario load_scenario(Request& request) {
+  const input::Object& flags = request.flags;
+  const input::Names parts = {"cluster", "model", "job"};
+  topology::Cluster cluster = cluster_with(request, parts);
+  if (!flags.has("model"))
+    throw input::Error("--model",
+                       "this is required: a config.json, or a preset such as llama-3.1-8b (see `hopcast list`)");
+  traces::Model model =
+      traces::read_model(with_sets(traces::open_model(flags.text("model"), request.warnings), "model", request, parts));
+
+  input::Object job = flags.has("job") ? input::Object::load(flags.text("job")) : input::Object();
+  for (const traces::JobKey& key : traces::job_keys()) {
+    if (flags.has(key.name)) job = job.with_text(key.name, flags.text(key.name), flag_name(key.name));
+  }
+  job = with_sets(job, "job", request, parts);
+  // Without a job file, a key that was never given is best named by its flag.
+  for (const traces::JobKey& key : traces::job_keys()) {
+    if (!job.has(key.name) && !flags.has("job")) job = job.with(key.name, "null", flag_name(key.name));
+  }
+  return planner::make_scenario(std::move(cluster), load_profile(request), std::move(model), job);
+}
+
+void add_warnings(Request& request, const cost_models::Nccl& nccl) {
+  request.warnings.insert(request.warnings.end(), nccl.settings().warnings.begin(), nccl.settings().warnings.end());
+}
+
+}  // namespace hopcast::tools

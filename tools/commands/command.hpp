@@ -1,0 +1,65 @@
+// The commands, apart from any command line: flags go in, and an answer comes out as JSON and as text.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <nlohmann/json.hpp>
+
+#include "hopcast/cost_models/collectives/nccl.hpp"
+#include "hopcast/planner/scenario.hpp"
+
+namespace hopcast::tools {
+
+using Json = nlohmann::ordered_json;
+
+struct Request {
+  input::Object flags;            // by name, with underscores for dashes; job keys among them
+  std::vector<std::string> sets;  // "cluster.nic_gbps=200"
+  std::function<void(double)> progress;
+  std::vector<std::string> warnings;
+};
+
+struct Answer {
+  Json json;
+  std::string text;
+  bool verdict = true;
+};
+
+struct Flag {
+  std::string_view name;
+  std::string_view value;  // as help shows it; empty for a switch, and "BOOL" for a switch that may take a value
+  std::string_view help;   // empty to hide it
+  bool positional = false;
+};
+
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  std::vector<std::string_view> examples;
+  std::vector<Flag> flags;
+  bool takes_cluster = true;
+  bool takes_job = false;
+  Answer (*run)(Request&) = nullptr;
+};
+
+Command plan_command();
+Command simulate_command();
+Command transfer_command();
+Command collective_command();
+Command traffic_command();
+Command list_command();
+
+// "--micro-batch"
+std::string flag_name(std::string_view key);
+
+// From the flags, with --set applied.
+topology::Cluster load_cluster(const Request& request);
+cost_models::Profile load_profile(const Request& request);
+planner::Scenario load_scenario(Request& request);
+
+void add_warnings(Request& request, const cost_models::Nccl& nccl);
+
+}  // namespace hopcast::tools

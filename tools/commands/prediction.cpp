@@ -1,0 +1,155 @@
+#include "hopcast/tools/commands/prediction.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "hopcast/tools/commands/format.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+using planner::Prediction;
+using planner::TimeSplit;
+using traces::kAxisNames;
+
+Json to_json(const TimeSplit& split) {
+  Json json = {{"compute", split.compute.seconds()}};
+  for (std::size_t axis = 0; axis < kAxisNames.size(); ++axis)
+    json[std::string(kAxisNames[axis])] = split.exposed[axis].seconds();
+  json["bubble"] = split.bubble.seconds();
+  json["host"] = split.host.seconds();
+  return json;
+}
+
+Json to_json(const planner::StageMemory& memory) {
+  return {{"stage", memory.stage},
+          {"weights_gib", memory.weights.gibibytes()},
+          {"gradients_gib", memory.gradients.gibibytes()},
+          {"optimizer_gib", memory.optimizer.gibibytes()},
+          {"activations_gib", memory.activations.gibibytes()},
+          {"workspace_gib", memory.workspace.gibibytes()},
+          {"allocated_gib", memory.allocated().gibibytes()},
+          {"reserve_gib", memory.reserve.gibibytes()},
+          {"capacity_gib", memory.capacity.gibibytes()}};
+}
+
+Json traffic_json(const planner::Replay& step) {
+  Json json = Json::object();
+  for (std::size_t axis = 0; axis < kAxisNames.size(); ++axis) {
+    const planner::AxisTraffic& traffic = step.traffic[axis];
+    if (traffic.limit.empty()) continue;
+    json[std::string(kAxisNames[axis])] = {{"busy_s", traffic.busy.seconds()},
+                                           {"bytes_per_gpu", traffic.sent.count()},
+                                           {"op", name_of(traffic.op)},
+                                           {"op_bytes", traffic.size.count()},
+                                           {"algorithm", name_of(traffic.choice.algorithm)},
+                                           {"protocol", name_of(traffic.choice.protocol)},
+                                           {"channels", traffic.choice.channels},
+                                           {"limit", traffic.limit}};
+  }
+  return json;
+}
+
+// The least that is known of the GPUs' speed in training.
+cost_models::Basis compute_basis(const planner::Scenario& scenario) {
+  cost_models::Basis least = cost_models::Basis::calibrated;
+  for (const topology::NodeGroup& group : scenario.cluster.spec().groups) {
+    const std::size_t index =
+        scenario.profile.index_of("kernel.sustained_share", name_of(group.type.gpu(0).generation));
+    least = std::min(least, scenario.profile.constants()[index].basis);
+  }
+  return least;
+}
+
+std::string cause_of(const planner::AxisTraffic& traffic) {
+  if (traffic.limit == "latency") return "bound by latency";
+  return traffic.limit == "channels" ? "bound by NCCL's channels" : fmt::format("bound by the {}", traffic.limit);
+}
+
+}  // namespace
+
+std::vector<Flag> fidelity_flags() {
+  return {{"no_fold", "", "Simulate every rank, not one of each kind; the answer is the same"},
+          {"exact", "", "Simulate every rank, and every collective chunk by chunk; slow"}};
+}
+
+planner::Fidelity read_fidelity(const input::Object& flags) {
+  if (flags.flag("exact", false)) return planner::Fidelity::exact;
+  return flags.flag("no_fold", false) ? planner::Fidelity::unfolded : planner::Fidelity::folded;
+}
+
+Json to_json(const Prediction& prediction, const planner::Scenario& scenario) {
+  const planner::Replay& step = prediction.step;
+  Json stages = Json::array();
+  for (const planner::StageMemory& stage : prediction.memory.stages) stages.push_back(to_json(stage));
+  Json links = Json::array();
+  for (const planner::LinkUse& link : step.links) {
+    links.push_back({{"kind", link.kind}, {"wire_bytes", link.carried.count()}, {"utilisation", link.utilisation}});
+  }
+  const int gpus = scenario.cluster.gpu_count();
+  return {{"step_time_s", step.time.seconds()},
+          {"exposed_comm_s", step.split.communication().seconds()},
+          {"peak_memory_gib", prediction.memory.fullest().allocated().gibibytes()},
+          {"fits", prediction.memory.fits()},
+          {"tokens_per_s", prediction.tokens_per_s},
+          {"mfu", prediction.mfu},
+          {"job", to_json(prediction.job)},
+          {"gpus", gpus},
+          {"dp", prediction.job.dp(gpus)},
+          {"micro_batches", prediction.job.micro_batches(gpus)},
+          {"parameters", parameter_count(scenario.model)},
+          {"limited_by", what_limits(prediction)},
+          {"compute_basis", name_of(compute_basis(scenario))},
+          {"breakdown_s", to_json(step.split)},
+          {"critical_path_s", to_json(step.critical_path)},
+          {"traffic", traffic_json(step)},
+          {"links", links},
+          {"memory", stages}};
+}
+
+std::string scenario_lines(const planner::Scenario& scenario) {
+  const traces::Model& model = scenario.model;
+  const traces::Job& job = scenario.job;
+  const bool is_guess = compute_basis(scenario) == cost_models::Basis::guessed;
+  return cluster_line(scenario.cluster) +
+         fmt::format("Model    {}: {} parameters, {}, hidden {}\n", input::printable(model.name),
+                     abbreviated(parameter_count(model)), counted(model.layers, "layer"), model.hidden) +
+         fmt::format("Step     {} x {} tokens in {}, on {} with {} attention\n", grouped(job.global_batch),
+                     grouped(job.seq_len), name_of(job.precision), job.framework.name, name_of(job.attention)) +
+         (is_guess
+              ? "Note     No training run on this GPU generation has been fitted, so compute times are less sure.\n"
+              : "");
+}
+
+std::string strategy_name(const traces::Job& job, int gpus) {
+  return fmt::format("tp{} pp{}{} dp{} mb{}{}{}{}", job.tp, job.pp,
+                     job.virtual_stages > 1 ? fmt::format("x{}", job.virtual_stages) : "", job.dp(gpus),
+                     job.micro_batch, job.splits_sequence() ? " sp" : "", job.zero > 0 && job.dp(gpus) > 1 ? " z1" : "",
+                     std::array{"", " sr", " fr"}[static_cast<int>(job.recompute)]);
+}
+
+std::string what_limits(const Prediction& prediction) {
+  const planner::Replay& step = prediction.step;
+  struct Part {
+    sim::Duration time;
+    std::string name;
+    std::string detail;
+  };
+  std::vector<Part> losses = {
+      {step.split.bubble, prediction.job.pp > 1 ? "the pipeline bubble" : "waiting for slower ranks"},
+      {step.split.host, "the host's launch rate"}};
+  for (std::size_t axis = 0; axis < kAxisNames.size(); ++axis) {
+    losses.push_back({step.split.exposed[axis], fmt::format("{} traffic", std::array{"TP", "PP", "DP"}[axis]),
+                      ", " + cause_of(step.traffic[axis])});
+  }
+  const Part& loss = *std::ranges::max_element(losses, {}, &Part::time);
+  const std::string largest = fmt::format("{} ({}{})", loss.name, percent(loss.time / step.time), loss.detail);
+  const std::string compute =
+      fmt::format("compute ({} of the step{})", percent(step.split.compute / step.time),
+                  prediction.job.recompute == traces::Recompute::full ? ", with every forward pass run twice" : "");
+  if (loss.time > step.split.compute) return fmt::format("{}, then {}", largest, compute);
+  return loss.time / step.time < 0.0005 ? compute : fmt::format("{}, then {}", compute, largest);
+}
+
+}  // namespace hopcast::tools

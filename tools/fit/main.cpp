@@ -1,0 +1,112 @@
+// hopcast-fit: fits the default profile to the published measurements. docs/accuracy.md says how to use it.
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <set>
+
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "hopcast/input/files.hpp"
+#include "hopcast/validate/default_profile.hpp"
+
+namespace hopcast::validate {
+namespace {
+
+using cost_models::Profile;
+
+// A built-in value that the file does not mention would otherwise outlive the fit that left it out.
+void save(const Profile& profile, const std::string& path, bool whole) {
+  nlohmann::ordered_json file = to_json(profile, cost_models::Basis::fitted);
+  if (whole) file["constants"].update(to_json(profile, cost_models::Basis::guessed)["constants"]);
+  input::replace_file(path, file.dump(2) + "\n");
+}
+
+void print_errors(const Profile& profile, const std::vector<Observation>& observations, bool by_source) {
+  std::map<std::string, std::vector<double>> errors;
+  for (const Observation& observation : observations) {
+    const std::vector<double> predicted = observation.predict(profile);
+    for (std::size_t i = 0; i < predicted.size(); ++i) {
+      errors[by_source ? observation.source : observation.id].push_back(
+          100 * std::abs(predicted[i] / observation.points[i].measured - 1));
+    }
+  }
+  for (auto& [name, values] : errors) {
+    std::ranges::sort(values);
+    fmt::print("  {:44} {:4} points, median error {:5.1f}%, worst {:5.1f}%\n", name, values.size(),
+               values[values.size() / 2], values.back());
+  }
+}
+
+void fit_and_report(Profile& profile, Stage stage, const std::vector<Observation>& observations) {
+  for (const FittedConstant& constant : fit_stage(profile, stage, observations)) {
+    fmt::print("  {:44} {:8.4g} -> {:8.4g} +- {:.0f}%\n", profile.constants()[constant.index].name, constant.before,
+               constant.after, 100 * constant.uncertainty);
+  }
+  print_errors(profile, observations, stage != Stage::kernels);
+}
+
+// For each source, a profile that has never seen it, and an index from each case to that profile.
+void leave_each_out(const Profile& profile, Stage stage, const std::vector<Observation>& observations,
+                    const std::string& folder, nlohmann::ordered_json& index) {
+  std::set<std::string> sources;
+  for (const Observation& observation : observations) sources.insert(observation.source);
+  for (const std::string& source : sources) {
+    fmt::print("  without {}\n", source);
+    std::fflush(stdout);
+    const std::string file = fmt::format("{}-without-{}.json", kStageNames[static_cast<int>(stage)], source);
+    std::vector<Observation> others;
+    for (const Observation& observation : observations) {
+      if (observation.source == source) index[observation.id] = file;
+      if (observation.source != source) others.push_back(observation);
+    }
+    Profile blind = profile;
+    fit_stage(blind, stage, others);
+    save(blind, std::filesystem::path(folder) / file, true);
+  }
+}
+
+int run(int argc, char** argv) {
+  std::string reference = "validate/reference";
+  std::string output;
+  std::string folder;
+  std::vector<std::string> stages(kStageNames.begin(), kStageNames.end());
+  CLI::App app("Fits hopcast's default profile to published measurements.", "hopcast-fit");
+  app.add_option("--reference", reference, "Folder of the measurements")->capture_default_str();
+  app.add_option("--stages", stages, "Stages to fit; the others keep their built-in values")
+      ->check(CLI::IsMember(stages))
+      ->capture_default_str();
+  CLI::Option* held_out =
+      app.add_option("--leave-one-out", folder, "Instead, write into this folder a profile without each source");
+  app.add_option("--output", output, "Write the profile here, such as cost_models/data/fitted.json")
+      ->excludes(held_out);
+  CLI11_PARSE(app, argc, argv);
+
+  Profile profile = Profile::defaults();
+  nlohmann::ordered_json index;
+  if (!folder.empty()) std::filesystem::create_directories(folder);
+  for (const Stage stage : {Stage::kernels, Stage::communication, Stage::training}) {
+    const std::string_view name = kStageNames[static_cast<int>(stage)];
+    if (std::ranges::find(stages, name) == stages.end()) continue;
+    fmt::print("{}\n", name);
+    const std::vector<Observation> observations = observations_for(stage, reference);
+    if (folder.empty()) fit_and_report(profile, stage, observations);
+    if (!folder.empty()) leave_each_out(profile, stage, observations, folder, index);
+  }
+  if (!output.empty()) save(profile, output, false);
+  if (!folder.empty()) input::replace_file(folder + "/index.json", index.dump(2) + "\n");
+  return 0;
+}
+
+}  // namespace
+}  // namespace hopcast::validate
+
+int main(int argc, char** argv) {
+  try {
+    return hopcast::validate::run(argc, argv);
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "error: {}\n", error.what());
+    return 2;
+  }
+}
