@@ -1,3 +1,15 @@
+# Most of a source file's compile time goes on the headers that its neighbours read too, so each sub-folder is
+# compiled as one unit. Names in its anonymous namespaces must therefore differ from file to file.
+function(hopcast_unite target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    get_filename_component(folder ./${source} DIRECTORY)
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # hopcast_folder(NAME SOURCES ... [USES folder...] [LIBRARIES target...] [DATA file.json...])
 #
 # Makes the current folder the library hopcast::NAME. Its headers are reached as "hopcast/NAME/..." through an
@@ -11,6 +23,7 @@ function(hopcast_folder name)
 
   add_library(hopcast_${name} STATIC ${arg_SOURCES})
   add_library(hopcast::${name} ALIAS hopcast_${name})
+  hopcast_unite(hopcast_${name})
   list(TRANSFORM arg_USES PREPEND hopcast::)
   target_include_directories(hopcast_${name} PUBLIC ${include_dir} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(hopcast_${name} PUBLIC ${arg_USES} PRIVATE fmt::fmt ${arg_LIBRARIES})

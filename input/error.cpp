@@ -40,7 +40,7 @@ std::string suggestion(std::string_view given, const Names& choices) {
       best_score = score;
     }
   }
-  const std::string all = fmt::format("the choices are {}", fmt::join(choices, ", "));
+  std::string all = fmt::format("the choices are {}", fmt::join(choices, ", "));
   if (best.empty()) return all;
   return fmt::format("did you mean '{}'?", best) + (choices.size() <= kShortList ? " (" + all + ")" : "");
 }

@@ -49,7 +49,7 @@ Mode take_mode(input::Object& flags) {
   return mode;
 }
 
-Json to_json(const BenchmarkPoint& point, double bus_factor) {
+Json point_json(const BenchmarkPoint& point, double bus_factor) {
   const double rate = (point.size / point.time).gigabytes_per_second();
   return {{"bytes", static_cast<std::int64_t>(point.size.count())},
           {"time_us", point.time.microseconds()},
@@ -92,7 +92,7 @@ std::string comparison_table(const Json& points) {
   return table("><" + std::string(rows[0].size() - 2, '>'), rows);
 }
 
-Answer run(Request& request) {
+Answer run_collective(Request& request) {
   const input::Object& flags = request.flags;
   const topology::Cluster cluster = load_cluster(request);
   const cost_models::Profile profile = load_profile(request);
@@ -110,10 +110,10 @@ Answer run(Request& request) {
   for (const Bytes size : sizes) {
     const std::vector<BenchmarkPoint> all =
         mode == Mode::one ? std::vector<BenchmarkPoint>() : benchmark.run_all(size, options);
-    points.push_back(to_json(
+    points.push_back(point_json(
         mode == Mode::best ? std::ranges::min(all, {}, &BenchmarkPoint::time) : benchmark.run(size, options), factor));
     for (std::size_t i = 0; mode == Mode::all && i < all.size(); ++i)
-      points.back()["alternatives"].push_back(to_json(all[i], factor));
+      points.back()["alternatives"].push_back(point_json(all[i], factor));
     if (request.progress) request.progress(static_cast<double>(points.size()) / sizes.size());
   }
 
@@ -146,7 +146,7 @@ Command collective_command() {
                 {"channels", "N", "Channels, each of which takes an SM"},
                 {"launch", "NAME", "process (one for each GPU), thread or single-thread"},
                 {"exact", "", "Simulate chunk by chunk; slow"}},
-      .run = run};
+      .run = run_collective};
 }
 
 }  // namespace hopcast::tools

@@ -88,7 +88,7 @@ std::string list_constants(Json& json, const Request& request) {
   return text;
 }
 
-Answer run(Request& request) {
+Answer run_list(Request& request) {
   const input::Names names = {"clusters", "models", "gpus", "constants"};
   const std::array listers = {list_clusters, list_models, list_gpus, list_constants};
   const std::vector<std::size_t> wanted = request.flags.has("what") ? std::vector{request.flags.index_in("what", names)}
@@ -110,7 +110,7 @@ Command list_command() {
           .flags = {{"what", "NAME", "clusters, models, gpus or constants", true},
                     {"profile", "FILE", "Constants that override the defaults"}},
           .takes_cluster = false,
-          .run = run};
+          .run = run_list};
 }
 
 }  // namespace hopcast::tools

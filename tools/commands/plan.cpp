@@ -95,7 +95,7 @@ void explain_no_fit(Answer& answer, const planner::Scenario& scenario, const pla
                  paragraph(fmt::format("It would fit with {}.", listed(advice, "or"))) + legend(name, false);
 }
 
-Answer run(Request& request) {
+Answer run_plan(Request& request) {
   const input::Object& flags = request.flags;
   const planner::Scenario scenario = load_scenario(request);
   const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
@@ -143,7 +143,7 @@ Command plan_command() {
                        "--cluster rtx-4090-x4 --model llama-3.2-1b --seq-len 2048 --global-batch 64 --tp 1 --top 3"},
           .flags = flags,
           .takes_job = true,
-          .run = run};
+          .run = run_plan};
 }
 
 }  // namespace hopcast::tools

@@ -13,7 +13,7 @@ using planner::Prediction;
 using planner::TimeSplit;
 using traces::kAxisNames;
 
-Json to_json(const TimeSplit& split) {
+Json split_json(const TimeSplit& split) {
   Json json = {{"compute", split.compute.seconds()}};
   for (std::size_t axis = 0; axis < kAxisNames.size(); ++axis)
     json[std::string(kAxisNames[axis])] = split.exposed[axis].seconds();
@@ -22,7 +22,7 @@ Json to_json(const TimeSplit& split) {
   return json;
 }
 
-Json to_json(const planner::StageMemory& memory) {
+Json stage_json(const planner::StageMemory& memory) {
   return {{"stage", memory.stage},
           {"weights_gib", memory.weights.gibibytes()},
           {"gradients_gib", memory.gradients.gibibytes()},
@@ -82,7 +82,7 @@ planner::Fidelity read_fidelity(const input::Object& flags) {
 Json to_json(const Prediction& prediction, const planner::Scenario& scenario) {
   const planner::Replay& step = prediction.step;
   Json stages = Json::array();
-  for (const planner::StageMemory& stage : prediction.memory.stages) stages.push_back(to_json(stage));
+  for (const planner::StageMemory& stage : prediction.memory.stages) stages.push_back(stage_json(stage));
   Json links = Json::array();
   for (const planner::LinkUse& link : step.links) {
     links.push_back({{"kind", link.kind}, {"wire_bytes", link.carried.count()}, {"utilisation", link.utilisation}});
@@ -101,8 +101,8 @@ Json to_json(const Prediction& prediction, const planner::Scenario& scenario) {
           {"parameters", parameter_count(scenario.model)},
           {"limited_by", what_limits(prediction)},
           {"compute_basis", name_of(compute_basis(scenario))},
-          {"breakdown_s", to_json(step.split)},
-          {"critical_path_s", to_json(step.critical_path)},
+          {"breakdown_s", split_json(step.split)},
+          {"critical_path_s", split_json(step.critical_path)},
           {"traffic", traffic_json(step)},
           {"links", links},
           {"memory", stages}};

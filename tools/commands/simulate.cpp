@@ -71,7 +71,7 @@ std::string verdict(const Prediction& prediction) {
                                        to_string(sim::Bytes() - tightest.headroom()), to_string(tightest.capacity));
 }
 
-Answer run(Request& request) {
+Answer run_simulate(Request& request) {
   const planner::Scenario scenario = load_scenario(request);
   const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
   add_warnings(request, nccl);
@@ -98,7 +98,7 @@ Command simulate_command() {
                    "--cluster dgx-a100:2 --model llama-2-7b --seq-len 4k --global-batch 64 --set cluster.nic_gbps=100"},
       .flags = fidelity_flags(),
       .takes_job = true,
-      .run = run};
+      .run = run_simulate};
 }
 
 }  // namespace hopcast::tools

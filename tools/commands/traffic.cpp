@@ -61,7 +61,7 @@ std::string flow_table(const std::vector<TrafficFlow>& flows, const std::vector<
   return table("<>>>>>>", rows);
 }
 
-Answer run(Request& request) {
+Answer run_traffic(Request& request) {
   const topology::Cluster cluster = load_cluster(request);
   const cost_models::Profile profile = load_profile(request);
   const cost_models::Machine machine(cluster, profile);
@@ -109,7 +109,7 @@ Command traffic_command() {
           .examples = {"--cluster dgx-h100:2 --flows examples/incast.csv",
                        "--cluster dgx-h100:2 --flows examples/incast.csv --set cluster.routing=ecmp --json"},
           .flags = {{"flows", "FILE", "A CSV file with the header src,dst,bytes,start_us; src and dst are ranks"}},
-          .run = run};
+          .run = run_traffic};
 }
 
 }  // namespace hopcast::tools

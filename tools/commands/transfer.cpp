@@ -32,7 +32,7 @@ void add_hops(Answer& answer, const cost_models::Machine& machine, const CopyReq
   answer.text += table("<>>>>>", rows);
 }
 
-Answer run(Request& request) {
+Answer run_transfer(Request& request) {
   const topology::Cluster cluster = load_cluster(request);
   const cost_models::Profile profile = load_profile(request);
   const cost_models::Machine machine(cluster, profile);
@@ -79,7 +79,7 @@ Command transfer_command() {
                     {"streams", "N", "Deal the chunks out to this many streams (1)"},
                     {"pageable", "BOOL", "The host memory is not pinned"},
                     {"store_and_forward", "BOOL", "A bounced chunk goes up whole before it comes down"}},
-          .run = run};
+          .run = run_transfer};
 }
 
 }  // namespace hopcast::tools
