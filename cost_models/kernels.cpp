@@ -33,7 +33,8 @@ KernelModel::KernelModel(const topology::Gpu& gpu, const Profile& profile) : sms
 
 KernelModel::KernelModel(const topology::Gpu& gpu, const Profile& profile, std::string_view framework)
     : KernelModel(gpu, profile) {
-  const double sustained = profile.get("kernel.sustained_share", name_of(gpu.generation));
+  const double sustained =
+      profile.get("kernel.sustained_share", name_of(gpu.generation)) * profile.get("kernel.library_share", framework);
   clock_flops_ *= sustained;
   power_flops_ *= sustained;
   elementwise_share_ = profile.get("kernel.elementwise_share", framework);

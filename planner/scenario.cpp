@@ -38,7 +38,24 @@ Scenario make_scenario(topology::Cluster cluster, cost_models::Profile profile, 
   for (const topology::NodeGroup& group : cluster.spec().groups) {
     for (int gpu = 0; gpu < group.type.gpu_count(); ++gpu) suit_to(group.type.gpu(gpu), job, job_file);
   }
-  return {std::move(cluster), std::move(profile), std::move(model), std::move(job), job_file};
+  Scenario scenario = {std::move(cluster), std::move(profile), std::move(model), std::move(job), job_file};
+  scenario.job = with_feasible_overlap(scenario, scenario.job);
+  return scenario;
+}
+
+traces::Job with_feasible_overlap(const Scenario& scenario, traces::Job job) {
+  if (scenario.job_file.has("overlap_tp") || job.tp == 1) return job;
+  const topology::ClusterSpec& spec = scenario.cluster.spec();
+  // Groups are runs of ranks, so they straddle a boundary unless every boundary is a multiple of tp.
+  const bool is_one_domain = scenario.cluster.domain(scenario.cluster.place(scenario.cluster.gpu_count() - 1)) == 0;
+  for (const auto& [type, count] : spec.groups) {
+    const bool is_inside =
+        is_one_domain || (spec.nvlink_domain > 0 ? spec.nvlink_domain : type.gpu_count()) % job.tp == 0;
+    const bool is_bridged =
+        job.tp == 2 && type.gpu_count() > 1 && type.spec().nvlink_p2p && !type.nvlink_route(0, 1).hops.empty();
+    job.overlap_tp = job.overlap_tp && is_inside && (type.spec().p2p || is_bridged);
+  }
+  return job;
 }
 
 void check_job(const Scenario& scenario, const traces::Job& job) {

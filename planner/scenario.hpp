@@ -21,6 +21,10 @@ struct Scenario {
 Scenario make_scenario(topology::Cluster cluster, cost_models::Profile profile, traces::Model model,
                        const input::Object& job_file);
 
+// Unless the user says otherwise, tensor-parallel traffic is pipelined with its GEMMs only where every group can use
+// P2P, as Transformer Engine's kernels for it require.
+traces::Job with_feasible_overlap(const Scenario& scenario, traces::Job job);
+
 // Throws input::Error if the job's keys do not suit each other, the model or the number of GPUs.
 void check_job(const Scenario& scenario, const traces::Job& job);
 

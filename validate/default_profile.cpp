@@ -11,7 +11,7 @@ Stage stage_of(const cost_models::Constant& constant) {
   const auto begins_with_any = [&](const input::Names& prefixes) {
     return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return constant.name.starts_with(prefix); });
   };
-  if (begins_with_any({"kernel.elementwise_share", "kernel.sustained_share", "attention.flash",
+  if (begins_with_any({"kernel.elementwise_share", "kernel.sustained_share", "kernel.library_share",
                        "attention.backward_speed", "host.launch_us", "host.collective_us", "host.pass_us",
                        "memory."})) {
     return Stage::training;

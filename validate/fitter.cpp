@@ -179,7 +179,7 @@ std::vector<FittedConstant> fit(Profile& profile, const std::vector<Observation>
   VectorXd x = problem.start;
   if (x.size() == 0) return {};
   // A wide loss first, so that points which start far off are not written off as outliers.
-  descend(problem, x, 5, options.iterations);
+  for (const double scale : {5, 2}) descend(problem, x, scale, options.iterations);
   const MatrixXd covariance =
       descend(problem, x, 1, options.iterations).ldlt().solve(MatrixXd::Identity(x.size(), x.size()));
 

@@ -15,7 +15,9 @@
 #include "hopcast/input/files.hpp"
 #include "hopcast/input/quantity.hpp"
 #include "hopcast/planner/predict.hpp"
+#include "hopcast/planner/search/bound.hpp"
 #include "hopcast/topology/cluster_file.hpp"
+#include "hopcast/traces/generator.hpp"
 #include "hopcast/traces/model_file.hpp"
 
 namespace hopcast::validate {
@@ -162,6 +164,7 @@ std::vector<Observation> collective_observations(const std::string& folder) {
 }
 
 std::vector<Observation> training_observations(const std::string& folder) {
+  const Profile start = Profile::defaults();
   std::vector<Observation> observations;
   for (const Json& entry : read_cases(folder + "/training.jsonl")) {
     if (!entry["measured"].contains("step_time_s")) continue;
@@ -172,15 +175,18 @@ std::vector<Observation> training_observations(const std::string& folder) {
     } catch (const input::Error&) {
       continue;
     }
-    observations.push_back(
-        {entry["id"],
-         entry["group"],
-         {{entry["measured"]["step_time_s"], 0.05, 4}},
-         [scenario](const Profile& profile) {
-           planner::Scenario trial = *scenario;
-           trial.profile = profile;
-           return std::vector{predict(trial, {trial.cluster, profile}, trial.job).step.time.seconds()};
-         }});
+    // The lower bound follows a replay closely at a hundredth of the cost, so the fit scales it by one replay.
+    const auto trace =
+        std::make_shared<traces::Trace>(generate_trace(scenario->model, scenario->job, scenario->cluster.gpu_count()));
+    const auto bound = [scenario, trace](const Profile& profile) {
+      const cost_models::Nccl nccl(scenario->cluster, profile);
+      return planner::LowerBound(nccl).of(*trace).seconds();
+    };
+    const double scale = planner::replay(*trace, {scenario->cluster, start}).time.seconds() / bound(start);
+    observations.push_back({entry["id"],
+                            entry["group"],
+                            {{entry["measured"]["step_time_s"], 0.08, 4}},
+                            [bound, scale](const Profile& profile) { return std::vector{scale * bound(profile)}; }});
   }
   return balanced(observations);
 }

@@ -10,8 +10,6 @@ namespace {
 
 using topology::Place;
 
-constexpr Access kByKernel = {Mover::kernel};
-
 Conduit connect_within(const Nccl& nccl, const Domain& domain, Rank from, Rank to) {
   return connect_locally(nccl, from, to, static_cast<int>(domain.ranks.size()));
 }
@@ -77,7 +75,7 @@ std::vector<std::pair<int, int>> binary_tree(int count, bool second) {
 
 // One half of a NIC's path, for a reduction in the switches. A path to itself has both, split at the ports.
 Conduit to_switch(const Nccl& nccl, const Gateway& gateway, bool up) {
-  Conduit conduit = {Transport::network};
+  Conduit conduit = {Transport::network, {}, up ? gateway.gpu : -1};
   for (const int nic : gateway.nics) {
     const Gateway single = {gateway.gpu, {nic}};
     Path half = connect_remotely(nccl, gateway.gpu, single, single, std::nullopt).path;
@@ -93,6 +91,7 @@ Conduit to_switch(const Nccl& nccl, const Gateway& gateway, bool up) {
 Conduit in_nvswitch(const Nccl& nccl, const Domain& domain, Rank head, bool reduces) {
   const topology::Cluster& cluster = nccl.cluster();
   Conduit conduit = {Transport::nvls};
+  conduit.path.loads.reserve(2 * domain.ranks.size() + 2);
   for (const Rank rank : domain.ranks)
     add_nvswitch_hop(conduit.path, nccl.machine(), cluster.place(rank), reduces, kByKernel);
   add_nvswitch_hop(conduit.path, nccl.machine(), cluster.place(head), !reduces, kByKernel);

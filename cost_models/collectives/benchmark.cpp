@@ -116,7 +116,7 @@ BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions&
     const Timing timing = time_collective(nccl_, phase.team, phase.wiring, phase.op, choice, part);
     Duration time = options.exact ? step_by_step(nccl_, phase.wiring, timing) : timing.alone;
     // Calls follow each other down a single chain, so all the iterations together fill it only once.
-    if (is_rooted(op_) && team_.lanes == 1) {
+    if (is_rooted(op_) && (team_.lanes == 1 || choice.channels == 1)) {
       const Duration fill = timing.latency - timing.fixed;
       time = time - fill * ((1 - 1.0 / phase.wiring.depth) * (1 - 1 / kIterations));
     }

@@ -9,6 +9,7 @@ Nccl::Nccl(const topology::Cluster& cluster, const Profile& profile)
           .base_us = profile.get("nccl.base_us", kProtocolNames),
           .nvlink_step_us = profile.get("nccl.nvlink_step_us", kProtocolNames),
           .pcie_step_us = profile.get("nccl.pcie_step_us", kProtocolNames),
+          .tree_step_share = profile.get("nccl.tree_step_share", kProtocolNames),
           .proxy_us = profile.get("nccl.proxy_us", kProtocolNames),
           .channel_gb_s = profile.get("nccl.channel_gb_s", kProtocolNames),
           .host_channel_gb_s = profile.get("nccl.host_channel_gb_s", kProtocolNames),
@@ -18,9 +19,22 @@ Nccl::Nccl(const topology::Cluster& cluster, const Profile& profile)
           .nvls_channel_gb_s = profile.get("nccl.nvls_channel_gb_s", topology::kGenerationNames),
           .nvls_share = profile.get("nccl.nvls_share", topology::kGenerationNames),
           .memory_share = profile.get("kernel.memory_share", topology::kGenerationNames),
+          .gather_copy_exposed = profile.get("nccl.gather_copy_exposed", topology::kGenerationNames),
+          .drain_scale = profile.get("nccl.drain_scale", topology::kGenerationNames),
+          .flush_us = profile.get("nccl.flush_us"),
+          .ll128_pack_us = profile.get("nccl.ll128_pack_us"),
           .nvls_step_us = profile.get("nccl.nvls_step_us"),
           .drain_chunks = profile.get("nccl.drain_chunks"),
-          .own_copy_exposed = profile.get("nccl.own_copy_exposed"),
+          .nvls_drain_chunks = profile.get("nccl.nvls_drain_chunks"),
+          .channel_drift = profile.get("nccl.channel_drift"),
+          .eager_bytes = profile.get("nccl.eager_bytes"),
+          .send_drain_chunks = profile.get("nccl.send_drain_chunks"),
+          .send_chunk_us = profile.get("nccl.send_chunk_us"),
+          .proxy_message_us = profile.get("nccl.verbs_message_us") +
+                              (stack_of(machine_.network()) == "verbs"
+                                   ? 0
+                                   : profile.get("nccl.plugin_message_us", name_of(machine_.network()))),
+
           .local_peer_us = profile.get("nccl.local_peer_us"),
           .remote_peer_us = profile.get("nccl.remote_peer_us"),
       } {}

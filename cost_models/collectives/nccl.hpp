@@ -18,6 +18,7 @@ struct NcclConstants {
   ByProtocol base_us;
   ByProtocol nvlink_step_us;
   ByProtocol pcie_step_us;
+  ByProtocol tree_step_share;
   ByProtocol proxy_us;
   ByProtocol channel_gb_s;
   ByProtocol host_channel_gb_s;
@@ -27,9 +28,19 @@ struct NcclConstants {
   ByGeneration nvls_channel_gb_s;
   ByGeneration nvls_share;
   ByGeneration memory_share;
+  ByGeneration gather_copy_exposed;
+  ByGeneration drain_scale;
+  double flush_us;
+  double ll128_pack_us;
   double nvls_step_us;
   double drain_chunks;
-  double own_copy_exposed;
+  double nvls_drain_chunks;
+  double channel_drift;
+  double eager_bytes;
+  double send_drain_chunks;
+  double send_chunk_us;
+  double proxy_message_us;
+
   double local_peer_us;
   double remote_peer_us;
 };

@@ -9,6 +9,7 @@ namespace hopcast::cost_models {
 struct StepwiseCollective::Run {
   struct Progress {
     std::int64_t sent = 0;
+    std::int64_t offered = 0;  // to the next links
     std::int64_t arrived = 0;
     bool busy = false;
   };
@@ -22,11 +23,13 @@ struct StepwiseCollective::Run {
   void try_to_send(int index) {
     const Link& link = plan.links_[index];
     Progress& mine = progress[index];
-    const auto has_brought_it = [&](int input) { return progress[input].arrived + plan.lag_ > mine.sent; };
+    const auto has_brought_it = [&](int input) { return progress[input].offered + plan.lag_ > mine.sent; };
     if (mine.busy || mine.sent == plan.steps_ || !std::ranges::all_of(plan.inputs_[link.from], has_brought_it)) return;
     mine.busy = true;
     plan.engine_.set_timer(link.sync, [this, index] {
       plan.engine_.start(plan.links_[index].demand, plan.links_[index].chunk, [this, index] { leave(index); });
+      if (plan.links_[index].cuts_through)
+        plan.engine_.set_timer(plan.links_[index].delay, [this, index] { offer(index); });
     });
   }
 
@@ -37,9 +40,14 @@ struct StepwiseCollective::Run {
     try_to_send(index);
   }
 
+  void offer(int index) {
+    ++progress[index].offered;
+    for (const int output : plan.outputs_[plan.links_[index].to]) try_to_send(output);
+  }
+
   void arrive(int index) {
     if (++progress[index].arrived == plan.steps_) --unfinished;
-    for (const int output : plan.outputs_[plan.links_[index].to]) try_to_send(output);
+    if (!plan.links_[index].cuts_through) offer(index);
     if (unfinished > 0) return;
     const std::unique_ptr<Run> owner = std::move(self);
     done();
@@ -53,17 +61,16 @@ StepwiseCollective::StepwiseCollective(const Nccl& nccl, const Wiring& wiring, c
       lag_(wiring.ring_steps > 0 ? 1 : 0),
       inputs_(wiring.junctions),
       outputs_(wiring.junctions) {
-  const Protocol protocol = timing.choice.protocol;
   for (const Connection& connection : wiring.connections) {
-    const StepCosts costs = step_costs(nccl, timing.generation, connection.conduit.transport, protocol);
+    const StepCosts costs = step_costs(nccl, timing.generation, connection.conduit.transport, timing.choice);
     sim::Demand demand = demand_of(connection.conduit.path);
     demand.weight = timing.choice.channels / wiring.lanes;
-    demand.cap = std::min(demand.cap, demand.weight * costs.channel_rate * inflation(protocol));
+    const double bytes = timing.volume.count() * connection.share;
+    if (bytes > 0) demand.cap = bytes / least_seconds(nccl, wiring, timing, wiring.stages[connection.stage]);
     outputs_[connection.from].push_back(links_.size());
     inputs_[connection.to].push_back(links_.size());
-    links_.push_back({connection.from, connection.to, resources.add_demand(std::move(demand)),
-                      timing.volume.count() * connection.share / timing.steps, costs.sync,
-                      costs.delay + connection.conduit.path.latency});
+    links_.push_back({connection.from, connection.to, resources.add_demand(std::move(demand)), bytes / timing.steps,
+                      costs.sync, costs.delay + connection.conduit.path.latency, costs.cuts_through});
   }
 }
 

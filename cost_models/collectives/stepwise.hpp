@@ -27,6 +27,7 @@ class StepwiseCollective {
     double chunk = 0;
     sim::Duration sync;
     sim::Duration delay;
+    bool cuts_through = false;
   };
   struct Run;
 

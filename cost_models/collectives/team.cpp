@@ -78,6 +78,24 @@ void find_gateways(const Nccl& nccl, Domain& domain) {
   }
 }
 
+// Each lane takes the next ring that lets it leave by a GPU which no other lane leaves by.
+void deal_rings(const Team& team, Domain& domain) {
+  const auto count = static_cast<int>(domain.rings.size());
+  std::vector<Rank> exits;
+  for (int lane = 0; lane < team.lanes; ++lane) {
+    domain.ring_of_lane.push_back(lane % count);
+    for (int step = 0; step < count && count > 1 && team.is_networked(); ++step) {
+      const std::vector<Rank>& ring = domain.rings[(lane + step) % count];
+      const auto head = std::ranges::find(ring, gateway_of(team, domain, lane).gpu);
+      const Rank last = head == ring.begin() ? ring.back() : head[-1];
+      if (std::ranges::count(exits, last) > 0) continue;
+      exits.push_back(last);
+      domain.ring_of_lane.back() = (lane + step) % count;
+      break;
+    }
+  }
+}
+
 }  // namespace
 
 Team form_team(const Nccl& nccl, std::span<const Rank> ranks) {
@@ -102,6 +120,7 @@ Team form_team(const Nccl& nccl, std::span<const Rank> ranks) {
     // A second ring over PCIe would only share the links of the first.
     if (!domain.rings_on_nvlink) team.lanes = 1;
   }
+  for (Domain& domain : team.domains) deal_rings(team, domain);
   return team;
 }
 
@@ -110,10 +129,10 @@ const Gateway& gateway_of(const Team& team, const Domain& domain, int lane) {
 }
 
 std::vector<Rank> lane_order(const Nccl& nccl, const Team& team, const Domain& domain, int lane) {
-  std::vector<Rank> order = domain.rings[lane % domain.rings.size()];
+  std::vector<Rank> order = domain.rings[domain.ring_of_lane[lane]];
   if (!team.is_networked()) return order;
   const Gateway& gateway = gateway_of(team, domain, lane);
-  std::ranges::rotate(order, std::ranges::find(order, gateway.gpu));
+  std::rotate(order.begin(), std::ranges::find(order, gateway.gpu), order.end());
   // Where any order will do, it goes round the way that ends nearer to the gateway's NICs.
   if (domain.on_nvswitch) {
     const auto distance = [&](Rank rank) {

@@ -17,6 +17,7 @@ struct Domain {
   bool rings_on_nvlink = false;
   // Where rings and trees meet the network, each with NICs of its own. None if the team has one domain.
   std::vector<Gateway> gateways;
+  std::vector<int> ring_of_lane;
 };
 
 struct Team {

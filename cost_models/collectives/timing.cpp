@@ -9,28 +9,48 @@ namespace {
 using sim::Bytes;
 using sim::Duration;
 
-// The most payload that a channel moves in one chunk: a slot of its buffer, or four in a Simple ring.
-Bytes largest_chunk(const Nccl& nccl, const Team& team, const Wiring& wiring, Choice choice) {
-  const NcclSettings& settings = nccl.settings();
-  if (choice.protocol == Protocol::ll) return sim::kibibytes(32);
-  if (choice.protocol == Protocol::ll128) return sim::kibibytes(562.5);
-  if (choice.algorithm == Algorithm::nvls || choice.algorithm == Algorithm::nvls_tree) return sim::kibibytes(128);
-  if (choice.algorithm != Algorithm::direct) return settings.buffer / (wiring.ring_steps > 0 ? 2 : 8);
-  if (team.is_networked()) return settings.net_chunk.value_or(sim::kibibytes(128));
-  return sim::kibibytes(team.domains[0].rings_on_nvlink ? 512 : 128);
+bool uses_nvls(Choice choice) {
+  return choice.algorithm == Algorithm::nvls || choice.algorithm == Algorithm::nvls_tree;
 }
 
-// Trees shrink their chunks until there are enough to keep the pipeline full.
-Bytes pipeline_chunk(Bytes largest, Bytes per_channel, const Wiring& wiring, CollectiveOp op) {
-  constexpr double kChunksPerStage = 4;
-  Bytes chunk = largest;
-  while (!is_rooted(op) && chunk >= sim::kibibytes(64) && per_channel < chunk * kChunksPerStage * wiring.depth)
-    chunk = chunk / 2;
+// The most payload that a channel moves in one step. Pipelines shrink it for a small message, so that more of their
+// stages work at once. The rules are those of calcCollChunking in NCCL's src/enqueue.cc.
+Bytes chunk_size(const Nccl& nccl, const Team& team, const Wiring& wiring, Choice choice, Bytes per_channel) {
+  const NcclSettings& settings = nccl.settings();
+  Bytes chunk = choice.protocol == Protocol::ll      ? sim::kibibytes(32)
+                : choice.protocol == Protocol::ll128 ? sim::kibibytes(562.5)
+                                                     : settings.buffer / (wiring.ring_steps > 0 ? 2 : 8);
+  // Halves the chunk while there are fewer than `count`, as long as it is above `floor`.
+  const auto shrink = [&](double count, double floor_kib) {
+    while (per_channel < chunk * count && chunk > sim::kibibytes(floor_kib)) chunk = chunk / 2;
+  };
+  const double local = team.domains[0].ranks.size();
+  if (choice.algorithm == Algorithm::direct && choice.protocol == Protocol::simple) {
+    if (team.is_networked()) return settings.net_chunk.value_or(sim::kibibytes(128));
+    return sim::kibibytes(team.domains[0].rings_on_nvlink ? 512 : 128);
+  }
+  if (uses_nvls(choice)) {
+    // A channel's step carries a chunk for every head.
+    const double heads = team.is_networked() ? team.lanes : local;
+    chunk = sim::kibibytes(128);
+    const bool is_tree = choice.algorithm == Algorithm::nvls_tree;
+    shrink(heads * (is_tree ? 4 : 64), 64);
+    shrink(heads * (is_tree ? 1 : 8), 32);
+    shrink(heads * (is_tree ? 0 : 2), 16);
+    return chunk * heads;
+  }
+  if (choice.algorithm == Algorithm::tree && choice.protocol == Protocol::ll128) {
+    const double stages = 1 + std::floor(std::log2(team.domains.size())) + 0.1 * local;
+    shrink(stages * 64 / local, 128);
+    shrink(stages * 16 / local, 32);
+  }
+  if (choice.algorithm == Algorithm::pat) shrink(32, 64);
+  if (choice.algorithm == Algorithm::collnet) shrink(8 * local, 64);
   return chunk;
 }
 
-// Outside the steps: the launch, copying out the last chunk and the rank's own part, and visiting every peer.
-Duration fixed_time(const Nccl& nccl, const Team& team, CollectiveOp op, Choice choice, Bytes size, Bytes chunk) {
+// Outside the steps: the launch, visiting every peer, and copying the rank's own part.
+Duration start_time(const Nccl& nccl, const Team& team, CollectiveOp op, Choice choice, Bytes size) {
   const NcclConstants& constants = nccl.constants();
   const topology::Gpu& gpu = nccl.cluster().gpu(team.first());
   const auto generation = static_cast<int>(gpu.generation);
@@ -39,23 +59,35 @@ Duration fixed_time(const Nccl& nccl, const Team& team, CollectiveOp op, Choice 
     const double local = team.domains[0].ranks.size();
     us += constants.local_peer_us * (local - 1) + constants.remote_peer_us * (team.size - local);
   }
-  Duration time = sim::microseconds(us * constants.latency_scale[generation]);
-  if (choice.protocol == Protocol::simple) {
-    const double rate = step_costs(nccl, gpu.generation, Transport::nvlink, choice.protocol).channel_rate;
-    time += sim::seconds(constants.drain_chunks * chunk.count() / rate);
-  }
-  if (op == CollectiveOp::all_gather || op == CollectiveOp::all_to_all) {
-    time += size / team.size * 2 * constants.own_copy_exposed / (gpu.memory_rate * constants.memory_share[generation]);
-  }
-  return time;
+  const double exposed = op == CollectiveOp::all_gather   ? constants.gather_copy_exposed[generation]
+                         : op == CollectiveOp::all_to_all ? 1
+                                                          : 0;
+  return sim::microseconds(us * constants.latency_scale[generation]) +
+         size / team.size * 2 * exposed / (gpu.memory_rate * constants.memory_share[generation]);
+}
+
+// Simple stages its data, so the last chunk is still to be copied out when the links fall idle. And channels drift
+// apart as in a random walk, so the last has to catch up alone.
+Duration drain_time(const Nccl& nccl, const Wiring& wiring, const Timing& timing, Bytes per_channel) {
+  const NcclConstants& constants = nccl.constants();
+  const Choice& choice = timing.choice;
+  const Bytes chunk = std::min(timing.chunk, per_channel / timing.steps);
+  if (choice.protocol != Protocol::simple || chunk == Bytes()) return {};
+  const double last = uses_nvls(choice)                       ? constants.nvls_drain_chunks
+                      : choice.algorithm == Algorithm::direct ? constants.send_drain_chunks
+                                                              : constants.drain_chunks;
+  const double loops = std::max(1.0, per_channel / chunk / std::max(1, wiring.ring_steps));
+  const double rate = step_costs(nccl, timing.generation, Transport::nvlink, choice).channel_rate;
+  return sim::seconds((last + constants.channel_drift * std::sqrt(loops - 1)) * chunk.count() / rate) *
+         constants.drain_scale[static_cast<int>(timing.generation)];
 }
 
 }  // namespace
 
-StepCosts step_costs(const Nccl& nccl, topology::Generation generation, Transport transport, Protocol protocol) {
+StepCosts step_costs(const Nccl& nccl, topology::Generation generation, Transport transport, Choice choice) {
   const NcclConstants& constants = nccl.constants();
   const auto g = static_cast<int>(generation);
-  const auto p = static_cast<int>(protocol);
+  const auto p = static_cast<int>(choice.protocol);
   double sync_us = constants.nvlink_step_us[p];
   double delay_us = 0;
   double gb_s = constants.channel_gb_s[p] * constants.channel_scale[g];
@@ -66,50 +98,78 @@ StepCosts step_costs(const Nccl& nccl, topology::Generation generation, Transpor
     gb_s = constants.nvls_channel_gb_s[g];
   }
   if (transport == Transport::pcie || transport == Transport::shm) sync_us = constants.pcie_step_us[p];
+  sync_us *= constants.latency_scale[g];
+  // LL128 makes the same single flight as LL. The rest of its step is spent in the SM, whatever the link.
+  if (choice.protocol == Protocol::ll128) sync_us += constants.ll128_pack_us;
+  if (choice.algorithm == Algorithm::tree) sync_us *= constants.tree_step_share[p];
   if (transport == Transport::shm) gb_s = std::min(gb_s, constants.host_channel_gb_s[p]);
   if (transport == Transport::network) {
     // The kernel runs ahead of its proxy, so only the NIC's message rate holds the wire up.
     sync_us = 0;
     delay_us = constants.proxy_us[p];
+    // Before Hopper a NIC's writes may land after its completion does. LL and LL128 carry flags in the data instead.
+    if (choice.protocol == Protocol::simple && compute_capability(generation) < 90) delay_us += constants.flush_us;
     gb_s = std::min(gb_s, constants.network_channel_gb_s[p]);
     if (nccl.machine().network() == topology::Network::tcp)
       gb_s = std::min(gb_s, nccl.machine().links().socket_rate.gigabytes_per_second());
   }
-  return {sim::microseconds(sync_us * constants.latency_scale[g]), sim::microseconds(delay_us), 1e9 * gb_s};
+  return {sim::microseconds(sync_us), sim::microseconds(delay_us), 1e9 * gb_s,
+          choice.algorithm == Algorithm::tree && choice.protocol == Protocol::ll && transport != Transport::network};
+}
+
+double least_seconds(const Nccl& nccl, const Wiring& wiring, const Timing& timing, const Stage& stage) {
+  const Choice& choice = timing.choice;
+  // Every NVLS channel has a connection for each head, in one of the two trees.
+  const bool is_shared = uses_nvls(choice) && stage.transport == Transport::network;
+  const double channels = choice.channels / (is_shared ? 2 : wiring.lanes);
+  const double payload = timing.volume.count() / inflation(choice.protocol) * stage.share / channels;
+  double by_channels = payload / step_costs(nccl, timing.generation, stage.transport, choice).channel_rate;
+  const NcclConstants& constants = nccl.constants();
+  const bool is_simple_ring = wiring.ring_steps > 0 && choice.protocol == Protocol::simple;
+  // After a ring's last step the channel still has to take in what it received.
+  if (is_simple_ring) by_channels *= (timing.steps + 1) / timing.steps;
+  if (choice.algorithm == Algorithm::direct) {
+    // Each chunk but the first waits for a slot.
+    by_channels += std::max(0.0, payload / timing.chunk.count() - 1) * constants.send_chunk_us * 1e-6;
+  } else if (stage.transport == Transport::network && payload > 0) {
+    // One proxy thread posts the messages of all a GPU's connections. A Simple ring sends each chunk as two slices.
+    // Short messages go eagerly, with no handshake.
+    const double messages = timing.steps * (is_simple_ring ? 2 : 1) * channels;
+    const double each = timing.volume.count() * stage.share / messages;
+    by_channels +=
+        messages * stage.proxy_load * constants.proxy_message_us * 1e-6 * each / (each + constants.eager_bytes);
+  }
+  return std::max(timing.volume.count() * stage.capped, by_channels);
 }
 
 Timing time_collective(const Nccl& nccl, const Team& team, const Wiring& wiring, CollectiveOp op, Choice choice,
                        Bytes size) {
-  const Bytes payload = size * wiring.volume;
+  const Bytes per_channel = size * wiring.volume / choice.channels;
   Timing timing = {.choice = choice,
                    .generation = nccl.cluster().gpu(team.first()).generation,
-                   .volume = payload * inflation(choice.protocol)};
-
-  const Bytes per_channel = payload / choice.channels;
-  Bytes chunk = largest_chunk(nccl, team, wiring, choice);
-  if (wiring.ring_steps > 0) {
-    // Slices overlap the loops of a long ring, so its latency is paid once.
-    timing.steps = wiring.ring_steps;
-  } else if (choice.algorithm != Algorithm::direct) {
-    chunk = pipeline_chunk(chunk, per_channel, wiring, op);
-    timing.steps = std::max(1.0, std::ceil(per_channel / chunk));
-  }
-  timing.fixed = fixed_time(nccl, team, op, choice, size, std::min(chunk, per_channel / timing.steps));
+                   .chunk = chunk_size(nccl, team, wiring, choice, per_channel),
+                   .volume = size * wiring.volume * inflation(choice.protocol)};
+  // Slices overlap the loops of a long ring, so its latency is paid once.
+  if (wiring.ring_steps > 0) timing.steps = wiring.ring_steps;
+  if (wiring.ring_steps == 0 && choice.algorithm != Algorithm::direct)
+    timing.steps = std::max(1.0, std::ceil(per_channel / timing.chunk));
 
   // All in seconds. A chunk takes `hop` to cross a connection, which can start one every `period`.
   double chain = 0;
+  double tail = 0;  // of a chunk that cuts through, behind its head
   double longest_hop = 0;
   double period = 0;
   double by_links = 0;
   double by_caps = 0;
   const double volume = timing.volume.count();
   for (const Stage& stage : wiring.stages) {
-    const StepCosts costs = step_costs(nccl, timing.generation, stage.transport, choice.protocol);
-    const double capped =
-        std::max(volume * stage.capped, per_channel.count() * stage.share * wiring.lanes / costs.channel_rate);
+    const StepCosts costs = step_costs(nccl, timing.generation, stage.transport, choice);
+    const double capped = least_seconds(nccl, wiring, timing, stage);
     const double busy = costs.sync.seconds() + std::max(volume * stage.alone, capped) / timing.steps;
     const double hop = busy + (costs.delay + stage.latency).seconds();
-    chain += stage.count * hop;
+    const double overlapped = costs.cuts_through ? busy - costs.sync.seconds() : 0;
+    chain += stage.count * (hop - overlapped);
+    tail = std::max(tail, overlapped);
     longest_hop = std::max(longest_hop, hop);
     period = std::max({period, busy, volume * stage.crowded / timing.steps});
     by_links = std::max(by_links, volume * stage.crowded);
@@ -118,8 +178,11 @@ Timing time_collective(const Nccl& nccl, const Team& team, const Wiring& wiring,
   // A ring is held up either by a chunk going round or by its slowest connection; a pipeline fills and then streams.
   const double streaming = (timing.steps - 1) * period;
   const double stepping = wiring.ring_steps > 0 ? std::max(timing.steps * chain, streaming + longest_hop)
-                                                : streaming + std::max(chain, longest_hop);
+                                                : streaming + std::max(chain + tail, longest_hop);
   const double flowing = std::max(by_links, by_caps);
+  // Channels with time to spare do part of their draining while the links are still busy.
+  const double exposed = flowing > 0 ? by_caps / flowing : 0;
+  timing.fixed = start_time(nccl, team, op, choice, size) + drain_time(nccl, wiring, timing, per_channel) * exposed;
   timing.latency = timing.fixed + sim::seconds(std::max(0.0, stepping - flowing));
   timing.cap = by_caps > 0 ? volume / by_caps : sim::kUnlimited;
   timing.alone = timing.latency + sim::seconds(flowing);

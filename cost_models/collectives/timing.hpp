@@ -11,15 +11,19 @@ struct StepCosts {
   sim::Duration sync;       // before each chunk, with the connection idle
   sim::Duration delay;      // after each chunk, while the connection may send the next
   double channel_rate = 0;  // payload bytes per second
+  // LL flags every 8 bytes, so along a tree the next GPU passes a chunk on while it is still arriving. A proxy waits
+  // for all of it, LL128 takes in about a whole tree chunk at a time, and in a ring the next GPU is busy with another.
+  bool cuts_through = false;
 };
 
-StepCosts step_costs(const Nccl& nccl, topology::Generation generation, Transport transport, Protocol protocol);
+StepCosts step_costs(const Nccl& nccl, topology::Generation generation, Transport transport, Choice choice);
 
 struct Timing {
   Choice choice;
   topology::Generation generation = topology::Generation::hopper;
   sim::Duration fixed;  // the kernel's start and end, outside the steps
   double steps = 1;     // chunks that each connection carries
+  sim::Bytes chunk;     // the most that a channel moves at a time
   sim::Bytes volume;    // with the protocol's flags
 
   // As a steady flow it waits out `latency`, which includes `fixed`, and then moves `volume` on the wiring's loads.
@@ -28,6 +32,9 @@ struct Timing {
   sim::Duration alone;         // the whole, with the links to itself
   bool is_link_bound = false;  // rather than held to `cap`
 };
+
+// The seconds that a connection needs for all its chunks, however fast its links are.
+double least_seconds(const Nccl& nccl, const Wiring& wiring, const Timing& timing, const Stage& stage);
 
 // `size` as nccl-tests counts it.
 Timing time_collective(const Nccl& nccl, const Team& team, const Wiring& wiring, CollectiveOp op, Choice choice,

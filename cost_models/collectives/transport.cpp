@@ -9,8 +9,6 @@ using topology::NodeType;
 using topology::Place;
 using topology::Reach;
 
-constexpr Access kByKernel = {Mover::kernel};
-
 bool within(const Level& level, Reach reach) { return level && reach <= *level; }
 
 // PCIe P2P stops at the CPU, except on AMD hosts: always before 2.22, and since then for two GPUs.
@@ -122,8 +120,8 @@ Conduit connect_remotely(const Nccl& nccl, Rank sender, const Gateway& from, con
     return network_strand(nccl, cluster.place(sender), end(from, i), end(to, i),
                           flow ? std::optional(*flow * strands + i) : flow);
   };
-  if (strands == 1) return {Transport::network, strand(0)};
-  Conduit conduit = {Transport::network};
+  if (strands == 1) return {Transport::network, strand(0), from.gpu};
+  Conduit conduit = {Transport::network, {}, from.gpu};
   for (std::size_t i = 0; i < strands; ++i) conduit.path.add_strand(strand(i), 1.0 / strands);
   return conduit;
 }

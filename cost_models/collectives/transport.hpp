@@ -18,6 +18,7 @@ enum class Transport { nvlink, nvls, pcie, shm, network };
 struct Conduit {
   Transport transport = Transport::nvlink;
   Path path;
+  Rank proxy = -1;  // of a network connection: the GPU whose thread posts its messages
 };
 
 // A GPU and the NICs that it stripes a connection over.

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <unordered_map>
 
 namespace hopcast::cost_models {
 namespace {
@@ -33,14 +34,21 @@ class ResourceIndex {
 
 bool is_close(double a, double b) { return std::abs(a - b) <= 1e-9 * a; }
 
-void add_stage(std::vector<Stage>& stages, const Stage& stage) {
+// Returns its index.
+int add_stage(std::vector<Stage>& stages, const Stage& stage) {
   const auto known = std::ranges::find_if(stages, [&](const Stage& other) {
-    return other.transport == stage.transport && other.latency == stage.latency && is_close(other.share, stage.share) &&
+    return other.transport == stage.transport && other.latency == stage.latency &&
+           other.proxy_load == stage.proxy_load && is_close(other.share, stage.share) &&
            is_close(other.alone, stage.alone) && is_close(other.crowded, stage.crowded) &&
            is_close(other.capped, stage.capped);
   });
-  if (known == stages.end()) return stages.push_back(stage);
-  known->count += stage.count;
+  const auto index = static_cast<int>(known - stages.begin());
+  if (known == stages.end()) {
+    stages.push_back(stage);
+  } else {
+    known->count += stage.count;
+  }
+  return index;
 }
 
 struct Chains {
@@ -76,7 +84,11 @@ Chains find_chains(const Wiring& wiring) {
 }  // namespace
 
 void summarise(Wiring& wiring, const Machine& machine) {
-  const std::vector<Connection>& connections = wiring.connections;
+  std::vector<Connection>& connections = wiring.connections;
+  std::unordered_map<Rank, int> proxy_loads;
+  for (const Connection& connection : connections) {
+    if (connection.conduit.proxy >= 0) ++proxy_loads[connection.conduit.proxy];
+  }
   std::vector<std::size_t> first_use = {0};
   for (const Connection& connection : connections)
     first_use.push_back(first_use.back() + connection.conduit.path.loads.size());
@@ -117,15 +129,21 @@ void summarise(Wiring& wiring, const Machine& machine) {
       for (const sim::Use& use : uses_of(i)) at_depth[use.resource] += use.per_unit;
     }
     for (const std::size_t i : level) {
-      const Connection& connection = connections[i];
+      Connection& connection = connections[i];
       const Path& path = connection.conduit.path;
-      Stage stage = {connection.conduit.transport, path.latency,    connection.share, 0, 0,
-                     connection.share / path.cap,  chains.counts[i]};
+      Stage stage = {connection.conduit.transport,
+                     path.latency,
+                     connection.share,
+                     0,
+                     0,
+                     connection.share / path.cap,
+                     connection.conduit.proxy >= 0 ? proxy_loads[connection.conduit.proxy] : 0,
+                     chains.counts[i]};
       for (const sim::Use& use : uses_of(i)) {
         stage.alone = std::max(stage.alone, at_depth[use.resource] * per_capacity[use.resource]);
         stage.crowded = std::max(stage.crowded, wiring.loads[use.resource].per_unit * per_capacity[use.resource]);
       }
-      add_stage(wiring.stages, stage);
+      connection.stage = add_stage(wiring.stages, stage);
     }
     for (const std::size_t i : level) {
       for (const sim::Use& use : uses_of(i)) at_depth[use.resource] = 0;

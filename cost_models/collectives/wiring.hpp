@@ -15,6 +15,7 @@ struct Connection {
   int to = 0;
   Conduit conduit;
   double share = 1;  // of the wiring's volume
+  int stage = 0;     // filled in by summarise()
 };
 
 // Connections that take equally long. Times are in seconds per byte of the wiring's volume.
@@ -25,6 +26,7 @@ struct Stage {
   double alone = 0;    // on its slowest link, beside the connections that carry the same chunk at the same time
   double crowded = 0;  // the same, with every connection busy
   double capped = 0;   // at the path's own cap
+  int proxy_load = 0;  // network connections that leave by the same GPU
   double count = 0;    // on the longest chain; in a ring, its share of all connections
 };
 

@@ -12,7 +12,6 @@ constexpr double kRequestHeader = 16;  // with a 64-bit address
 constexpr double kCompletionHeader = 12;
 
 double pieces(Bytes size, double piece) { return std::ceil(size.count() / piece); }
-Bytes padded(Bytes size, double word) { return Bytes(pieces(size, word) * word); }
 
 // Framing, sequence number and LCRC take 8 bytes, except in gen6's flits, which have their own.
 Bytes tlp_overhead(const topology::Pcie& link, double header) {
@@ -22,16 +21,16 @@ Bytes tlp_overhead(const topology::Pcie& link, double header) {
 }  // namespace
 
 WireBytes pcie_write(const topology::Pcie& link, Bytes size, double payload) {
-  return {padded(size, 4) + tlp_overhead(link, kRequestHeader) * pieces(size, payload), Bytes()};
+  return {size + tlp_overhead(link, kRequestHeader) * pieces(size, payload), Bytes()};
 }
 
 WireBytes pcie_read(const topology::Pcie& link, Bytes size, double request, double reply) {
-  return {padded(size, 4) + tlp_overhead(link, kCompletionHeader) * pieces(size, std::min(request, reply)),
+  return {size + tlp_overhead(link, kCompletionHeader) * pieces(size, std::min(request, reply)),
           tlp_overhead(link, kRequestHeader) * pieces(size, request)};
 }
 
 WireBytes nvlink_write(Bytes size, double payload, double header, double ack) {
-  return {padded(size, 16) + Bytes(header * pieces(size, payload)), Bytes(ack * pieces(size, payload))};
+  return {Bytes(16 * pieces(size, 16)) + Bytes(header * pieces(size, payload)), Bytes(ack * pieces(size, payload))};
 }
 
 WireBytes network_write(Bytes size, double mtu, double header) {

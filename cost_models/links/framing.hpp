@@ -10,7 +10,8 @@ struct WireBytes {
   sim::Bytes backward;  // requests and acks, against it
 };
 
-// Posted writes in TLPs of at most `payload` bytes. DLLPs are left to the caller, as a share of the line.
+// Posted writes in TLPs of at most `payload` bytes. DLLPs are left to the caller, as a share of the line, and
+// the padding of the last word is ignored.
 WireBytes pcie_write(const topology::Pcie& link, sim::Bytes size, double payload);
 // Reads of at most `request` bytes, answered in completions of at most `reply` bytes.
 WireBytes pcie_read(const topology::Pcie& link, sim::Bytes size, double request, double reply);

@@ -12,7 +12,7 @@ constexpr std::array<std::string_view, 3> kGpuResourceNames = {"sending copy eng
                                                                "driver staging"};
 constexpr int kPerGpu = kGpuResourceNames.size();
 
-LinkConstants link_constants(const Profile& profile, std::string_view network) {
+LinkConstants link_constants(const Profile& profile, topology::Network network) {
   constexpr std::array<std::string_view, 6> kPcie = {"gen1", "gen2", "gen3", "gen4", "gen5", "gen6"};
   using topology::kCpuVendorNames;
   using topology::kGenerationNames;
@@ -26,16 +26,18 @@ LinkConstants link_constants(const Profile& profile, std::string_view network) {
       .kernel_header_bytes = profile.get("nvlink.kernel_header_bytes", kGenerationNames),
       .ack_bytes = profile.get("nvlink.ack_bytes", kGenerationNames),
       .engine_gb_s = profile.get("copy.engine_gb_s", kGenerationNames),
+      .gpu_reply_bytes = profile.get("pcie.gpu_reply_bytes"),
       .kernel_reads = sim::kibibytes(profile.get("pcie.kernel_reads_kib")),
       .pcie_hop = sim::microseconds(profile.get("pcie.hop_us")),
       .nvlink_hop = sim::microseconds(profile.get("nvlink.hop_us")),
       .socket_hop = sim::microseconds(profile.get("host.socket_us")),
       .c2c_share = profile.get("c2c.share"),
       .memory_share = profile.get("host.memory_share"),
-      .header_bytes = profile.get("network.header_bytes", network),
-      .network_share = profile.get("network.share", network),
-      .network_latency = sim::microseconds(profile.get("network.latency_us", network)),
-      .switch_latency = sim::microseconds(profile.get("network.switch_us", network)),
+      .header_bytes = profile.get("network.header_bytes", name_of(network)),
+      .network_share = profile.get("network.share", stack_of(network)),
+      .network_latency = sim::microseconds(profile.get("network.latency_us", stack_of(network)) +
+                                           (network == topology::Network::roce ? profile.get("network.roce_us") : 0)),
+      .switch_latency = sim::microseconds(profile.get("network.switch_us", name_of(network))),
       .message_gap = sim::microseconds(profile.get("network.message_us")),
       .socket_rate = sim::gigabytes_per_second(profile.get("network.socket_gb_s")),
   };
@@ -43,11 +45,15 @@ LinkConstants link_constants(const Profile& profile, std::string_view network) {
 
 }  // namespace
 
+std::string_view stack_of(topology::Network network) {
+  return network == topology::Network::infiniband || network == topology::Network::roce ? "verbs" : name_of(network);
+}
+
 Machine::Machine(const topology::Cluster& cluster, const Profile& profile)
     : Machine(cluster, profile, cluster.spec().fabric.network) {}
 
 Machine::Machine(const topology::Cluster& cluster, const Profile& profile, topology::Network network)
-    : cluster_(cluster), profile_(profile), network_(network), links_(link_constants(profile, name_of(network))) {}
+    : cluster_(cluster), profile_(profile), network_(network), links_(link_constants(profile, network)) {}
 
 ResourceId Machine::resource(Rank rank, GpuResource kind) const {
   return cluster_.wire_count() + rank * kPerGpu + static_cast<int>(kind);

@@ -23,6 +23,9 @@ enum class GpuResource { send_engines, receive_engines, staging };
 
 using ByGeneration = std::array<double, topology::kGenerationNames.size()>;
 
+// The software that drives a network, which keys its constants. InfiniBand and RoCE share "verbs".
+std::string_view stack_of(topology::Network network);
+
 // The profile's constants for links, looked up once. data/constants.json says what each means.
 struct LinkConstants {
   std::array<double, 6> dllp_share;
@@ -34,6 +37,7 @@ struct LinkConstants {
   ByGeneration kernel_header_bytes;
   ByGeneration ack_bytes;
   ByGeneration engine_gb_s;
+  double gpu_reply_bytes;
   sim::Bytes kernel_reads;
   sim::Duration pcie_hop;
   sim::Duration nvlink_hop;

@@ -36,6 +36,7 @@ Crossing cross_pcie(const LinkConstants& constants, const NodeType& node, const 
   double payload = access.mover == Mover::kernel ? kKernelAccess : link.max_payload;
   if (is_peer_through_cpu)
     payload = std::min(payload, constants.peer_payload_bytes[static_cast<int>(node.spec().cpu_vendor)]);
+  if (is_read && !from_memory) payload = std::min(payload, constants.gpu_reply_bytes);
   if (is_read && from_memory) {
     payload = std::min(
         payload, link.completion_boundary > 0 ? link.completion_boundary : constants.reply_bytes[link.generation - 1]);

@@ -31,6 +31,8 @@ struct Access {
   sim::Bytes message = sim::mebibytes(1);
 };
 
+inline constexpr Access kByKernel = {Mover::kernel};
+
 // Each of these appends its hops to `path`. Routes and devices are given in the direction of the data.
 
 // Within a node, pushed by the first device or pulled by the last.

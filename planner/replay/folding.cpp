@@ -109,14 +109,19 @@ class Folder {
     }
   }
 
-  // Prices all that the group does, which its first member's program tells. Returns a colour of those prices.
+  // Prices all that the group's members do in it. Returns a colour of those prices.
   Colour price(PricedGroup& group, int communicator, std::span<const Rank> members) {
     Colour colour = communicator;
-    for (const Exchange& exchange : exchanges_[trace_.program_of_rank[members[0]]][communicator]) {
-      const auto& [wiring, timing] = group.price(exchange);
-      for (const Colour each : {Colour(wiring), Colour(timing.latency.picoseconds()), Colour(timing.choice.channels),
-                                fact(timing.volume.count()), fact(timing.cap)}) {
-        colour = blend(colour, each);
+    int last_program = -1;
+    for (const Rank member : members) {
+      if (trace_.program_of_rank[member] == last_program) continue;
+      last_program = trace_.program_of_rank[member];
+      for (const Exchange& exchange : exchanges_[last_program][communicator]) {
+        const auto& [wiring, timing] = group.price(exchange);
+        for (const Colour each : {Colour(wiring), Colour(timing.latency.picoseconds()), Colour(timing.choice.channels),
+                                  fact(timing.volume.count()), fact(timing.cap)}) {
+          colour = blend(colour, each);
+        }
       }
     }
     return colour;

@@ -95,7 +95,7 @@ class Search {
   Search(const Scenario& scenario, const cost_models::Nccl& nccl, const SearchOptions& options,
          const std::vector<Job>& jobs)
       : scenario_(scenario), nccl_(nccl), options_(options), leaders_(options.top) {
-    for (const Job& job : jobs) entries_.push_back({job});
+    for (const Job& job : jobs) entries_.push_back({with_feasible_overlap(scenario, job)});
   }
 
   void screen_all() {
