@@ -1,14 +1,22 @@
 find_package(Catch2 REQUIRED)
 include(Catch)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
 add_executable(hopcast_tests ${sources})
+hopcast_unite(hopcast_tests)
 target_include_directories(hopcast_tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(hopcast_tests PRIVATE HOPCAST_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(hopcast_tests PRIVATE hopcast::sim Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(hopcast_tests PRIVATE hopcast::tools hopcast::validate Catch2::Catch2 fmt::fmt)
 if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
   target_link_libraries(hopcast_tests PRIVATE Catch2::Catch2WithMain)
 endif()
-# Catch2's own main takes a minute to optimise, for no gain.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
-catch_discover_tests(hopcast_tests)
+# The time of a test is spent in the libraries, so optimising the tests themselves would only slow the build.
+target_compile_options(hopcast_tests PRIVATE -O0)
+catch_discover_tests(hopcast_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
+find_package(Python3 REQUIRED)
+foreach(kind transfers collectives)
+  add_test(NAME "Accuracy on ${kind} has not regressed"
+           COMMAND Python3::Interpreter -B validate/accuracy.py ${kind} --program $<TARGET_FILE:hopcast>
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endforeach()

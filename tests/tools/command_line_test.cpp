@@ -1,0 +1,186 @@
+#include "hopcast/tools/cli/command_line.hpp"
+
+#include <sstream>
+
+#include <nlohmann/json.hpp>
+
+#include "hopcast/input/files.hpp"
+#include "hopcast/tools/cli/progress_bar.hpp"
+#include "hopcast/tools/commands/format.hpp"
+#include "tests/fixtures.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+using Json = nlohmann::json;
+using testing::contains;
+
+struct Outcome {
+  int status = 0;
+  std::string out;
+  std::string err;
+};
+
+Outcome hopcast(const std::string& line) {
+  std::istringstream words(line);
+  std::vector<std::string> arguments;
+  for (std::string word; words >> word;) {
+    if (word != "\\") arguments.push_back(word);
+  }
+  std::ostringstream out;
+  std::ostringstream err;
+  const int status = run_command_line(arguments, {out, err});
+  return {status, out.str(), err.str()};
+}
+
+Json json_of(const std::string& line) {
+  const Outcome outcome = hopcast(line + " --json");
+  INFO(outcome.err);
+  REQUIRE(outcome.status == 0);
+  return Json::parse(outcome.out);
+}
+
+constexpr const char* kInputs = " --cluster dgx-a100:2 --model llama-2-7b";
+std::string small(const std::string& command) { return command + kInputs + " --seq-len 2k --global-batch 16"; }
+
+TEST_CASE("Every example in the help runs, and fits 100 columns") {
+  for (const std::string command : {"plan", "simulate", "transfer", "collective", "traffic", "list"}) {
+    const std::string help = hopcast(command + " --help").out;
+    std::istringstream lines(help.substr(help.find("Examples:")));
+    int examples = 0;
+    for (std::string line; std::getline(lines, line);) {
+      if (!line.starts_with("  hopcast ")) continue;
+      CAPTURE(line);
+      const Outcome outcome = hopcast(line.substr(10));
+      CHECK(outcome.status == 0);
+      CHECK(outcome.err.empty());
+      std::istringstream printed(outcome.out);
+      for (std::string each; std::getline(printed, each) && !outcome.out.starts_with('{');) CHECK(each.size() <= 100);
+      ++examples;
+    }
+    CHECK(examples >= 2);
+  }
+}
+
+TEST_CASE("The README shows what its command prints") {
+  const std::string readme = input::read_file("README.md", sim::mebibytes(1));
+  const std::size_t start = readme.find("tools/run plan") + 10;
+  const std::string printed = hopcast(readme.substr(start, readme.find('\n', start) - start)).out;
+  const std::size_t shown = readme.find("Cluster  ");
+  std::istringstream lines(readme.substr(shown, readme.find("```", shown) - shown));
+  for (std::string line; std::getline(lines, line);) {
+    if (line != "...") CHECK_THAT(printed, contains(line));
+  }
+}
+
+TEST_CASE("Simulating a plan's job gives that plan, figure for figure") {
+  const testing::TempFolder folder;
+  const Json plans = json_of(small("plan") + " --output " + folder.path() + "/best.json")["plans"];
+  REQUIRE(plans.size() == 10);
+  for (const Json& plan : plans)
+    CHECK(json_of(std::string("simulate") + kInputs + " --job " + folder.write("job.json", plan["job"].dump())) ==
+          plan);
+  CHECK(json_of(std::string("simulate") + kInputs + " --job " + folder.path() + "/best.json") == plans[0]);
+
+  const std::string text = hopcast(small("plan") + " --framework generic --set cluster.nic_gbps=50").out;
+  CHECK(json_of(text.substr(text.find("hopcast simulate") + 8)) ==
+        json_of(small("plan") + " --framework generic --set cluster.nic_gbps=50")["plans"][0]);
+}
+
+TEST_CASE("Flags win over the job file, and --set over both") {
+  const testing::TempFolder folder;
+  const std::string job = folder.write("job.json", R"({"tp": 2, "pp": 2, "micro_batch": 2, "fused_norm": false})");
+  const Json answer =
+      json_of(small("simulate") + " --job " + job +
+              " --tp 4 --micro-batch 4 --set job.micro-batch=1 --set model.layers=2 --fused-norm --overlap-tp false");
+  CHECK(answer["job"]["tp"] == 4);
+  CHECK(answer["job"]["pp"] == 2);
+  CHECK(answer["job"]["micro_batch"] == 1);
+  CHECK(answer["job"]["fused_norm"] == true);
+  CHECK(answer["job"]["overlap_tp"] == false);
+  CHECK(answer["parameters"] == 6'738'415'616 - 30 * 202'383'360LL);
+}
+
+TEST_CASE("Overflowing memory is an answer for simulate and a verdict for plan") {
+  const std::string big = " --cluster rtx-4090-x4 --model llama-3.1-70b --seq-len 1024 --global-batch 4";
+  CHECK(json_of("simulate" + big)["fits"] == false);
+  const Outcome outcome = hopcast("plan" + big);
+  CHECK(outcome.status == 1);
+  CHECK_THAT(outcome.out, contains("Nothing fits") && contains("GiB short") && contains("It would fit with"));
+  CHECK(Json::parse(hopcast("plan --json" + big).out)["plans"].empty());
+}
+
+TEST_CASE("Bad input gets one line and status 2") {
+  const testing::TempFolder folder;
+  const std::string flows = "traffic --cluster dgx-h100 --flows ";
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"plna", "did you mean 'plan'?"},
+      {small("plan") + " --microbatch 2", "--microbatch: not a flag of plan; did you mean '--micro-batch'?"},
+      {small("plan") + " --cluster dgx-h10:8",
+       "--cluster: no file or preset is called 'dgx-h10'; did you mean 'dgx-h100'?"},
+      {small("plan") + " --cluster dgx-h100:-3", "nodes: \"-3\" is outside 1 to"},
+      {small("plan") + " --top 0", "--top"},
+      {small("plan") + " --set cluster.nic_gbs=1", "--set cluster.nic_gbs: unknown key; did you mean 'nic_gbps'?"},
+      {small("plan") + " --set clutser.nodes=1", "did you mean 'cluster'?"},
+      {small("simulate") + " --tp 3", "--tp: 3 does not divide"},
+      {small("simulate") + " --tp -2", "the nearest valid value is 1"},
+      {small("simulate") + " --global-batch 16M", "over the limit"},
+      {small("simulate") + " --job " + folder.write("broken.json", "{\"tp\": 2,"), "broken.json: not valid JSON"},
+      {small("simulate") + " --job " + folder.write("job.json", R"({"pp": 3})"), "job.json: pp: "},
+      {std::string("simulate") + kInputs, "--seq-len: this is required"},
+      {"transfer --cluster dgx-h100 --from gpu8 --to host --size 1", "--from: expected host, or gpu0 to gpu7"},
+      {"transfer --cluster dgx-h100 --from gpu0 --to host --size 1TB --chunk 1", "--chunk: this makes"},
+      {"collective --cluster dgx-h100 --op allreduce", "did you mean 'all_reduce'?"},
+      {"collective --cluster dgx-h100 --sizes 1G:1M", "--sizes"},
+      {flows + folder.write("rank.csv", "src,dst,bytes,start_us\n0,1,5,0\n0,8,5,0\n"),
+       "rank.csv:3: dst: expected a rank from 0 to 7"},
+      {flows + folder.write("none.csv", "src,dst,bytes,start_us\n"), "no flows"},
+  };
+  for (const auto& [line, message] : cases) {
+    CAPTURE(line);
+    const Outcome outcome = hopcast(line);
+    CHECK(outcome.status == 2);
+    CHECK(outcome.out.empty());
+    CHECK_THAT(outcome.err, contains(message));
+    CHECK(std::ranges::count(outcome.err, '\n') == 1);
+  }
+}
+
+TEST_CASE("Warnings stay out of the JSON") {
+  const Outcome outcome =
+      hopcast("collective --cluster dgx-h100 --sizes 0,1K:4K --json --set cluster.nccl_env.NCCL_IB_TC=41");
+  CHECK_THAT(outcome.err, contains("warning: --set cluster.nccl_env.NCCL_IB_TC is not modelled"));
+  CHECK(Json::parse(outcome.out)["points"].size() == 4);
+}
+
+TEST_CASE("The best algorithm is the fastest of them all, and never slower than NCCL's") {
+  const std::string sweep = "collective --cluster dgx-h100:4 --sizes 1K,4M,1G --algorithm ";
+  const Json all = json_of(sweep + "all")["points"];
+  const Json best = json_of(sweep + "best")["points"];
+  for (std::size_t i = 0; i < 3; ++i) {
+    CHECK(all[i]["alternatives"].size() == 4);
+    CHECK(all[i]["time_us"] == json_of(sweep + "auto")["points"][i]["time_us"]);
+    CHECK(best[i]["time_us"] <= all[i]["time_us"]);
+    CHECK(best[i] == *std::min_element(all[i]["alternatives"].begin(), all[i]["alternatives"].end(),
+                                       [](const Json& a, const Json& b) { return a["time_us"] < b["time_us"]; }));
+  }
+}
+
+TEST_CASE("A user's text stays one word in a printed command") {
+  CHECK(shell_word("dgx-h100:8") == "dgx-h100:8");
+  CHECK(shell_word("my $(job)'s.json") == R"('my $(job)'\''s.json')");
+}
+
+TEST_CASE("The progress bar only advances, and wipes itself") {
+  std::ostringstream terminal;
+  {
+    ProgressBar bar(terminal, {});
+    bar.show(0.5);
+    bar.show(0.25);
+  }
+  const std::string half = "\r[" + std::string(20, '#') + std::string(20, ' ') + "]  50%";
+  CHECK(terminal.str() == half + half + "\r\x1b[K");
+}
+
+}  // namespace
+}  // namespace hopcast::tools

@@ -1,0 +1,71 @@
+#include "hopcast/traces/model_file.hpp"
+#include "tests/fixtures.hpp"
+
+namespace hopcast::traces {
+namespace {
+
+using testing::contains;
+using testing::object;
+
+Model opened(const std::string& argument) {
+  std::vector<std::string> warnings;
+  return read_model(open_model(argument, warnings));
+}
+
+TEST_CASE("Parameter counts are those of the published weights") {
+  const std::vector<std::pair<std::string, std::int64_t>> published = {{"gpt2", 124'439'808},
+                                                                       {"llama-3.1-8b", 8'030'261'248},
+                                                                       {"llama-3.1-70b", 70'553'706'496},
+                                                                       {"llama-3.1-405b", 405'853'388'800},
+                                                                       {"llama-3.2-1b", 1'235'814'400},
+                                                                       {"llama-2-7b", 6'738'415'616},
+                                                                       {"qwen2.5-7b", 7'615'616'512},
+                                                                       {"qwen3-32b", 32'762'123'264}};
+  for (const auto& [name, count] : published) {
+    CAPTURE(name);
+    CHECK(parameter_count(opened(name)) == count);
+    const std::string config = testing::shared_file("samples/models/" + name + ".json");
+    if (!config.empty()) CHECK(opened(config) == opened(name));
+  }
+}
+
+TEST_CASE("A config.json is read by its own names, from its folder too") {
+  const testing::TempFolder folder;
+  folder.write(
+      "config.json",
+      R"({"model_type": "gpt2", "n_embd": 8, "n_layer": 2, "n_head": 2, "n_inner": null, "n_positions": 4, "vocab_size": 10})");
+  // A layer: qkv 8*24+24, projection 8*8+8, MLP 8*32+32 and 32*8+8, two norms of 16. Then 14 rows of 8, and a norm.
+  CHECK(parameter_count(opened(folder.path())) == 2 * (216 + 72 + 288 + 264 + 32) + 112 + 16);
+
+  std::vector<std::string> warnings;
+  const Model nested = read_model(
+      open_model(folder.write("vl.json", R"({"vision_config": {}, "tie_word_embeddings": true, "text_config": {
+      "model_type": "novel", "hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
+      "head_dim": 16, "intermediate_size": 20, "vocab_size": 10}})"),
+                 warnings));
+  CHECK(nested == Model{"vl", 2, 8, 20, 4, 2, 16, 10, true, true});
+  REQUIRE(warnings.size() == 2);
+  CHECK_THAT(warnings[1], contains("'novel' is not known"));
+}
+
+TEST_CASE("A model that cannot be simulated is refused by the key in its own file") {
+  const testing::TempFolder folder;
+  const std::string shape =
+      R"({"model_type": "llama", "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 8, "intermediate_size": 20, "vocab_size": 10,)";
+  CHECK_THROWS_WITH(opened(folder.write("a.json", shape + R"("num_key_value_heads": 3})")),
+                    contains("a.json: num_key_value_heads: 3 does not divide the 8 heads; try 2 or 4"));
+  CHECK_THROWS_WITH(opened(folder.write("b.json", shape + R"("num_local_experts": 8})")),
+                    contains("b.json: num_local_experts: mixture-of-experts"));
+  CHECK_THROWS_WITH(opened("llama3.1-70b"), contains("did you mean 'llama-3.1-70b'?"));
+  CHECK_THROWS_WITH(opened("missing.json"), contains("missing.json: cannot be read"));
+  CHECK_THROWS_WITH(read_model(object(R"("layer": 2)")), contains("did you mean 'layers'?"));
+}
+
+TEST_CASE("FLOPs are six for each weight in a GEMM, and causal attention's on top") {
+  const Model model = opened("llama-3.1-8b");
+  const double in_gemms = 8'030'261'248.0 - 128'256.0 * 4096 - 65 * 4096;
+  CHECK(training_flops_per_token(model, 8192) == testing::near(6 * in_gemms + 6.0 * 32 * 4096 * 8192));
+}
+
+}  // namespace
+}  // namespace hopcast::traces
