@@ -20,6 +20,7 @@ find_package(Eigen3 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(TBB REQUIRED)
+find_package(ZLIB REQUIRED)
 find_path(FAST_CSV_DIR libfccp/csv.h REQUIRED)
 
 include(cmake/Folders.cmake)

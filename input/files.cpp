@@ -8,9 +8,12 @@
 #include <utility>
 
 #define CSV_IO_NO_THREAD
+#include <memory>
+
 #include <fmt/format.h>
 #include <libfccp/csv.h>
 #include <unistd.h>
+#include <zlib.h>
 
 namespace hopcast::input {
 namespace {
@@ -40,14 +43,18 @@ void read_rows(const std::string& path, const std::string& text, const Names& co
 }  // namespace
 
 std::string read_file(const std::string& path, sim::Bytes limit) {
-  std::ifstream file(path, std::ios::binary);
+  // zlib passes a file that is not gzipped through as it is.
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
   std::string text;
   std::vector<char> block(1 << 16);
-  while (file.read(block.data(), block.size()) || file.gcount() > 0) {
-    text.append(block.data(), file.gcount());
+  for (int count = 0; file && (count = gzread(file.get(), block.data(), block.size())) > 0;) {
+    text.append(block.data(), count);
     if (text.size() > limit.count()) throw Error(path, "the file is over the limit of " + to_string(limit));
   }
-  if (!file.eof()) throw Error(path, "cannot be read: " + std::generic_category().message(errno));
+  int status = Z_ERRNO;
+  if (file) gzerror(file.get(), &status);
+  if (status == Z_ERRNO) throw Error(path, "cannot be read: " + std::generic_category().message(errno));
+  if (status != Z_OK) throw Error(path, "the gzip data is damaged or cut short");
   return text;
 }
 

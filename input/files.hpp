@@ -11,6 +11,7 @@
 
 namespace hopcast::input {
 
+// Unzipped, if it is gzipped.
 std::string read_file(const std::string& path, sim::Bytes limit);
 
 // The old file stays whole unless the new one is.

@@ -217,6 +217,24 @@ std::vector<Object> Object::objects(std::string_view key) const {
   return items;
 }
 
+std::vector<std::vector<double>> Object::rows(std::string_view key, Range range) const {
+  const Json& list = required(key);
+  const bool is_nested = list.is_array() && !list.empty() && list[0].is_array();
+  std::vector<std::vector<double>> table;
+  for (const Json& row : is_nested ? list : Json::array({list})) {
+    if (!row.is_array()) fail(key, "expected a list of numbers, not " + shown(row));
+    table.emplace_back();
+    for (const Json& item : row) {
+      const std::optional<double> value = numeric(item, parse_number);
+      if (!value || *value < range.low || *value > range.high) {
+        fail(key, fmt::format("expected numbers from {} to {}, not {}", range.low, range.high, shown(item)));
+      }
+      table.back().push_back(*value);
+    }
+  }
+  return table;
+}
+
 std::string Object::where(std::string_view key) const {
   const std::string path = path_ + std::string(key);
   for (const auto& [set, origin] : origins_) {
