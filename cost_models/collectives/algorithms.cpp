@@ -213,21 +213,6 @@ void add_pat(Wiring& wiring, const Nccl& nccl, const Team& team) {
   }
 }
 
-// With PXN a message first crosses NVLink to the GPU on the receiver's rail, if that GPU is in the communicator.
-Conduit connect_peers(const Nccl& nccl, const Domain& home, Rank from, Rank to, std::optional<std::uint64_t> flow) {
-  if (std::ranges::binary_search(home.ranks, to)) return connect_within(nccl, home, from, to);
-  const Place sender = nccl.cluster().place(from);
-  const Place receiver = nccl.cluster().place(to);
-  Rank relay = from - sender.gpu + receiver.gpu;
-  if (!nccl.settings().pxn || !std::ranges::binary_search(home.ranks, relay) ||
-      nccl.cluster().place(relay).node != sender.node || !uses_nvlink(nccl, sender, nccl.cluster().place(relay))) {
-    relay = from;
-  }
-  Gateway exit = {relay, nics_of(nccl, nccl.cluster().place(relay))};
-  if (!uses_gpudirect(nccl, nccl.cluster().place(relay), exit.nics[0])) exit = {from, nics_of(nccl, sender)};
-  return connect_remotely(nccl, from, exit, {to, nics_of(nccl, receiver)}, flow);
-}
-
 // The distances in rank at which each rank sends, with the number of peers that each stands for.
 std::vector<std::pair<int, double>> peer_offsets(const Team& team, CollectiveOp op, bool every_pair) {
   constexpr int kAffordable = 1 << 17;  // connections
@@ -276,6 +261,21 @@ void add_direct(Wiring& wiring, const Nccl& nccl, const Team& team, CollectiveOp
 }
 
 }  // namespace
+
+// With PXN a message first crosses NVLink to the GPU on the receiver's rail, if that GPU is in the communicator.
+Conduit connect_peers(const Nccl& nccl, const Domain& home, Rank from, Rank to, std::optional<std::uint64_t> flow) {
+  if (std::ranges::binary_search(home.ranks, to)) return connect_within(nccl, home, from, to);
+  const Place sender = nccl.cluster().place(from);
+  const Place receiver = nccl.cluster().place(to);
+  Rank relay = from - sender.gpu + receiver.gpu;
+  if (!nccl.settings().pxn || !std::ranges::binary_search(home.ranks, relay) ||
+      nccl.cluster().place(relay).node != sender.node || !uses_nvlink(nccl, sender, nccl.cluster().place(relay))) {
+    relay = from;
+  }
+  Gateway exit = {relay, nics_of(nccl, nccl.cluster().place(relay))};
+  if (!uses_gpudirect(nccl, nccl.cluster().place(relay), exit.nics[0])) exit = {from, nics_of(nccl, sender)};
+  return connect_remotely(nccl, from, exit, {to, nics_of(nccl, receiver)}, flow);
+}
 
 std::string_view obstacle(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algorithm) {
   if (is_pairwise(op) != (algorithm == Algorithm::direct))

@@ -19,6 +19,9 @@ Wiring wire(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algor
 // Rings in teams of one shape, all running at once.
 Wiring wire_rings(const Nccl& nccl, std::span<const Team> teams, CollectiveOp op);
 
+// The connection of a send or an all-to-all. `home` is the sender's domain.
+Conduit connect_peers(const Nccl& nccl, const Domain& home, Rank from, Rank to, std::optional<std::uint64_t> flow);
+
 // One message.
 Wiring wire_send(const Nccl& nccl, Rank from, Rank to);
 

@@ -53,7 +53,7 @@ class Router {
  private:
   Leg start_leg(Rank rank, GpuResource engines, std::string_view setup) const {
     Leg leg = {.setup = sim::microseconds(machine_.profile().get(setup))};
-    if (request_.engine == Mover::copy_engine) leg.path.loads.push_back({machine_.resource(rank, engines), 1, false});
+    if (request_.engine == Mover::copy_engine) leg.path.loads.push_back({machine_.resource(rank, engines), 1, 0});
     return leg;
   }
 
@@ -77,7 +77,7 @@ class Router {
     for (const Load& load : leg.path.loads)
       seconds_per_byte = std::max(seconds_per_byte, load.per_byte / machine_.capacity(load.resource));
     leg.path.loads.push_back({machine_.resource(rank, GpuResource::staging),
-                              seconds_per_byte * machine_.profile().get("copy.staging_turn"), false});
+                              seconds_per_byte * machine_.profile().get("copy.staging_turn"), 0});
     return leg;
   }
 

@@ -80,7 +80,7 @@ Crossing cross(const LinkConstants& constants, const NodeType& node, Hop hop, co
 void add_crossing(Path& path, const topology::Cluster& cluster, const Place& node, Hop hop, const Crossing& crossing) {
   if (path.loads.empty()) path.loads.reserve(8);
   path.loads.push_back({cluster.wire(node, hop), crossing.forward});
-  if (crossing.backward > 0) path.loads.push_back({cluster.wire(node, hop.reversed()), crossing.backward, false});
+  if (crossing.backward > 0) path.loads.push_back({cluster.wire(node, hop.reversed()), crossing.backward, 0});
   path.latency += crossing.latency;
 }
 
@@ -93,7 +93,7 @@ void add_route(Path& path, const Machine& machine, const Place& node, const Rout
 }  // namespace
 
 void Path::add_strand(const Path& strand, double share) {
-  for (const Load& load : strand.loads) loads.push_back({load.resource, load.per_byte * share, load.carries_payload});
+  for (const Load& load : strand.loads) loads.push_back({load.resource, load.per_byte * share, load.payload * share});
   latency = std::max(latency, strand.latency);
   cap = std::min(cap, strand.cap / share);
 }

@@ -10,8 +10,8 @@ namespace hopcast::cost_models {
 
 struct Load {
   ResourceId resource = 0;
-  double per_byte = 1;          // of payload
-  bool carries_payload = true;  // rather than requests or acks
+  double per_byte = 1;  // of payload
+  double payload = 1;   // the share of the bytes that pass it; none for requests and acks
 };
 
 struct Path {

@@ -15,7 +15,7 @@ void add_hops(Answer& answer, const cost_models::Machine& machine, const CopyReq
   std::vector<Row> rows = {{"Hop", "line rate", "payload", "on the wire", "efficiency", "busy"}};
   for (const cost_models::Leg& leg : result.route.legs) {
     for (const cost_models::Load& load : leg.path.loads) {
-      if (!load.carries_payload) continue;
+      if (load.payload == 0) continue;
       const sim::Bandwidth rate = machine.cluster().wire(load.resource).rate;
       const double busy =
           std::ranges::find(result.loads, load.resource, &cost_models::ResourceLoad::resource)->utilisation;
