@@ -69,8 +69,10 @@ double KernelModel::seconds(const traces::Gemm& gemm) const {
   const bool is_fp8 = gemm.precision == traces::Precision::fp8;
   const double flops = 2 * gemm.batch * gemm.m * gemm.n * gemm.k;
   const double powered = flops / (power_flops_ * (is_fp8 ? fp8_power_gain_ : 1));
+  const double operand = is_fp8 ? 1 : 2;
+  const double weight = gemm.weight_bytes > 0 ? gemm.weight_bytes : operand;
   const double bytes =
-      gemm.batch * ((gemm.m + gemm.n) * gemm.k * (is_fp8 ? 1 : 2) + gemm.m * gemm.n * gemm.output_bytes);
+      gemm.batch * ((gemm.m * operand + gemm.n * weight) * gemm.k + gemm.m * gemm.n * gemm.output_bytes);
   return fixed_ + overlapped(std::max(tiled, powered), bytes / memory_rate_);
 }
 

@@ -1,6 +1,7 @@
 #include "hopcast/planner/memory.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "hopcast/traces/schedule.hpp"
 
@@ -33,7 +34,9 @@ Footprints footprints(const Model& model, const Job& job) {
 
   // Both norms keep their input, and the GEMMs after them theirs. An unfused norm keeps fp32 copies too.
   double layer = stream * (2 + 2 * gemm_input + (job.fused_norm ? 0 : 4) + (framework.dropout ? 1 : 0));
-  layer += 2 * tokens * (shard.qkv + shard.query * (gemm_input < 1 ? 1.5 : 1) + shard.ffn_in + shard.ffn * gemm_input);
+  layer +=
+      2 * tokens *
+      (shard.qkv + shard.context * (gemm_input < 1 ? 1.5 : 1) + shard.ffn * model.gates() + shard.ffn * gemm_input);
   if (model.qk_norm) layer += 2 * tokens * (shard.heads + shard.kv_heads) * model.head_dim;
   // Unfused, the gate's activation is a tensor of its own.
   if (model.gated_mlp && !framework.fused_elementwise) layer += 2 * tokens * shard.ffn;
@@ -46,8 +49,8 @@ Footprints footprints(const Model& model, const Job& job) {
                      : job.recompute == Recompute::selective ? layer
                                                              : layer + core;
   // Gradients of the widest activation and of the gathered input, and whatever is computed again.
-  sizes.layer_working =
-      std::max(2 * tokens * shard.ffn_in, 4 * scores) + 2 * tokens * model.hidden + (layer + core - sizes.layer_kept);
+  sizes.layer_working = std::max(2 * tokens * shard.ffn * model.gates(), 4 * scores) + 2 * tokens * model.hidden +
+                        (layer + core - sizes.layer_kept);
   // Autograd is handed a 16-bit gradient for each weight, even where the real one is accumulated in place.
   sizes.loss_kept = 2 * stream + tokens * shard.vocab * std::min(4.0, framework.logit_bytes);
   sizes.loss_working =
@@ -107,7 +110,8 @@ Memory estimate_memory(const Model& model, const Job& job, const cost_models::Pr
     add_activations(use, model, job, job.micro_batches(gpus), sizes);
     // Transformer Engine keeps one stand-in gradient for each shape of weight; otherwise one real one is alive.
     use.workspace +=
-        Bytes(2 * (job.framework.fused_accumulation ? shard.layer() : std::ranges::max(shard.layer_tensors)));
+        Bytes(2 * (job.framework.fused_accumulation ? std::reduce(shard.dense_layer.begin(), shard.dense_layer.end())
+                                                    : std::ranges::max(shard.dense_layer)));
     use.reserve = runtime + (use.activations + use.workspace) * fragmentation;
   }
   return memory;

@@ -34,6 +34,8 @@ void suit_to(const topology::Gpu& gpu, traces::Job& job, const input::Object& fi
 
 Scenario make_scenario(topology::Cluster cluster, cost_models::Profile profile, traces::Model model,
                        const input::Object& job_file) {
+  if (model.experts.count > 0 || model.latents != traces::Latents() || model.mtp_layers > 0)
+    throw input::Error(model.name, "only dense models can be trained; see `hopcast moe`");
   traces::Job job = traces::read_job(job_file);
   for (const topology::NodeGroup& group : cluster.spec().groups) {
     for (int gpu = 0; gpu < group.type.gpu_count(); ++gpu) suit_to(group.type.gpu(gpu), job, job_file);

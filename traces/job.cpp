@@ -38,7 +38,7 @@ void refuse_unmodelled(const input::Object& file) {
 
 }  // namespace
 
-std::vector<JobKey> job_keys() {
+std::vector<Key> job_keys() {
   return {
       {"seq_len", "N", "Tokens in a sequence"},
       {"global_batch", "N", "Sequences in a step"},
@@ -70,7 +70,7 @@ std::vector<JobKey> job_keys() {
 
 Job read_job(const input::Object& file) {
   input::Names keys;
-  for (const JobKey& key : job_keys()) keys.push_back(key.name);
+  for (const Key& key : job_keys()) keys.push_back(key.name);
   file.allow_only(keys);
   refuse_unmodelled(file);
 

@@ -10,6 +10,7 @@
 
 #include "hopcast/input/object.hpp"
 #include "hopcast/traces/kernel.hpp"
+#include "hopcast/traces/key.hpp"
 
 namespace hopcast::traces {
 
@@ -63,14 +64,7 @@ struct Job {
   double local_tokens() const { return tokens() / (splits_sequence() ? tp : 1); }
 };
 
-struct JobKey {
-  std::string_view name;
-  std::string_view value;  // as help shows it; "BOOL" for a boolean
-  std::string_view help;
-};
-
-// Each is also a flag.
-std::vector<JobKey> job_keys();
+std::vector<Key> job_keys();
 
 // Fills in the framework's defaults. Checks each key alone; job_check.hpp checks them together.
 Job read_job(const input::Object& file);

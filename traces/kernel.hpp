@@ -26,6 +26,7 @@ struct Gemm {
   Precision precision = Precision::bf16;
   double batch = 1;
   double output_bytes = 2;  // of traffic per element: 8 to add into fp32
+  double weight_bytes = 0;  // per element of k x n, if it is stored narrower than `precision`
 };
 
 // Fused causal attention.

@@ -78,8 +78,8 @@ class PartWriter {
 
  private:
   Linear qkv() const { return {static_cast<double>(model_.hidden), shard_.qkv, job_.precision}; }
-  Linear projection() const { return {shard_.query, static_cast<double>(model_.hidden), job_.precision}; }
-  Linear mlp_in() const { return {static_cast<double>(model_.hidden), shard_.ffn_in, job_.precision}; }
+  Linear projection() const { return {shard_.context, static_cast<double>(model_.hidden), job_.precision}; }
+  Linear mlp_in() const { return {static_cast<double>(model_.hidden), shard_.ffn * model_.gates(), job_.precision}; }
   Linear mlp_out() const { return {shard_.ffn, static_cast<double>(model_.hidden), job_.precision}; }
   // fp8 recipes leave the logits in 16 bits.
   Linear output() const { return {static_cast<double>(model_.hidden), shard_.vocab, Precision::bf16}; }
@@ -150,7 +150,7 @@ class PartWriter {
     // The causal softmax reads only the lower triangle of the scores.
     elementwise(batch * seq * seq, (backward ? 2 : 1.5) * kHalf);
     if (job_.framework.dropout) elementwise(batch * seq * seq, 2 * kHalf + 1);
-    elementwise(job_.tokens() * shard_.query, 2 * kHalf);
+    elementwise(job_.tokens() * shard_.context, 2 * kHalf);
   }
 
   // Linear layers.

@@ -16,4 +16,7 @@ input::Object open_model(const std::string& argument, std::vector<std::string>& 
 
 Model read_model(const input::Object& file);
 
+// What the simulator does not follow exactly in such a model.
+std::vector<std::string> approximations(const Model& model);
+
 }  // namespace hopcast::traces

@@ -30,7 +30,7 @@ std::vector<Chunk> chunks_of(const Model& model, const Job& job, int stage) {
 
 ChunkTensors tensors_of(const Model& model, const Job& job, const Chunk& chunk) {
   const Shard shard = shard_of(model, job.tp);
-  ChunkTensors tensors = {.layer = {shard.layer_tensors.begin(), shard.layer_tensors.end()}};
+  ChunkTensors tensors = {.layer = shard.dense_layer};
   if (chunk.has_embedding) tensors.embedding = {shard.embedding};
   if (chunk.has_loss) tensors.loss = {shard.final_norm + (model.tied_embeddings && job.pp == 1 ? 0 : shard.output)};
   return tensors;

@@ -66,12 +66,12 @@ planner::Scenario load_scenario(Request& request) {
       traces::read_model(with_sets(traces::open_model(flags.text("model"), request.warnings), "model", request, parts));
 
   input::Object job = flags.has("job") ? input::Object::load(flags.text("job")) : input::Object();
-  for (const traces::JobKey& key : traces::job_keys()) {
+  for (const traces::Key& key : traces::job_keys()) {
     if (flags.has(key.name)) job = job.with_text(key.name, flags.text(key.name), flag_name(key.name));
   }
   job = with_sets(job, "job", request, parts);
   // Without a job file, a key that was never given is best named by its flag.
-  for (const traces::JobKey& key : traces::job_keys()) {
+  for (const traces::Key& key : traces::job_keys()) {
     if (!job.has(key.name) && !flags.has("job")) job = job.with(key.name, "null", flag_name(key.name));
   }
   return planner::make_scenario(std::move(cluster), load_profile(request), std::move(model), job);
