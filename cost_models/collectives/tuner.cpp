@@ -124,12 +124,12 @@ void Tuner::search() {
   const int heads = team_.is_networked() ? team_.lanes : std::min(local_, 32);
   nvls_ = {heads, step_down(local_steps, capacity / (heads + 1)), sim::kUnlimited};
   if (!team_.is_networked()) {
-    // The most bandwidth in all, in as few channels as give it. PCIe has one.
+    // The most bandwidth in all, in as few channels as give it. On PCIe it tries down to half its first speed.
     ring_ = {1, step_down(local_steps, capacity)};
-    for (const double speed : on_nvlink_ ? local_steps : std::span<const double>()) {
+    const double slowest = on_nvlink_ ? std::max(capacity / 16, step_down(local_steps, 20)) : 0.49 * ring_.intra;
+    for (const double speed : local_steps) {
       const int count = std::min(16, static_cast<int>(capacity / speed));
-      if (count * speed > ring_.count * ring_.intra && speed >= capacity / 16) ring_ = {count, speed};
-      if (speed <= 20) break;
+      if (count * speed > ring_.count * ring_.intra && speed >= slowest) ring_ = {count, speed};
     }
     ring_.inter = ring_.intra;
     split(ring_);
