@@ -4,5 +4,7 @@ hopcast_folder(cost_models
           collectives/algorithms.cpp collectives/benchmark.cpp collectives/nccl.cpp collectives/ring_search.cpp
           collectives/settings.cpp collectives/stepwise.cpp collectives/team.cpp collectives/timing.cpp
           collectives/transport.cpp collectives/tuner.cpp collectives/wiring.cpp
+          experts/aggregation.cpp experts/back_ends.cpp experts/deepep.cpp experts/expert_group.cpp experts/haul.cpp
+          experts/over_nccl.cpp experts/thunderep.cpp
   USES input sim topology traces
   DATA data/constants.json data/fitted.json)

@@ -53,6 +53,7 @@ input::Object with_experts(input::Object model, const input::Object& config) {
     model = model.with(key, fmt::format("{}", value), config.where(from));
   };
   constexpr input::Range kCounts = {1, 4096};
+  if (!model.has("top_k")) config.fail("num_experts_per_tok", "this is required");
   if (config.count("topk_group", kCounts, 1) < config.count("n_group", kCounts, 1))
     set("node_limit", config.count("topk_group", kCounts, 0), "topk_group");
   // Dense layers are counted, and taken to come first.
@@ -140,7 +141,7 @@ input::Object from_hugging_face(const input::Object& file, std::vector<std::stri
   if (config.flag("attention_bias", false) && !model.has("biases")) {
     model = model.with("biases", config.flag("mlp_bias", false) ? "all" : "qkv", config.where("attention_bias"));
   }
-  if (model.has("experts")) model = with_experts(model, config);
+  if (model.count("experts", {0, 4096}, 0) > 1) model = with_experts(model, config);
   if (config.has("compress_ratios")) return with_compressed_attention(model, config);
   if (config.has("sliding_window") && config.flag("use_sliding_window", true)) {
     warn("sliding_window is not modelled; attention is priced over the whole sequence");

@@ -73,11 +73,8 @@ class Router {
   Leg staged(Leg leg, Rank rank) const {
     leg.setup += sim::microseconds(machine_.profile().get("copy.staging_us"));
     if (request_.store_and_forward) return leg;
-    double seconds_per_byte = 0;
-    for (const Load& load : leg.path.loads)
-      seconds_per_byte = std::max(seconds_per_byte, load.per_byte / machine_.capacity(load.resource));
     leg.path.loads.push_back({machine_.resource(rank, GpuResource::staging),
-                              seconds_per_byte * machine_.profile().get("copy.staging_turn"), 0});
+                              seconds_per_byte(machine_, leg.path) * machine_.profile().get("copy.staging_turn"), 0});
     return leg;
   }
 

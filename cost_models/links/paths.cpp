@@ -69,7 +69,7 @@ Crossing cross(const LinkConstants& constants, const NodeType& node, Hop hop, co
     case LinkKind::c2c:
       return {1 / constants.c2c_share, 0, constants.nvlink_hop};
     case LinkKind::host_bridge:
-      return {1, access.mover == Mover::copy_engine ? 0 : constants.turnaround[vendor]};
+      return {1, access.mover == Mover::copy_engine && !access.interleaved ? 0 : constants.turnaround[vendor]};
     case LinkKind::socket:
       return {1 / constants.socket_share[vendor], 0, constants.socket_hop};
     default:
@@ -171,6 +171,12 @@ void add_network(Path& path, const Machine& machine, const NetworkEnd& from, con
   path.cap = std::min(path.cap, (message / constants.message_gap).bytes_per_second());
 
   add_write(path, machine, to.gpu, cluster.type(to.gpu).host_route(nic(to), memory(to)), {Mover::nic, message});
+}
+
+double seconds_per_byte(const Machine& machine, const Path& path) {
+  double slowest = 0;
+  for (const Load& load : path.loads) slowest = std::max(slowest, load.per_byte / machine.capacity(load.resource));
+  return slowest;
 }
 
 sim::Demand demand_of(const Path& path) {

@@ -29,6 +29,8 @@ enum class Mover { copy_engine, kernel, nic };
 struct Access {
   Mover mover = Mover::copy_engine;
   sim::Bytes message = sim::mebibytes(1);
+  // Interleaved with traffic the other way, so that even a copy engine's turns a host bridge round.
+  bool interleaved = false;
 };
 
 inline constexpr Access kByKernel = {Mover::kernel};
@@ -64,6 +66,9 @@ struct NetworkEnd {
 // From memory to memory. An end that is not direct still needs its upload or download. For `flow` see Fabric::cross.
 void add_network(Path& path, const Machine& machine, const NetworkEnd& from, const NetworkEnd& to, sim::Bytes message,
                  std::optional<std::uint64_t> flow);
+
+// On its slowest resource, with that to itself.
+double seconds_per_byte(const Machine& machine, const Path& path);
 
 // One use for each resource.
 sim::Demand demand_of(const Path& path);

@@ -1,0 +1,113 @@
+#include "hopcast/cost_models/experts/aggregation.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include <fmt/core.h>
+
+#include "hopcast/cost_models/experts/back_ends.hpp"
+
+namespace hopcast::cost_models {
+namespace {
+
+// A lone copy takes fixed + bytes x per_byte. Means over a lane's pairs, in seconds.
+struct CopyCost {
+  double legs = 0;
+  double fixed = 0;
+  double per_byte = 0;
+  double slowest_per_byte = 0;  // of its legs
+};
+
+struct CopyLanes {
+  Lanes lanes;
+  std::vector<CopyCost> costs;
+};
+
+CopyLanes find_copy_lanes(const ExpertGroup& group, const traces::ExchangeSpec& exchange, const Shipment& shipment) {
+  const double wait = 1e-6 * group.machine().profile().get("copy.wait_us");
+  const double weight = 1.0 / (group.size() - 1);
+  CopyLanes made;
+  for (int holder = 0; holder < group.size(); ++holder) {
+    made.lanes.begin_lane();
+    CopyCost& cost = made.costs.emplace_back(CopyCost{.fixed = wait});
+    for (int owner = 0; owner < group.size(); ++owner) {
+      if (owner == holder) continue;
+      const bool outward = shipment.phase == traces::kDispatch;
+      double slowest = 0;
+      for (const Leg& leg :
+           legs_between(group, exchange, outward ? owner : holder, outward ? holder : owner, shipment.token)) {
+        made.lanes.add(leg.path);
+        const double per_byte = seconds_per_byte(group.machine(), leg.path);
+        cost.legs += weight;
+        cost.fixed += weight * (leg.setup + leg.path.latency).seconds();
+        cost.per_byte += weight * per_byte;
+        slowest = std::max(slowest, per_byte);
+      }
+      cost.slowest_per_byte += weight * slowest;
+    }
+  }
+  return made;
+}
+
+}  // namespace
+
+Buffering buffering(const traces::ExchangeSpec& exchange, const Shipment& shipment, int holder, double tokens,
+                    sim::Duration packing) {
+  const traces::Flush& flush = exchange.flush[shipment.phase];
+  double full = flush.tokens > 0 ? flush.tokens : sim::kUnlimited;
+  if (flush.bytes > sim::Bytes()) full = std::min(full, flush.bytes / shipment.token);
+  // The batch that best trades the cost of each copy against waiting grows as the square root of the traffic.
+  const double mean = std::reduce(shipment.to_rank.begin(), shipment.to_rank.end()) / shipment.to_rank.size();
+  if (exchange.adaptive && shipment.to_rank[holder] > 0) full *= std::sqrt(shipment.to_rank[holder] / mean);
+  full = std::max(1.0, std::ceil(std::min(full, tokens) - 1e-9));
+  const double window =
+      flush.wait > sim::Duration() && packing > sim::Duration() ? flush.wait / packing * tokens : sim::kUnlimited;
+  return window < full - 1 ? Buffering{1 + std::floor(window), window} : Buffering{full, full - 1};
+}
+
+std::vector<Leg> legs_between(const ExpertGroup& group, const traces::ExchangeSpec& exchange, int from, int to,
+                              sim::Bytes size) {
+  constexpr std::array kPaths = {PathChoice::automatic, PathChoice::p2p, PathChoice::host_bounce};
+  return route_copy(group.machine(), {group.rank(from), group.rank(to), size, kPaths[static_cast<int>(exchange.path)]})
+      .legs;
+}
+
+sim::Duration issue_time(const Profile& profile, const traces::ExchangeSpec& exchange, double legs) {
+  return sim::microseconds(legs * profile.get("copy.issue_us") +
+                           (1 - exchange.route_cache) * profile.get("experts.route_us"));
+}
+
+Haul aggregated_haul(const ExpertGroup& group, const traces::ExchangeSpec& exchange, const Shipment& shipment) {
+  const auto& [lanes, costs] =
+      group.remember<CopyLanes>(fmt::format("copies {} {} {}", name_of(exchange.path),
+                                            traces::kPhaseNames[shipment.phase], shipment.token.count()),
+                                [&] { return find_copy_lanes(group, exchange, shipment); });
+  const std::vector<double> bytes = shipment.bytes(shipment.to_rank);
+  const double peers = group.size() - 1;
+  Haul haul = {.tally = {lanes.loads(bytes)}};
+  double issuing = 0;
+  double in_slots = 0;
+  for (int holder = 0; holder < group.size(); ++holder) {
+    const double tokens = shipment.tokens * shipment.to_rank[holder];
+    if (tokens == 0) continue;
+    const auto [batch, flush_after] = buffering(exchange, shipment, holder, tokens, shipment.packing);
+    const double copies = tokens < 1 ? tokens : std::ceil(tokens / batch);
+    const CopyCost& cost = costs[holder];
+    const double issues = copies * issue_time(group.machine().profile(), exchange, cost.legs).seconds();
+    const double slots = (issues + copies * cost.fixed + bytes[holder] * cost.per_byte) / exchange.concurrency;
+    // In dispatch a rank sends to each holder but itself; in combine the busiest holder sends to all.
+    const bool outward = shipment.phase == traces::kDispatch;
+    issuing = outward ? issuing + issues * peers / group.size() : std::max(issuing, issues * peers);
+    in_slots = outward ? in_slots + slots * peers / group.size() : std::max(in_slots, slots * peers);
+    haul.start_share = std::min(haul.start_share, (1 + flush_after) / tokens);
+    haul.delay = std::max(haul.delay,
+                          sim::seconds(cost.fixed + bytes[holder] / copies * (cost.per_byte - cost.slowest_per_byte)));
+    haul.tally.messages[sim::Bytes(bytes[holder] / copies)] += copies * peers;
+  }
+  haul.least_seconds = std::max(issuing, in_slots);
+  haul.held_by = issuing > in_slots ? "issuing copies" : "copies under way";
+  return haul;
+}
+
+}  // namespace hopcast::cost_models

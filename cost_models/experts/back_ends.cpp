@@ -1,0 +1,58 @@
+#include "hopcast/cost_models/experts/back_ends.hpp"
+
+#include <algorithm>
+
+namespace hopcast::cost_models {
+namespace {
+
+bool has_peer_access(const ExpertGroup& group) {
+  const topology::Cluster& cluster = group.nccl().cluster();
+  return std::ranges::all_of(group.team().domains, [&](const Domain& domain) {
+    const topology::Place first = cluster.place(domain.ranks[0]);
+    return cluster.type(first).spec().p2p || std::all_of(domain.ranks.begin() + 1, domain.ranks.end(), [&](Rank rank) {
+             return has_nvlink(cluster, first, cluster.place(rank));
+           });
+  });
+}
+
+bool has_rdma(const ExpertGroup& group) {
+  const topology::Cluster& cluster = group.nccl().cluster();
+  return group.machine().network() != topology::Network::tcp &&
+         std::ranges::all_of(group.team().domains, [&](const Domain& domain) {
+           return cluster.type(cluster.place(domain.ranks[0])).spec().gpudirect;
+         });
+}
+
+}  // namespace
+
+std::string_view obstacle(const ExpertGroup& group, const traces::ExchangeSpec& exchange) {
+  const topology::Cluster& cluster = group.nccl().cluster();
+  if (exchange.backend == traces::Backend::thunderep) {
+    return cluster.place(group.rank(0)).node == cluster.place(group.rank(group.size() - 1)).node
+               ? ""
+               : "it needs all its ranks in one node";
+  }
+  const bool forces_p2p = exchange.backend == traces::Backend::aggregated && exchange.path == traces::CopyPath::p2p;
+  if (!forces_p2p && !is_deepep(exchange.backend)) return "";
+  if (!has_peer_access(group)) return "it needs P2P between the GPUs of a node";
+  return group.team().is_networked() && !has_rdma(group) ? "it needs GPUDirect RDMA between nodes" : "";
+}
+
+Haul haul_of(const ExpertGroup& group, const traces::ExchangeSpec& exchange, const Shipment& shipment) {
+  switch (exchange.backend) {
+    case traces::Backend::all_to_all:
+      return all_to_all_haul(group, shipment);
+    case traces::Backend::all_gather:
+      return all_gather_haul(group, shipment);
+    case traces::Backend::deepep:
+      return deepep_haul(group, shipment, exchange.sms);
+    case traces::Backend::deepep_low_latency:
+      return low_latency_haul(group, shipment);
+    case traces::Backend::thunderep:
+      return thunderep_haul(group, shipment);
+    default:
+      return aggregated_haul(group, exchange, shipment);
+  }
+}
+
+}  // namespace hopcast::cost_models

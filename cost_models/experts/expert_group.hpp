@@ -1,0 +1,66 @@
+// The ranks that hold one replica of the experts, and what each back end is asked to move among them.
+#pragma once
+
+#include <any>
+#include <functional>
+#include <mutex>
+
+#include "hopcast/cost_models/collectives/team.hpp"
+#include "hopcast/cost_models/experts/haul.hpp"
+#include "hopcast/traces/experts/exchange.hpp"
+#include "hopcast/traces/experts/routing.hpp"
+
+namespace hopcast::cost_models {
+
+// Combine takes the same copies back that dispatch brought.
+struct Shipment {
+  traces::Phase phase = traces::kDispatch;
+  double tokens = 0;  // of each rank
+  sim::Bytes token;
+  std::vector<double> to_rank;  // mean copies of a token
+  std::vector<double> to_node;
+  sim::Duration packing;  // over which the tokens become ready
+  bool fused = false;     // with the experts' kernel
+
+  // From each rank to each of these places.
+  std::vector<double> bytes(const std::vector<double>& copies) const;
+};
+
+// Refers to `nccl`, which must outlive it. Safe to share between threads.
+class ExpertGroup {
+ public:
+  // At least two, in order.
+  ExpertGroup(const Nccl& nccl, std::vector<Rank> ranks);
+
+  const Nccl& nccl() const { return nccl_; }
+  const Machine& machine() const { return nccl_.machine(); }
+  const Team& team() const { return team_; }
+  int size() const { return team_.size; }
+  Rank rank(int member) const { return ranks_[member]; }
+  // By member. A node is an NVLink domain, where there is one.
+  const std::vector<int>& nodes() const { return nodes_; }
+  const Domain& domain(int member) const { return team_.domains[nodes_[member]]; }
+
+  // A back end's paths, which depend on no shipment, are found once.
+  template <class T>
+  const T& remember(const std::string& key, const std::function<T()>& make) const {
+    const std::scoped_lock lock(mutex_);
+    std::any& kept = memory_[key];
+    if (!kept.has_value()) kept = make();
+    return std::any_cast<const T&>(kept);
+  }
+
+  // A lane for each member, of the paths that `connect(from, to)` gives between it and every other.
+  const Lanes& direct_lanes(const std::string& key, traces::Phase phase,
+                            const std::function<Path(int, int)>& connect) const;
+
+ private:
+  const Nccl& nccl_;
+  std::vector<Rank> ranks_;
+  Team team_;
+  std::vector<int> nodes_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, std::any> memory_;
+};
+
+}  // namespace hopcast::cost_models

@@ -1,0 +1,71 @@
+// The back ends that are NCCL's collectives.
+#include <algorithm>
+
+#include "hopcast/cost_models/collectives/algorithms.hpp"
+#include "hopcast/cost_models/collectives/timing.hpp"
+#include "hopcast/cost_models/collectives/tuner.hpp"
+#include "hopcast/cost_models/experts/back_ends.hpp"
+
+namespace hopcast::cost_models {
+namespace {
+
+struct Wired {
+  Wiring wiring;
+  Lanes lane;  // for a byte of its volume
+};
+
+struct Chosen {
+  const Wired& wired;
+  Timing timing;
+};
+
+Chosen as_nccl_chooses(const ExpertGroup& group, CollectiveOp op, sim::Bytes size) {
+  const Choice choice = Tuner(group.nccl(), group.team()).choose(op, size);
+  const auto& wired = group.remember<Wired>(std::string(name_of(op)).append(name_of(choice.algorithm)), [&] {
+    Wired made = {wire(group.nccl(), group.team(), op, choice.algorithm)};
+    made.lane.begin_lane();
+    for (const Connection& connection : std::exchange(made.wiring.connections, {}))
+      made.lane.add(connection.conduit.path, connection.share);
+    return made;
+  });
+  return {wired, time_collective(group.nccl(), group.team(), wired.wiring, op, choice, size)};
+}
+
+Haul paced_by(const Timing& timing) {
+  return {.setup = timing.latency,
+          .least_seconds = timing.volume.count() / timing.cap,
+          .held_by = "channels",
+          .sms = timing.choice.channels};
+}
+
+}  // namespace
+
+// The busiest rank's channels are as busy as in an even all-to-all of its size.
+Haul all_to_all_haul(const ExpertGroup& group, const Shipment& shipment) {
+  const std::vector<double> bytes = shipment.bytes(shipment.to_rank);
+  const Timing timing =
+      as_nccl_chooses(group, CollectiveOp::all_to_all, sim::Bytes(std::ranges::max(bytes) * group.size())).timing;
+  const Lanes& lanes = group.direct_lanes("nccl", shipment.phase, [&](int from, int to) {
+    return connect_peers(group.nccl(), group.domain(from), group.rank(from), group.rank(to), group.rank(from)).path;
+  });
+  Haul haul = paced_by(timing);
+  haul.handshake = as_nccl_chooses(group, CollectiveOp::all_to_all, sim::Bytes(8.0 * group.size())).timing.alone +
+                   sim::microseconds(group.machine().profile().get("experts.counts_us"));
+  haul.tally.loads = lanes.loads(bytes, 1 / inflation(timing.choice.protocol));
+  for (const double size : bytes) haul.tally.messages[sim::Bytes(size)] += group.size() - 1;
+  return haul;
+}
+
+Haul all_gather_haul(const ExpertGroup& group, const Shipment& shipment) {
+  const sim::Bytes shard = shipment.token * shipment.tokens;
+  const auto [wired, timing] = as_nccl_chooses(
+      group, shipment.phase == traces::kDispatch ? CollectiveOp::all_gather : CollectiveOp::reduce_scatter,
+      shard * group.size());
+  const double flags = inflation(timing.choice.protocol);
+  Haul haul = paced_by(timing);
+  haul.tally = {wired.lane.loads(std::array{timing.volume.count() / flags}, 1 / flags),
+                {{shard, group.size() * (group.size() - 1)}}};
+  return haul;
+}
+
+}  // namespace hopcast::cost_models

@@ -1,0 +1,63 @@
+// arXiv:2609.40093: an all-gather in which each GPU uploads its shard once for all the others to read, and a
+// reduce-scatter in which each uploads every other's part.
+#include <algorithm>
+#include <cmath>
+
+#include "hopcast/cost_models/experts/back_ends.hpp"
+
+namespace hopcast::cost_models {
+
+namespace {
+
+// Up to the sender's host memory, and down from it.
+std::array<Path, 2> bounce(const ExpertGroup& group, int from, int to, Access access) {
+  const topology::Cluster& cluster = group.nccl().cluster();
+  const topology::Place sender = cluster.place(group.rank(from));
+  const topology::DeviceId owner = cluster.type(sender).gpu_device(sender.gpu);
+  std::array<Path, 2> legs;
+  add_upload(legs[0], group.machine(), sender, owner, access);
+  add_download(legs[1], group.machine(), cluster.place(group.rank(to)), owner, access);
+  return legs;
+}
+
+}  // namespace
+
+Haul thunderep_haul(const ExpertGroup& group, const Shipment& shipment) {
+  const Machine& machine = group.machine();
+  const sim::Bytes shard = shipment.token * shipment.tokens;
+  // Decode-sized shards are moved by one kernel, and others by copy engines, in chunks so that both directions work.
+  const bool by_kernel = shard <= sim::kibibytes(256);
+  const sim::Bytes chunk = std::min(shard, std::clamp(shard / 8, sim::kibibytes(256), sim::mebibytes(4)));
+  const double chunks = std::ceil(shard / chunk);
+  const int peers = group.size() - 1;
+  const double uploads = shipment.phase == traces::kDispatch ? 1 : peers;
+
+  Lanes lane;
+  lane.begin_lane();
+  sim::Duration fill;
+  double read_seconds = 0;
+  for (int from = 0; from < group.size(); ++from) {
+    for (int to = 0; to < group.size(); ++to) {
+      if (from == to) continue;
+      const std::array legs = bounce(group, from, to, {by_kernel ? Mover::kernel : Mover::copy_engine, chunk, true});
+      lane.add(legs[0], uploads / peers);
+      lane.add(legs[1]);
+      fill = std::max(
+          fill, sim::seconds(chunk.count() * seconds_per_byte(machine, legs[0])) + legs[0].latency + legs[1].latency);
+      read_seconds = std::max(read_seconds, shard.count() * peers / legs[1].cap);
+    }
+  }
+  const Profile& profile = machine.profile();
+  const double copies = chunks * (uploads + peers);
+  return {.setup = sim::microseconds(
+              by_kernel ? profile.get("kernel.fixed_us", name_of(machine.cluster().gpu(group.rank(0)).generation))
+                        : profile.get("copy.wait_us")),
+          .least_seconds = by_kernel ? read_seconds : copies * 1e-6 * profile.get("copy.issue_us"),
+          .held_by = by_kernel ? "reads in flight" : "issuing copies",
+          .delay = fill + sim::microseconds(by_kernel ? 0
+                                                      : profile.get("copy.setup_us") + profile.get("copy.staging_us") +
+                                                            profile.get("copy.read_setup_us")),
+          .tally = {lane.loads(std::array{shard.count()}), {{shard / chunks, copies * group.size()}}}};
+}
+
+}  // namespace hopcast::cost_models
