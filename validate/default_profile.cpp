@@ -16,6 +16,7 @@ Stage stage_of(const cost_models::Constant& constant) {
                        "memory."})) {
     return Stage::training;
   }
+  if (begins_with_any({"deepep.", "experts."})) return Stage::experts;
   return begins_with_any({"kernel.", "gemm.", "attention."}) ? Stage::kernels : Stage::communication;
 }
 
@@ -23,6 +24,7 @@ Stage stage_of(const cost_models::Constant& constant) {
 
 std::vector<Observation> observations_for(Stage stage, const std::string& reference_folder) {
   if (stage == Stage::kernels) return kernel_observations(reference_folder);
+  if (stage == Stage::experts) return moe_observations(reference_folder);
   if (stage == Stage::training) return training_observations(reference_folder);
   std::vector<Observation> observations = transfer_observations(reference_folder);
   for (Observation& sweep : collective_observations(reference_folder)) observations.push_back(std::move(sweep));

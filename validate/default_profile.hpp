@@ -11,8 +11,8 @@
 
 namespace hopcast::validate {
 
-enum class Stage { kernels, communication, training };
-inline constexpr std::array<std::string_view, 3> kStageNames = {"kernels", "communication", "training"};
+enum class Stage { kernels, communication, experts, training };
+inline constexpr std::array<std::string_view, 4> kStageNames = {"kernels", "communication", "experts", "training"};
 
 std::vector<Observation> observations_for(Stage stage, const std::string& reference_folder);
 

@@ -14,6 +14,7 @@
 #include "hopcast/cost_models/links/copy.hpp"
 #include "hopcast/input/files.hpp"
 #include "hopcast/input/quantity.hpp"
+#include "hopcast/planner/moe/layer.hpp"
 #include "hopcast/planner/predict.hpp"
 #include "hopcast/planner/search/bound.hpp"
 #include "hopcast/topology/cluster_file.hpp"
@@ -159,6 +160,28 @@ std::vector<Observation> collective_observations(const std::string& folder) {
            for (const sim::Bytes size : sizes) times.push_back(benchmark.run(size, how).time.microseconds());
            return times;
          }});
+  }
+  return balanced(observations);
+}
+
+std::vector<Observation> moe_observations(const std::string& folder) {
+  std::vector<Observation> observations;
+  for (const Json& entry : read_cases(folder + "/moe.jsonl")) {
+    input::Object keys(entry["id"]);
+    for (const auto& [flag, value] : entry["options"].items())
+      keys = keys.with(std::regex_replace(flag, std::regex("-"), "_"), value.dump(), entry["id"]);
+    const auto cluster = cluster_of(entry);
+    std::vector<std::string> warnings;
+    observations.push_back({entry["id"],
+                            source_of(entry),
+                            {{entry["measured"]["dispatch_us"], 0.05, 4}, {entry["measured"]["combine_us"], 0.05, 4}},
+                            [cluster, setup = planner::read_layer_setup(keys, input::Object(), *cluster, warnings)](
+                                const Profile& profile) {
+                              const cost_models::Nccl nccl(*cluster, profile);
+                              const planner::MoeLayer layer(nccl, setup);
+                              return std::vector{layer.alone(setup.setting, traces::kDispatch).time.microseconds(),
+                                                 layer.alone(setup.setting, traces::kCombine).time.microseconds()};
+                            }});
   }
   return balanced(observations);
 }

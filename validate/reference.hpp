@@ -11,6 +11,7 @@ namespace hopcast::validate {
 std::vector<Observation> kernel_observations(const std::string& folder);
 std::vector<Observation> transfer_observations(const std::string& folder);
 std::vector<Observation> collective_observations(const std::string& folder);
+std::vector<Observation> moe_observations(const std::string& folder);
 // The timed runs whose models and strategies the generator covers.
 std::vector<Observation> training_observations(const std::string& folder);
 
