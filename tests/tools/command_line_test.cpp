@@ -44,7 +44,7 @@ constexpr const char* kInputs = " --cluster dgx-a100:2 --model llama-2-7b";
 std::string small(const std::string& command) { return command + kInputs + " --seq-len 2k --global-batch 16"; }
 
 TEST_CASE("Every example in the help runs, and fits 100 columns") {
-  for (const std::string command : {"plan", "simulate", "transfer", "collective", "traffic", "list"}) {
+  for (const std::string command : {"plan", "simulate", "moe", "tune", "transfer", "collective", "traffic", "list"}) {
     const std::string help = hopcast(command + " --help").out;
     std::istringstream lines(help.substr(help.find("Examples:")));
     int examples = 0;
@@ -85,6 +85,15 @@ TEST_CASE("Simulating a plan's job gives that plan, figure for figure") {
   const std::string text = hopcast(small("plan") + " --framework generic --set cluster.nic_gbps=50").out;
   CHECK(json_of(text.substr(text.find("hopcast simulate") + 8)) ==
         json_of(small("plan") + " --framework generic --set cluster.nic_gbps=50")["plans"][0]);
+}
+
+TEST_CASE("The command that tune prints gives its best setting") {
+  for (const std::string flags : {" --aggregate-us 50 --zipf 1", " --dispatch-dtype fp8"}) {
+    const std::string line = "tune moe --cluster rtx-4090-x4 --model qwen3-30b-a3b --tokens 128" + flags;
+    const std::string text = hopcast(line).out;
+    CHECK(json_of(text.substr(text.find("hopcast moe") + 8))["layer_us"] == json_of(line)["best"]["layer_us"]);
+  }
+  CHECK(hopcast("tune moe --cluster dgx-h100 --model mixtral-8x7b --backend deepep --max-latency-us 1").status == 1);
 }
 
 TEST_CASE("Flags win over the job file, and --set over both") {
@@ -132,6 +141,11 @@ TEST_CASE("Bad input gets one line and status 2") {
       {"transfer --cluster dgx-h100 --from gpu0 --to host --size 1TB --chunk 1", "--chunk: this makes"},
       {"collective --cluster dgx-h100 --op allreduce", "did you mean 'all_reduce'?"},
       {"collective --cluster dgx-h100 --sizes 1G:1M", "--sizes"},
+      {"moe --cluster dgx-h100 --hidden 64 --experts 8", "--top-k: this is required"},
+      {"moe --cluster dgx-h100 --model llama-2-7b", "for a dense model see"},
+      {"moe --cluster dgx-h100:2 --model mixtral-8x7b --ep 16", "--ep: 8 experts cannot fill 16 ranks"},
+      {"moe --cluster rtx-4090-x4 --model mixtral-8x7b --backend deepep", "it needs P2P between the GPUs of a node"},
+      {"tune --cluster dgx-h100 --model mixtral-8x7b", "say what to tune"},
       {flows + folder.write("rank.csv", "src,dst,bytes,start_us\n0,1,5,0\n0,8,5,0\n"),
        "rank.csv:3: dst: expected a rank from 0 to 7"},
       {flows + folder.write("none.csv", "src,dst,bytes,start_us\n"), "no flows"},

@@ -29,6 +29,24 @@ TEST_CASE("Parameter counts are those of the published weights") {
   }
 }
 
+TEST_CASE("Models with experts have their published total and active parameters") {
+  // In billions. Those with three decimals are counted from the config; DeepSeek-V4's are its report's.
+  const std::vector<std::tuple<std::string, double, double, double>> published = {
+      {"deepseek-v3", 671.026, 37.552, 1e-4},     {"mixtral-8x7b", 46.703, 12.880, 1e-4},
+      {"qwen3-235b-a22b", 235.094, 22.191, 1e-4}, {"qwen3-30b-a3b", 30.532, 3.353, 1e-4},
+      {"gpt-oss-120b", 116.789, 5.710, 2e-4},     {"deepseek-v2-lite", 15.706, 2.661, 1e-4},
+      {"deepseek-v4-flash", 284, 13, 0.07},       {"deepseek-v4-pro", 1600, 49, 0.02}};
+  for (const auto& [name, total, active, share] : published) {
+    CAPTURE(name);
+    const Model model = opened(name);
+    CHECK(parameter_count(model) / 1e9 == testing::near(total, share));
+    CHECK(active_parameter_count(model) / 1e9 == testing::near(active, share));
+    CHECK(approximations(model).empty() != name.starts_with("deepseek-v4"));
+    const std::string config = testing::shared_file("samples/models/" + name + ".json");
+    if (!config.empty()) CHECK(opened(config) == model);
+  }
+}
+
 TEST_CASE("A config.json is read by its own names, from its folder too") {
   const testing::TempFolder folder;
   folder.write(
@@ -55,7 +73,7 @@ TEST_CASE("A model that cannot be simulated is refused by the key in its own fil
   CHECK_THROWS_WITH(opened(folder.write("a.json", shape + R"("num_key_value_heads": 3})")),
                     contains("a.json: num_key_value_heads: 3 does not divide the 8 heads; try 2 or 4"));
   CHECK_THROWS_WITH(opened(folder.write("b.json", shape + R"("num_local_experts": 8})")),
-                    contains("b.json: top_k: this is required"));
+                    contains("b.json: num_experts_per_tok: this is required"));
   CHECK_THROWS_WITH(opened("llama3.1-70b"), contains("did you mean 'llama-3.1-70b'?"));
   CHECK_THROWS_WITH(opened("missing.json"), contains("missing.json: cannot be read"));
   CHECK_THROWS_WITH(read_model(object(R"("layer": 2)")), contains("did you mean 'layers'?"));

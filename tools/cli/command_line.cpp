@@ -117,8 +117,8 @@ int parse_and_answer(std::vector<std::string> arguments, Console console) {
   std::vector<Parser> parsers;
   input::Names names;
   std::string examples;
-  for (const Command& command : {plan_command(), simulate_command(), transfer_command(), collective_command(),
-                                 traffic_command(), list_command()}) {
+  for (const Command& command : {plan_command(), simulate_command(), moe_command(), tune_command(), transfer_command(),
+                                 collective_command(), traffic_command(), list_command()}) {
     parsers.push_back(add_command(app, command));
     names.push_back(command.name);
     examples += fmt::format("  hopcast {} {}\n", command.name, command.examples[0]);

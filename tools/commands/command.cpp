@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/tools/commands/format.hpp"
 #include "hopcast/topology/cluster_file.hpp"
 #include "hopcast/traces/model_file.hpp"
 
@@ -46,6 +47,15 @@ std::string flag_name(std::string_view key) {
   return name;
 }
 
+std::string command_text(std::string_view command, const std::vector<std::pair<std::string, std::string>>& flags) {
+  std::string text = fmt::format("  hopcast {}", command);
+  for (const auto& [key, value] : flags) {
+    const std::string word = flag_name(key) + (key == "exact" ? "" : " " + shell_word(value));
+    text += (text.size() - (text.rfind('\n') + 1) + word.size() > 96 ? " \\\n    " : " ") + word;
+  }
+  return text + "\n";
+}
+
 topology::Cluster load_cluster(const Request& request) { return cluster_with(request, {"cluster"}); }
 
 cost_models::Profile load_profile(const Request& request) {
@@ -75,6 +85,17 @@ planner::Scenario load_scenario(Request& request) {
     if (!job.has(key.name) && !flags.has("job")) job = job.with(key.name, "null", flag_name(key.name));
   }
   return planner::make_scenario(std::move(cluster), load_profile(request), std::move(model), job);
+}
+
+LayerInputs load_layer(Request& request) {
+  const input::Object& flags = request.flags;
+  const input::Names parts = flags.has("model") ? input::Names{"cluster", "model"} : input::Names{"cluster"};
+  topology::Cluster cluster = cluster_with(request, parts);
+  const input::Object model =
+      flags.has("model") ? traces::open_model(flags.text("model"), request.warnings) : input::Object();
+  planner::LayerSetup setup =
+      planner::read_layer_setup(flags, with_sets(model, "model", request, parts), cluster, request.warnings);
+  return {std::move(cluster), load_profile(request), std::move(setup)};
 }
 
 void add_warnings(Request& request, const cost_models::Nccl& nccl) {

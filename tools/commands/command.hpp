@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "hopcast/cost_models/collectives/nccl.hpp"
+#include "hopcast/planner/moe/setup.hpp"
 #include "hopcast/planner/scenario.hpp"
 
 namespace hopcast::tools {
@@ -47,6 +48,8 @@ struct Command {
 
 Command plan_command();
 Command simulate_command();
+Command moe_command();
+Command tune_command();
 Command transfer_command();
 Command collective_command();
 Command traffic_command();
@@ -54,11 +57,20 @@ Command list_command();
 
 // "--micro-batch"
 std::string flag_name(std::string_view key);
+// A command to paste into a shell, from keys and their values.
+std::string command_text(std::string_view command, const std::vector<std::pair<std::string, std::string>>& flags);
 
 // From the flags, with --set applied.
 topology::Cluster load_cluster(const Request& request);
 cost_models::Profile load_profile(const Request& request);
 planner::Scenario load_scenario(Request& request);
+
+struct LayerInputs {
+  topology::Cluster cluster;
+  cost_models::Profile profile;
+  planner::LayerSetup setup;
+};
+LayerInputs load_layer(Request& request);
 
 void add_warnings(Request& request, const cost_models::Nccl& nccl);
 

@@ -30,19 +30,21 @@ std::string list_clusters(Json& json, const Request& /*request*/) {
 
 std::string list_models(Json& json, const Request& /*request*/) {
   const input::Object presets = traces::model_presets();
-  std::vector<Row> rows = {{"Models", "parameters", "layers", "hidden", "heads", "vocab"}};
+  std::vector<Row> rows = {{"Models", "parameters", "active", "layers", "hidden", "heads", "vocab"}};
   for (const std::string& name : presets.keys()) {
     const traces::Model model = traces::read_model(presets.object(name));
     json.push_back({{"name", name},
                     {"parameters", parameter_count(model)},
+                    {"active_parameters", active_parameter_count(model)},
                     {"layers", model.layers},
                     {"hidden", model.hidden},
                     {"heads", model.heads},
                     {"vocab", model.vocab}});
-    rows.push_back({name, abbreviated(parameter_count(model)), grouped(model.layers), grouped(model.hidden),
-                    grouped(model.heads), grouped(model.vocab)});
+    rows.push_back({name, abbreviated(parameter_count(model)),
+                    model.experts.count > 0 ? abbreviated(active_parameter_count(model)) : "", grouped(model.layers),
+                    grouped(model.hidden), grouped(model.heads), grouped(model.vocab)});
   }
-  return table("<>>>>>", rows);
+  return table("<>>>>>>", rows);
 }
 
 std::string list_gpus(Json& json, const Request& /*request*/) {

@@ -58,25 +58,19 @@ std::string rejection_line(const SearchResult& result) {
 std::string simulate_line(const Request& request, const traces::Job& job) {
   const Json chosen = to_json(job);
   const input::Names searched = {"tp", "pp", "virtual_stages", "micro_batch", "zero", "sequence_parallel", "recompute"};
-  std::vector<std::string> words;
-  const auto add = [&](std::string_view key, const std::string& value) {
-    words.push_back(flag_name(key) + " " + shell_word(value));
-  };
+  std::vector<std::pair<std::string, std::string>> flags;
   for (const std::string& key : request.flags.keys()) {
     const bool is_input =
         key == "cluster" || key == "model" || key == "job" || key == "profile" || chosen.contains(key);
     if (is_input && request.flags.has(key) && std::ranges::find(searched, key) == searched.end())
-      add(key, request.flags.text(key));
+      flags.emplace_back(key, request.flags.text(key));
   }
-  for (const std::string& set : request.sets) add("set", set);
+  for (const std::string& set : request.sets) flags.emplace_back("set", set);
   for (const std::string_view key : searched) {
     const Json& value = chosen[std::string(key)];
-    add(key, value.is_string() ? value.get<std::string>() : value.dump());
+    flags.emplace_back(key, value.is_string() ? value.get<std::string>() : value.dump());
   }
-  std::string text = "  hopcast simulate";
-  for (const std::string& word : words)
-    text += (text.size() - (text.rfind('\n') + 1) + word.size() > 96 ? " \\\n    " : " ") + word;
-  return text + "\n";
+  return command_text("simulate", flags);
 }
 
 void explain_no_fit(Answer& answer, const planner::Scenario& scenario, const planner::Shortfall& closest) {

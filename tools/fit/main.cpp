@@ -86,7 +86,7 @@ int run(int argc, char** argv) {
   Profile profile = Profile::defaults();
   nlohmann::ordered_json index;
   if (!folder.empty()) std::filesystem::create_directories(folder);
-  for (const Stage stage : {Stage::kernels, Stage::communication, Stage::training}) {
+  for (const Stage stage : {Stage::kernels, Stage::communication, Stage::experts, Stage::training}) {
     const std::string_view name = kStageNames[static_cast<int>(stage)];
     if (std::ranges::find(stages, name) == stages.end()) continue;
     fmt::print("{}\n", name);

@@ -1,0 +1,20 @@
+// What `moe` and `tune moe` share.
+#pragma once
+
+#include "hopcast/planner/moe/layer.hpp"
+#include "hopcast/tools/commands/command.hpp"
+
+namespace hopcast::tools {
+
+std::vector<Flag> layer_flags();
+
+// As flags' keys, which read back as the same setting.
+Json to_json(const planner::LayerSetting& setting);
+Json to_json(const planner::LayerResult& result);
+
+// The cluster, the model and the routing.
+std::string layer_lines(const planner::MoeLayer& layer);
+// "aggregated by host-bounce, flushed at 1 MiB, 4 at once; 4 waves"
+std::string setting_name(const planner::LayerSetting& setting);
+
+}  // namespace hopcast::tools
