@@ -92,9 +92,12 @@ Cluster::NodeWire Cluster::locate(WireId id) const {
 Wire Cluster::wire(WireId id) const {
   if (id >= uplink_wire(0)) return {fabric_.kind(id - uplink_wire(0)), fabric_.rate(id - uplink_wire(0))};
   const NodeWire at = locate(id);
-  if (at.index >= link_wires(at.type)) return {LinkKind::port, at.type.nic_rate((at.index - link_wires(at.type)) / 2)};
+  const auto degraded = flaws_.wire_shares.find(id);
+  const double share = degraded == flaws_.wire_shares.end() ? 1 : degraded->second;
+  if (at.index >= link_wires(at.type))
+    return {LinkKind::port, at.type.nic_rate((at.index - link_wires(at.type)) / 2) * share};
   const Link& link = at.type.spec().links[at.index / 2];
-  return {link.kind, link.rate};
+  return {link.kind, link.rate * share};
 }
 
 std::string Cluster::wire_name(WireId id) const {
@@ -132,11 +135,17 @@ std::string describe(const Cluster& cluster) {
                                   name_of(spec.fabric.network)));
     }
   }
-  if (cluster.node_count() > 1 && spec.nvlink_domain > 0) parts.push_back(fmt::format("NVL{}", spec.nvlink_domain));
+  if (cluster.node_count() > 1 && spec.nvlink_domain > 0)
+    parts.push_back(fmt::format("NVLink domains of {}", spec.nvlink_domain));
   if (networked) {
     const double ratio = spec.fabric.oversubscription;
     parts.push_back(fmt::format("{}{}", name_of(spec.fabric.cabling), ratio > 1 ? fmt::format(" {:g}:1", ratio) : ""));
   }
+  const auto add_count = [&](std::size_t count, std::string_view noun) {
+    if (count > 0) parts.push_back(fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s"));
+  };
+  add_count(cluster.flaws().gpu_speeds.size(), "slow GPU");
+  add_count(cluster.flaws().links, "degraded link");
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,13 @@ struct ClusterSpec {
   input::Object nccl;     // has the "nccl_version" and "nccl_env" keys, which the cost models read
 };
 
+// Each is a share of the usual speed.
+struct Flaws {
+  std::map<Rank, double> gpu_speeds;
+  std::map<WireId, double> wire_shares;
+  int links = 0;
+};
+
 class Cluster {
  public:
   explicit Cluster(ClusterSpec spec);
@@ -53,6 +61,11 @@ class Cluster {
   Place place(Rank rank) const;
   const NodeType& type(const Place& place) const { return spec_.groups[place.group].type; }
   const Gpu& gpu(Rank rank) const;
+
+  const Flaws& flaws() const { return flaws_; }
+  void set_flaws(Flaws flaws) { flaws_ = std::move(flaws); }
+  double speed(Rank rank) const { return flaws_.gpu_speeds.contains(rank) ? flaws_.gpu_speeds.at(rank) : 1; }
+
   // The same for all nodes that NVLink joins, and otherwise for the GPUs of one node.
   int domain(const Place& place) const;
 
@@ -84,6 +97,7 @@ class Cluster {
   ClusterSpec spec_;
   std::vector<Start> starts_;
   Fabric fabric_;
+  Flaws flaws_;
 };
 
 // "8 nodes of 8 h100-sxm on NVSwitch, 8 x 400 Gb/s infiniband, rail-optimised"

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/topology/flaws.hpp"
 #include "hopcast/topology/long_form.hpp"
 #include "hopcast/topology/short_form.hpp"
 
@@ -29,6 +30,8 @@ input::Names cluster_keys() {
           "routing",
           "routing_seed",
           "sharp",
+          "slow_gpus",
+          "degraded_links",
           "nccl_version",
           "nccl_env"};
 }
@@ -101,6 +104,12 @@ int read_nvlink_domain(const input::Object& file, const std::vector<NodeGroup>& 
     file.fail("nvlink_domain", fmt::format("a domain holds whole nodes of {} GPUs; {}", gpus,
                                            input::nearest_counts(domain, 4096, fills_nodes)));
   }
+  // Schedulers give a job equal segments of several domains, such as 16 of each rack's 18 nodes.
+  int nodes = 0;
+  for (const NodeGroup& group : groups) nodes += group.count;
+  for (int segment = domain / gpus; nodes > domain / gpus && 2 * segment * gpus > domain; --segment) {
+    if (nodes % segment == 0) return segment * gpus;
+  }
   return domain;
 }
 
@@ -147,6 +156,7 @@ Cluster read_cluster(const input::Object& file) {
   spec.nvlink_domain = read_nvlink_domain(filled, spec.groups);
 
   Cluster cluster(std::move(spec));
+  cluster.set_flaws(read_flaws(file, cluster));
   const Place last = cluster.place(cluster.gpu_count() - 1);
   for (std::size_t i = 0; i < nodes.size() && last.node > 0; ++i) {
     const NodeType& type = cluster.spec().groups[i].type;
