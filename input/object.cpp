@@ -218,7 +218,12 @@ std::vector<Object> Object::objects(std::string_view key) const {
 }
 
 std::vector<std::vector<double>> Object::rows(std::string_view key, Range range) const {
-  const Json& list = required(key);
+  Json list = required(key);
+  if (!list.is_structured()) {
+    const std::string items = text(key);
+    list = Json::parse(items.starts_with('[') ? items : "[" + items + "]", nullptr, false);
+    if (list.is_discarded()) fail(key, "expected a list of numbers, not " + shown(required(key)));
+  }
   const bool is_nested = list.is_array() && !list.empty() && list[0].is_array();
   std::vector<std::vector<double>> table;
   for (const Json& row : is_nested ? list : Json::array({list})) {

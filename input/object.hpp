@@ -59,7 +59,7 @@ class Object {
   std::size_t index_in(std::string_view key, const Names& names) const;
   Object object(std::string_view key) const;
   std::vector<Object> objects(std::string_view key) const;
-  // A list of numbers is one row, and a list of such lists one row each.
+  // A list of numbers is one row, as is text such as "7,9"; a list of such lists has one row each.
   std::vector<std::vector<double>> rows(std::string_view key, Range range) const;
 
   // For an enumeration whose names are listed in its own order.

@@ -42,8 +42,9 @@ void TaskGraph::depend(TaskId task, TaskId predecessor) {
   ++tasks_[task].predecessors;
 }
 
-TaskId TaskGraph::last_on(StreamId stream) const {
-  return timeline_.streams[stream].empty() ? kNone : timeline_.streams[stream].back();
+TaskId TaskGraph::last_on(StreamId stream, std::size_t after) const {
+  const std::vector<TaskId>& tasks = timeline_.streams[stream];
+  return after < tasks.size() ? tasks[tasks.size() - 1 - after] : kNone;
 }
 
 void TaskGraph::enqueue(TaskId task, StreamId stream) {

@@ -48,8 +48,8 @@ class TaskGraph {
   // Set before the last release.
   void on_finish(TaskId task, Callback callback);
 
-  // kNone while the stream is empty.
-  TaskId last_on(StreamId stream) const;
+  // With so many after it; kNone if there is none.
+  TaskId last_on(StreamId stream, std::size_t after = 0) const;
 
   // Runs the engine to its end, and hands over the timeline. Throws Deadlock if tasks remain.
   Timeline run();

@@ -16,7 +16,7 @@ void BlockBuilder::add(std::string name, decltype(Op::action) action) {
 }
 
 void BlockBuilder::fork(int stream, std::string name, decltype(Op::action) action) {
-  block_.ops.push_back({"wait", stream, Join{kComputeStream}});
+  order(stream, kComputeStream);
   block_.ops.push_back({std::move(name), stream, std::move(action)});
 }
 

@@ -16,7 +16,12 @@ class BlockBuilder {
   void add(std::string name, decltype(Op::action) action);
   // On another stream, once the compute stream has got this far.
   void fork(int stream, std::string name, decltype(Op::action) action);
-  void join(int stream) { add("wait", Join{stream}); }
+  void join(int stream, int lag = 0) { add("wait", Join{stream, lag}); }
+  // Makes one stream wait for another.
+  void order(int stream, int after) { block_.ops.push_back({"wait", stream, Join{after}}); }
+  // Follows a kernel.
+  void route() { ++std::get<Compute>(block_.ops.back().action).routings; }
+  void append(const Block& block) { block_.ops.insert(block_.ops.end(), block.ops.begin(), block.ops.end()); }
 
   Block take() { return std::move(block_); }
 

@@ -1,36 +1,16 @@
 #include "hopcast/traces/generator.hpp"
 
 #include <algorithm>
-#include <map>
-#include <numeric>
-#include <optional>
-#include <utility>
 
 #include <fmt/core.h>
 
-#include "hopcast/traces/block_builder.hpp"
+#include "hopcast/traces/data_plane.hpp"
 #include "hopcast/traces/layers.hpp"
-#include "hopcast/traces/schedule.hpp"
 
 namespace hopcast::traces {
 namespace {
 
 using sim::Bytes;
-
-enum Stream { kTensorStream = kComputeStream + 1, kDataStream, kForwardStream, kBackwardStream };
-
-struct PartIds {
-  int forward = 0;
-  int backward = 0;
-};
-
-// An embedding, a layer or a loss, as one stage holds it.
-struct Part {
-  PartIds blocks;
-  std::vector<double> tensors;
-  std::vector<double> buckets;  // the parameters of those that are full once its backward pass is done
-  std::vector<double> gathers;  // the parameters of those that its forward pass is the first to need
-};
 
 // The blocks that open and close a pass.
 struct Edges {
@@ -38,255 +18,249 @@ struct Edges {
   std::optional<int> close;
 };
 
-void append(std::vector<Call>& calls, int block) {
+void append(std::vector<Call>& calls, int block, int times = 1) {
   if (!calls.empty() && calls.back().block == block) {
-    ++calls.back().times;
+    calls.back().times += times;
   } else {
-    calls.push_back({block});
+    calls.push_back({block, times});
   }
 }
 
-// Buckets hold whole tensors, in the order of the backward pass, and close once they reach `size` parameters.
-void fill_buckets(std::vector<Part>& parts, double size) {
-  double open = 0;
-  Part* first_user = nullptr;
-  for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
-    for (auto tensor = part->tensors.rbegin(); tensor != part->tensors.rend(); ++tensor) {
-      open += *tensor;
-      first_user = &*part;
-      if (open < size) continue;
-      part->gathers.push_back(open);
-      part->buckets.push_back(std::exchange(open, 0));
-    }
-  }
-  if (open == 0) return;
-  first_user->gathers.push_back(open);
-  first_user->buckets.push_back(open);
+void append(std::vector<Call>& calls, const std::vector<int>& blocks) {
+  for (const int block : blocks) append(calls, block);
+}
+
+Trace finished(TraceBuilder& builder, const Model& model, const Job& job) {
+  Trace trace = builder.take();
+  trace.input = job.options.input;
+  if (job.ep > 1) trace.experts = std::make_shared<ExpertTraffic>(model, job.exchange, job.routing, job.ep);
+  return trace;
 }
 
 class Generator {
  public:
-  Generator(const Model& model, const Job& job, int gpus)
-      : model_(model), job_(job), gpus_(gpus), dp_(job.dp(gpus)), micro_batches_(job.micro_batches(gpus)) {
-    trace_.framework = job.framework.name;
-    trace_.streams = {"compute", "tp", "dp", "pp forward", "pp backward"};
-    if (job.tp > 1) tensor_group_ = add_grid("tp", Axis::tp, job.tp, 1);
-    if (dp_ > 1) data_group_ = add_grid("dp", Axis::dp, dp_, job.tp);
-    if (model.tied_embeddings && job.pp > 1) tied_group_ = add_pairs("tied embeddings", 0, job.pp - 1);
-    const TensorGroup group = {tensor_group_, kTensorStream};
-    embedding_ = add_part(embedding_blocks(model, job, group));
-    layer_ = add_part(layer_blocks(model, job, group));
-    loss_ = add_part(loss_blocks(model, job, group));
-  }
+  Generator(const Model& model, const Job& job, int gpus, const Arrangement& arrangement)
+      : model_(model),
+        job_(job),
+        arrangement_(arrangement),
+        builder_(job, gpus),
+        context_{model, job, builder_},
+        parts_(parts_by_slot(model, job)) {}
 
   Trace run() {
-    for (int stage = 0; stage < job_.pp; ++stage) {
-      trace_.programs.push_back(program(stage));
-      trace_.program_of_rank.insert(trace_.program_of_rank.end(), gpus_ / job_.pp, stage);
+    const Layout& layout = builder_.layout();
+    std::vector<Program> programs;
+    std::vector<int> program_of_rank(builder_.gpus());
+    for (int stage = 0; stage < job_.stages(); ++stage) {
+      std::vector<std::vector<Part>> chunks;
+      for (int chunk = 0; chunk < job_.chunks(); ++chunk) chunks.push_back(parts_[slot_of(job_, stage, chunk)]);
+      Stage state = {stage, {context_, std::move(chunks), arrangement_.gpus_per_node, arrangement_.deferred}};
+      std::map<int, int> by_count;
+      for (const Rank rank : layout.ranks_of(stage)) {
+        const int count = arrangement_.micro_batches.empty()
+                              ? job_.micro_batches(builder_.gpus())
+                              : arrangement_.micro_batches[layout.coordinate(rank, kData)];
+        const auto [known, is_new] = by_count.try_emplace(count, programs.size());
+        if (is_new) programs.push_back(program(state, count / job_.halves()));
+        program_of_rank[rank] = known->second;
+      }
     }
-    return std::move(trace_);
+    Trace trace = finished(builder_, model_, job_);
+    trace.programs = std::move(programs);
+    trace.program_of_rank = std::move(program_of_rank);
+    trace.staggered = job_.schedule == Schedule::zb2p && job_.pp > 1;
+    return trace;
   }
 
  private:
-  int add_block(Block block) {
-    trace_.blocks.push_back(std::move(block));
-    return static_cast<int>(trace_.blocks.size()) - 1;
-  }
-
-  PartIds add_part(PartBlocks blocks) {
-    return {add_block(std::move(blocks.forward)), add_block(std::move(blocks.backward))};
-  }
-
-  int add_communicator(Communicator communicator) {
-    trace_.communicators.push_back(std::move(communicator));
-    return static_cast<int>(trace_.communicators.size()) - 1;
-  }
-
-  // Groups of `size` ranks that lie `stride` apart.
-  int add_grid(std::string name, Axis axis, int size, int stride) {
-    std::vector<Rank> members;
-    members.reserve(gpus_);
-    for (Rank base = 0; base < gpus_; base += size * stride) {
-      for (Rank first = base; first < base + stride; ++first) {
-        for (int i = 0; i < size; ++i) members.push_back(first + i * stride);
-      }
-    }
-    return add_communicator({std::move(name), axis, size, std::move(members)});
-  }
-
-  // Each rank of one stage with its counterpart in another.
-  int add_pairs(std::string name, int from, int to) {
-    const int width = gpus_ / job_.pp;
-    std::vector<Rank> members;
-    for (int offset = 0; offset < width; ++offset)
-      members.insert(members.end(), {from * width + offset, to * width + offset});
-    return add_communicator({std::move(name), Axis::pp, 2, std::move(members)});
-  }
-
-  // The communicator on which `stage` sends activations on, or gradients back.
-  int link(int stage, bool backward) {
-    stage = (stage + job_.pp) % job_.pp;
-    const auto [known, is_new] = links_.try_emplace({stage, backward});
-    if (is_new) {
-      const int next = (stage + job_.pp + (backward ? -1 : 1)) % job_.pp;
-      known->second = add_pairs(fmt::format("stage {} to {}", stage, next), stage, next);
-    }
-    return known->second;
-  }
-
-  Edges edges(int stage, bool backward, bool receives, bool sends) {
-    const auto [known, is_new] = edges_.try_emplace({stage, backward, receives, sends});
-    if (!is_new) return known->second;
-    const Bytes whole(2 * job_.tokens() * model_.hidden);
-    const bool regathers = job_.framework.scatter_gather && job_.tp > 1 && !job_.splits_sequence();
-    const std::string cargo = backward ? "gradient" : "activation";
-
-    BlockBuilder open("");
-    if (receives) open.add("receive " + cargo, Receive{link(stage + (backward ? 1 : -1), backward)});
-    open.add("start of pass", Synchronize());
-    if (receives && regathers) open.add("tp all_gather", Collective{tensor_group_, CollectiveOp::all_gather, whole});
-    known->second.open = add_block(open.take());
-    if (!sends) return known->second;
-
-    BlockBuilder close("");
-    const Send send = {link(stage, backward), whole / (regathers || job_.splits_sequence() ? job_.tp : 1)};
-    // Megatron overlaps these only when it interleaves.
-    if (job_.overlap_pp && job_.virtual_stages > 1) {
-      close.fork(backward ? kBackwardStream : kForwardStream, "send " + cargo, send);
-    } else {
-      close.add("send " + cargo, send);
-    }
-    known->second.close = add_block(close.take());
-    return known->second;
-  }
-
-  // Starts a collective on the data stream for each bucket, after waiting for the earlier ones if `waits`.
-  int data_block(CollectiveOp op, const std::vector<double>& buckets, bool waits) {
-    const auto [known, is_new] = data_blocks_.try_emplace({op, buckets, waits});
-    if (!is_new) return known->second;
-    BlockBuilder out("");
-    if (waits) out.join(kDataStream);
-    const double bytes = op == CollectiveOp::all_gather ? 2 : job_.framework.gradient_bytes;
-    for (const double parameters : buckets) {
-      out.fork(kDataStream, "dp " + std::string(name_of(op)), Collective{data_group_, op, Bytes(parameters * bytes)});
-    }
-    return known->second = add_block(out.take());
-  }
-
-  int gather(const std::vector<double>& buckets, bool waits) {
-    return data_block(CollectiveOp::all_gather, buckets, waits);
-  }
-  int reduce(const std::vector<double>& buckets) {
-    return data_block(job_.zero > 0 ? CollectiveOp::reduce_scatter : CollectiveOp::all_reduce, buckets, false);
-  }
-  int wait_for_data() { return gather({}, true); }
-
-  bool overlaps_gradients() const { return dp_ > 1 && job_.overlap_gradients; }
-
-  std::vector<Part> parts_of(const Chunk& chunk) const {
-    const ChunkTensors tensors = tensors_of(model_, job_, chunk);
-    std::vector<Part> parts;
-    if (chunk.has_embedding) parts.push_back({embedding_, tensors.embedding});
-    parts.insert(parts.end(), chunk.layers, {layer_, tensors.layer});
-    if (chunk.has_loss) parts.push_back({loss_, tensors.loss});
-    // Megatron's rule keeps each rank's share of a bucket large enough to fill the links.
-    const double given = job_.bucket_bytes.count() / job_.framework.gradient_bytes;
-    if (overlaps_gradients()) fill_buckets(parts, given > 0 ? given : std::max(40e6, 1e6 * dp_));
-    return parts;
-  }
-
-  // Under ZeRO-1 the first forward pass gathers the updated weights. Each wait starts the next gather.
-  struct Prefetch {
-    std::vector<const std::vector<double>*> gathers;
-    std::size_t started = 0;
+  using PassKey = std::tuple<int, PassKind, bool>;  // see DataPlane::steps
+  struct Stage {
+    int index = 0;
+    DataPlane plane;
+    std::map<PassKey, std::vector<Step>> steps;
+    std::map<std::pair<PassKey, std::optional<PassKey>>, std::vector<Call>> bodies;
   };
 
-  void write_forward(std::vector<Call>& calls, const std::vector<Part>& parts, Prefetch* prefetch) {
-    for (const Part& part : parts) {
-      if (prefetch != nullptr && !part.gathers.empty()) {
-        const bool more = prefetch->started < prefetch->gathers.size();
-        append(calls, more ? gather(*prefetch->gathers[prefetch->started++], true) : wait_for_data());
+  int block_of(Part part, PassKind kind) {
+    const auto [known, is_new] = part_blocks_.try_emplace({part, kind});
+    if (is_new) known->second = builder_.add(part_block(context_, part, kind));
+    return known->second;
+  }
+
+  void send(BlockBuilder& out, int from, int to, bool backward) {
+    const bool is_sliced = job_.splits_sequence() || job_.framework.scatter_gather;
+    const Bytes size = boundary() / (is_sliced ? job_.tp : 1);
+    const std::string cargo = backward ? "gradient" : "activation";
+    const int group = builder_.pairs(cargo, from, to);
+    // Where DualPipe's halves cross, each sends to the other at once.
+    const decltype(Op::action) action =
+        from == to ? decltype(Op::action)(Collective{group, CollectiveOp::send_recv, size}) : Send{group, size};
+    // Megatron overlaps these only when it interleaves. The later schedules are built on overlapping them.
+    if (job_.schedule >= Schedule::zb1p || (job_.overlap_pp && (job_.virtual_stages > 1 || job_.pairs_passes()))) {
+      out.fork(backward ? kBackwardStream : kForwardStream, "send " + cargo, action);
+    } else {
+      out.add("send " + cargo, action);
+    }
+  }
+
+  Bytes boundary() const { return Bytes(kHalf * job_.tokens() * model_.hidden * model_.residual_streams); }
+
+  // -1 if the slot is beyond the model, or on the same rank as `stage`.
+  int stage_across(int stage, int slot) const {
+    if (slot < 0 || slot >= job_.slots() || (stage_of(job_, slot) == stage && job_.halves() == 1)) return -1;
+    return stage_of(job_, slot);
+  }
+
+  HostTransfer input(HostWork work) {
+    const Bytes sample = job_.options.input.sample > Bytes() ? job_.options.input.sample : Bytes(4.0 * job_.seq_len);
+    return {builder_.data_group(kCommon, 1, 1, Axis::input), work, sample * job_.micro_batch / (job_.tp * job_.cp),
+            job_.micro_batch};
+  }
+
+  Edges edges(int slot, bool backward) {
+    const int stage = stage_of(job_, slot);
+    const int source = stage_across(stage, slot + (backward ? 1 : -1));
+    const int target = stage_across(stage, slot + (backward ? -1 : 1));
+    const bool reads = slot == 0 && !backward && job_.options.input.storage != Storage::memory;
+    const auto [known, is_new] = edges_.try_emplace({stage, source, target, backward, reads});
+    if (!is_new) return known->second;
+
+    BlockBuilder open("");
+    if (reads) {
+      open.fork(kInputStream, "read samples", input(HostWork::read));
+      open.join(kInputStream, job_.options.input.prefetch);
+    }
+    if (source == stage) open.join(backward ? kBackwardStream : kForwardStream);
+    const std::string cargo = backward ? "gradient" : "activation";
+    if (source >= 0 && source != stage) open.add("receive " + cargo, Receive{builder_.pairs(cargo, source, stage)});
+    open.add("start of pass", Synchronize());
+    if (source >= 0 && job_.framework.scatter_gather && job_.tp > 1 && !job_.splits_sequence())
+      open.add("all_gather", Collective{builder_.tensor_group(), CollectiveOp::all_gather, boundary()});
+    known->second.open = builder_.add(open.take());
+    if (target < 0) return known->second;
+    BlockBuilder close("");
+    send(close, stage, target, backward);
+    known->second.close = builder_.add(close.take());
+    return known->second;
+  }
+
+  const std::vector<Step>& steps_of(Stage& stage, PassKey key) {
+    const auto [known, is_new] = stage.steps.try_emplace(key);
+    if (is_new) known->second = stage.plane.steps(std::get<0>(key), std::get<1>(key), std::get<2>(key));
+    return known->second;
+  }
+
+  // A pass, or a forward pass and a backward one. Their expert layers run two by two, and the rest alone.
+  std::vector<Call> body(Stage& stage, PassKey key, std::optional<PassKey> partner) {
+    const std::vector<Step> none;
+    const std::vector<Step>& first = steps_of(stage, key);
+    const std::vector<Step>& second = partner ? steps_of(stage, *partner) : none;
+    const auto pairs = [&](const Step& step) {
+      return job_.pairs_passes() && step.part == Part{PartKind::sparse_layer};
+    };
+    std::vector<Call> calls;
+    const auto alone = [&](const Step& step, PassKind kind) {
+      append(calls, step.before);
+      if (const int block = block_of(step.part, kind); !builder_.block(block).ops.empty()) append(calls, block);
+      append(calls, step.after);
+    };
+    for (auto a = first.begin(), b = second.begin(); a != first.end() || b != second.end();) {
+      if (a != first.end() && (b == second.end() || !pairs(*a))) {
+        alone(*a++, std::get<1>(key));
+      } else if (a == first.end() || !pairs(*b)) {
+        alone(*b++, PassKind::backward);
+      } else {
+        if (paired_block_ < 0) paired_block_ = builder_.add(paired_layer_block(context_));
+        append(calls, b->before);
+        append(calls, (a++)->before);
+        append(calls, paired_block_);
+        append(calls, (b++)->after);
       }
-      append(calls, part.blocks.forward);
     }
+    return calls;
   }
 
-  void write_backward(std::vector<Call>& calls, const std::vector<Part>& parts, bool reduces) {
-    for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
-      append(calls, part->blocks.backward);
-      if (reduces && !part->buckets.empty()) append(calls, reduce(part->buckets));
-    }
+  // Under ZB2P no stage waits for another at the end of a step.
+  Block tied_gradients(int stage) {
+    BlockBuilder out("");
+    const int last = stage_of(job_, job_.slots() - 1);
+    if (!model_.tied_embeddings || last == 0 || (stage != 0 && stage != last) || parts_[0][0].frozen) return {};
+    const Collective sum = {builder_.pairs("tied embeddings", 0, last), CollectiveOp::all_reduce,
+                            Bytes(context_.shard.output * job_.framework.gradient_bytes)};
+    if (job_.schedule == Schedule::zb2p) out.fork(kInputStream, "embedding all_reduce", sum);
+    if (job_.schedule != Schedule::zb2p) out.add("embedding all_reduce", sum);
+    return out.take();
   }
 
-  void write_update(std::vector<Call>& calls, int stage) {
-    const double held = stage_parameters(model_, job_, stage);
-    if (dp_ > 1 && !job_.overlap_gradients) append(calls, reduce({held}));
-    if (dp_ > 1) append(calls, wait_for_data());
-    if (model_.tied_embeddings && job_.pp > 1 && (stage == 0 || stage == job_.pp - 1)) {
-      BlockBuilder out("");
-      const Bytes table(shard_of(model_, job_.tp).output * job_.framework.gradient_bytes);
-      out.add("embedding all_reduce", Collective{tied_group_, CollectiveOp::all_reduce, table});
-      append(calls, add_block(out.take()));
-    }
-    append(calls, add_block(optimizer_block(job_, held, held / (job_.zero > 0 ? dp_ : 1))));
-    if (dp_ > 1 && job_.zero > 0 && !job_.overlap_gradients) {
-      append(calls, gather({held}, false));
-      append(calls, wait_for_data());
-    }
-  }
-
-  Program program(int stage) {
-    std::vector<std::vector<Part>> parts;
+  Program program(Stage& stage, int micro_batches) {
     std::vector<std::array<Edges, 2>> chunk_edges;
-    for (const Chunk& chunk : chunks_of(model_, job_, stage)) {
-      parts.push_back(parts_of(chunk));
-      chunk_edges.push_back({edges(stage, false, !chunk.has_embedding, !chunk.has_loss),
-                             edges(stage, true, !chunk.has_loss, !chunk.has_embedding)});
-    }
+    for (int chunk = 0; chunk < job_.chunks(); ++chunk)
+      chunk_edges.push_back(
+          {edges(slot_of(job_, stage.index, chunk), false), edges(slot_of(job_, stage.index, chunk), true)});
+    const auto key_of = [&](const Pass& pass) {
+      return PassKey(pass.chunk, pass.kind,
+                     pass.micro_batch == (pass.kind == PassKind::forward ? 0 : micro_batches - 1));
+    };
+    const int own = job_.micro_batches(builder_.gpus()) / job_.halves();
+    BlockBuilder steal("");
+    const bool steals = arrangement_.stolen && stage.index == 0 && micro_batches > own;
+    if (steals) steal.add("steal samples", input(HostWork::steal));
+    const int steal_block = steals ? builder_.add(steal.take()) : -1;
 
     std::vector<Call> calls;
-    Prefetch prefetch;
-    for (const std::vector<Part>& chunk : parts) {
-      for (const Part& part : chunk) {
-        if (job_.zero > 0 && !part.gathers.empty()) prefetch.gathers.push_back(&part.gathers);
+    const std::vector<Pass> passes = passes_of(job_, micro_batches, stage.index);
+    for (std::size_t index = 0; index < passes.size();) {
+      const std::span<const Pass> group(&passes[index], passes[index].paired ? 2 : 1);
+      index += group.size();
+      if (steals && group[0].kind == PassKind::forward && group[0].chunk == 0 && group[0].micro_batch >= own)
+        append(calls, steal_block);
+      for (const Pass& pass : group) {
+        if (pass.kind != PassKind::weights)
+          append(calls, chunk_edges[pass.chunk][pass.kind == PassKind::forward ? 0 : 1].open);
+      }
+      const std::optional<PassKey> partner = group.size() > 1 ? std::optional(key_of(group[1])) : std::nullopt;
+      const auto [known, is_new] = stage.bodies.try_emplace({key_of(group[0]), partner});
+      if (is_new) known->second = body(stage, key_of(group[0]), partner);
+      for (const Call& call : known->second) append(calls, call.block, call.times);
+      for (const Pass& pass : group) {
+        const std::optional<int>& close = chunk_edges[pass.chunk][pass.kind == PassKind::forward ? 0 : 1].close;
+        if (pass.kind != PassKind::weights && close) append(calls, *close);
       }
     }
-    const bool gathers = !prefetch.gathers.empty();
-    if (gathers) append(calls, gather(*prefetch.gathers[prefetch.started++], false));
-
-    for (const Pass& pass : passes_of(job_, micro_batches_, stage)) {
-      const Edges& around = chunk_edges[pass.chunk][pass.backward ? 1 : 0];
-      append(calls, around.open);
-      if (pass.backward) {
-        write_backward(calls, parts[pass.chunk], pass.micro_batch == micro_batches_ - 1);
-      } else {
-        write_forward(calls, parts[pass.chunk], gathers && pass.micro_batch == 0 ? &prefetch : nullptr);
-      }
-      if (around.close) append(calls, *around.close);
-    }
-    write_update(calls, stage);
-    return {fmt::format("stage {}", stage), std::move(calls)};
+    append(calls, builder_.add(stage.plane.update(tied_gradients(stage.index))));
+    return {fmt::format("stage {}", stage.index), std::move(calls)};
   }
 
   const Model& model_;
   const Job& job_;
-  int gpus_;
-  int dp_;
-  int micro_batches_;
-  Trace trace_;
-  int tensor_group_ = 0;
-  int data_group_ = 0;
-  int tied_group_ = 0;
-  PartIds embedding_;
-  PartIds layer_;
-  PartIds loss_;
-  std::map<std::pair<int, bool>, int> links_;
-  std::map<std::tuple<int, bool, bool, bool>, Edges> edges_;
-  std::map<std::tuple<CollectiveOp, std::vector<double>, bool>, int> data_blocks_;
+  const Arrangement& arrangement_;
+  TraceBuilder builder_;
+  PartContext context_;
+  std::vector<std::vector<Part>> parts_;  // by slot
+  std::map<std::pair<Part, PassKind>, int> part_blocks_;
+  int paired_block_ = -1;
+  std::map<std::tuple<int, int, int, bool, bool>, Edges> edges_;
 };
 
 }  // namespace
 
-Trace generate_trace(const Model& model, const Job& job, int gpus) { return Generator(model, job, gpus).run(); }
+Trace generate_trace(const Model& model, const Job& job, int gpus, const Arrangement& arrangement) {
+  return Generator(model, job, gpus, arrangement).run();
+}
+
+Trace layer_trace(const Model& model, const Job& job, int gpus) {
+  TraceBuilder builder(job, gpus);
+  const PartContext context = {model, job, builder};
+  const Part layer = {model.experts.count > 0 ? PartKind::sparse_layer : PartKind::dense_layer};
+  Program program;
+  if (job.pairs_passes()) program.calls.push_back({builder.add(paired_layer_block(context))});
+  for (const PassKind kind : {PassKind::forward, PassKind::backward}) {
+    if (!job.pairs_passes()) program.calls.push_back({builder.add(part_block(context, layer, kind))});
+  }
+  Trace trace = finished(builder, model, job);
+  trace.programs = {program};
+  trace.program_of_rank = {0};
+  return trace;
+}
 
 }  // namespace hopcast::traces

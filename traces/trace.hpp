@@ -12,6 +12,8 @@
 #include <variant>
 #include <vector>
 
+#include "hopcast/traces/experts/traffic.hpp"
+#include "hopcast/traces/job_options.hpp"
 #include "hopcast/traces/kernel.hpp"
 
 namespace hopcast::traces {
@@ -23,9 +25,9 @@ inline constexpr std::array<std::string_view, 7> kCollectiveOpNames = {
     "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce", "send_recv"};
 constexpr std::string_view name_of(CollectiveOp value) { return kCollectiveOpNames[static_cast<int>(value)]; }
 
-// Which kind of parallelism a communicator serves.
-enum class Axis { tp, pp, dp };
-inline constexpr std::array<std::string_view, 3> kAxisNames = {"tp", "pp", "dp"};
+// Which kind of parallelism a communicator serves. The last two are a rank's dealings with its host.
+enum class Axis { tp, pp, dp, cp, ep, offload, input };
+inline constexpr std::array<std::string_view, 7> kAxisNames = {"tp", "pp", "dp", "cp", "ep", "offload", "input"};
 constexpr std::string_view name_of(Axis value) { return kAxisNames[static_cast<int>(value)]; }
 
 // Disjoint groups of equal size, such as all the tensor-parallel groups. An operation runs in the group of the rank
@@ -45,24 +47,59 @@ struct Communicator {
 struct Compute {
   std::vector<Kernel> kernels;
   double launches = 0;  // calls that the host makes for them
+  int routings = 0;     // times that it also does the bookkeeping of an expert layer
+  int spare_sms = 0;    // that they are launched without, for communication kernels to have
 };
+enum class Pattern { automatic, ring, tree };
+
 struct Collective {
   int communicator = 0;
   CollectiveOp op = CollectiveOp::all_reduce;
   sim::Bytes bytes;  // of the whole buffer, as nccl-tests counts it
+  Pattern pattern = Pattern::automatic;
+
+  auto operator<=>(const Collective&) const = default;
+};
+
+struct ExpertExchange {
+  int communicator = 0;
+  Backend backend = Backend::all_to_all;
+  Phase phase = kDispatch;
+  double tokens = 0;  // of each rank
+
+  auto operator<=>(const ExpertExchange&) const = default;
+};
+
+// `update` is the CPU's step of the optimizer. `read` takes samples from storage, and `steal` from another replica.
+enum class HostWork { upload, download, update, read, steal };
+constexpr std::string_view name_of(HostWork value) {
+  return std::array{"upload", "download", "host update", "read", "steal"}[static_cast<int>(value)];
+}
+
+// The members of a group share the work in proportion to the rates of their links to the host.
+struct HostTransfer {
+  int communicator = 0;
+  HostWork work = HostWork::upload;
+  sim::Bytes bytes;  // the mean of a member
+  int samples = 0;
+
+  auto operator<=>(const HostTransfer&) const = default;
 };
 // The receiver's buffer is taken to be posted in time, so a message leaves when the sender's stream reaches it.
 struct Send {
   int communicator = 0;
   sim::Bytes bytes;
+
+  auto operator<=>(const Send&) const = default;
 };
 // The stream waits for the communicator's next message.
 struct Receive {
   int communicator = 0;
 };
-// The stream waits for everything issued to `stream` so far.
+// The stream waits for everything issued to `stream` so far, but for its last `lag` operations.
 struct Join {
   int stream = 0;
+  int lag = 0;
 };
 // The host waits until the stream is idle.
 struct Synchronize {};
@@ -70,7 +107,7 @@ struct Synchronize {};
 struct Op {
   std::string name;
   int stream = 0;
-  std::variant<Compute, Collective, Send, Receive, Join, Synchronize> action;
+  std::variant<Compute, Collective, ExpertExchange, HostTransfer, Send, Receive, Join, Synchronize> action;
 };
 
 struct Block {
@@ -97,6 +134,10 @@ struct Trace {
   std::vector<Block> blocks;
   std::vector<Program> programs;
   std::vector<int> program_of_rank;
+  std::shared_ptr<const ExpertTraffic> experts;
+  InputPipeline input;
+  // No rank waits for the others at the end, so a step lasts as long as the busiest stream or link is in use.
+  bool staggered = false;
 };
 
 }  // namespace hopcast::traces

@@ -45,6 +45,8 @@ struct Flush {
   auto operator<=>(const Flush&) const = default;
 };
 
+inline constexpr int kUsualDeepEpSms = 20;
+
 struct ExchangeSpec {
   Backend backend = Backend::all_to_all;
   ByPhase<Payload> payload = {};
