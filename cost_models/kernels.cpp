@@ -104,7 +104,7 @@ double KernelModel::seconds(const traces::MemoryBound& kernel) const {
 
 HostCosts host_costs(const Profile& profile, std::string_view framework) {
   const auto get = [&](std::string_view name) { return sim::microseconds(profile.get(name, framework)); };
-  return {get("host.launch_us"), get("host.collective_us"), get("host.pass_us")};
+  return {get("host.launch_us"), get("host.collective_us"), get("host.pass_us"), get("host.routing_us")};
 }
 
 }  // namespace hopcast::cost_models

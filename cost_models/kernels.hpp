@@ -48,6 +48,7 @@ struct HostCosts {
   sim::Duration launch;
   sim::Duration collective;
   sim::Duration pass;
+  sim::Duration routing;
 };
 
 HostCosts host_costs(const Profile& profile, std::string_view framework);

@@ -1,9 +1,11 @@
 #include "hopcast/planner/memory.hpp"
 
 #include <algorithm>
-#include <numeric>
 
+#include "hopcast/planner/footprints.hpp"
+#include "hopcast/traces/layout.hpp"
 #include "hopcast/traces/schedule.hpp"
+#include "hopcast/traces/update.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -11,133 +13,185 @@ namespace {
 using sim::Bytes;
 using traces::Job;
 using traces::Model;
-using traces::Recompute;
+using traces::Part;
+using traces::PassKind;
 
-// Bytes for one micro-batch.
-struct Footprints {
-  double layer_kept = 0;     // from its forward pass to its backward one
-  double layer_working = 0;  // during its backward pass, on top of what is kept
-  double loss_kept = 0;
-  double loss_working = 0;
+// The activations of one chunk, for one micro-batch.
+struct ChunkSizes {
+  double layers = 0;
+  Footprint loss;
+  double layer_working = 0;
   double embedding_working = 0;
-  double boundary = 0;  // a tensor between stages
 };
 
-// Extends section 4 of arXiv:2205.05198 to gated MLPs, grouped queries and fused attention.
-Footprints footprints(const Model& model, const Job& job) {
-  const traces::Shard shard = shard_of(model, job.tp);
-  const traces::Framework& framework = job.framework;
-  const double stream = 2 * job.local_tokens() * model.hidden;
-  const double tokens = job.tokens();
-  // An fp8 GEMM keeps only the one-byte copy of its input.
-  const double gemm_input = job.precision == traces::Precision::fp8 ? 0.5 : 1;
+class StageSizer {
+ public:
+  StageSizer(const Model& model, const Job& job, int gpus)
+      : model_(model),
+        job_(job),
+        gpus_(gpus),
+        parts_(parts_by_slot(model, job)),
+        weights_(weights_by_part(model, job)),
+        footprints_(footprints(model, job)) {}
 
-  // Both norms keep their input, and the GEMMs after them theirs. An unfused norm keeps fp32 copies too.
-  double layer = stream * (2 + 2 * gemm_input + (job.fused_norm ? 0 : 4) + (framework.dropout ? 1 : 0));
-  layer +=
-      2 * tokens *
-      (shard.qkv + shard.context * (gemm_input < 1 ? 1.5 : 1) + shard.ffn * model.gates() + shard.ffn * gemm_input);
-  if (model.qk_norm) layer += 2 * tokens * (shard.heads + shard.kv_heads) * model.head_dim;
-  // Unfused, the gate's activation is a tensor of its own.
-  if (model.gated_mlp && !framework.fused_elementwise) layer += 2 * tokens * shard.ffn;
-  const double scores = job.attention == traces::AttentionKernel::unfused ? tokens * job.seq_len * shard.heads : 0;
-  // The softmax's output; with dropout, also its mask and output. A fused kernel keeps a sum for each row.
-  const double core = scores > 0 ? scores * (framework.dropout ? 5 : 2) : 4 * tokens * shard.heads;
-
-  Footprints sizes = {.boundary = stream};
-  sizes.layer_kept = job.recompute == Recompute::full        ? stream
-                     : job.recompute == Recompute::selective ? layer
-                                                             : layer + core;
-  // Gradients of the widest activation and of the gathered input, and whatever is computed again.
-  sizes.layer_working = std::max(2 * tokens * shard.ffn * model.gates(), 4 * scores) + 2 * tokens * model.hidden +
-                        (layer + core - sizes.layer_kept);
-  // Autograd is handed a 16-bit gradient for each weight, even where the real one is accumulated in place.
-  sizes.loss_kept = 2 * stream + tokens * shard.vocab * std::min(4.0, framework.logit_bytes);
-  sizes.loss_working =
-      tokens * shard.vocab * std::max(0.0, framework.logit_bytes - 4) + 2 * shard.output + 2 * tokens * model.hidden;
-  sizes.embedding_working = 2 * shard.embedding;
-  return sizes;
-}
-
-// Walks the stage's passes for the moment when the most is held.
-void add_activations(StageMemory& memory, const Model& model, const Job& job, int micro_batches,
-                     const Footprints& sizes) {
-  const std::vector<traces::Chunk> chunks = chunks_of(model, job, memory.stage);
-  // The other schedules repeat themselves once every chunk has been through a group of micro-batches.
-  const bool holds_all = job.schedule == traces::Schedule::gpipe;
-  const int walked =
-      holds_all ? 1 : std::min(micro_batches, job.virtual_stages > 1 ? 3 * job.pp : job.pp - memory.stage);
-  double held = 0;
-  const auto consider = [&](double activations, double workspace) {
-    if (Bytes(activations + workspace) <= memory.activations + memory.workspace) return;
-    memory.activations = Bytes(activations);
-    memory.workspace = Bytes(workspace);
-  };
-  for (const traces::Pass& pass : passes_of(job, walked, memory.stage)) {
-    const traces::Chunk& chunk = chunks[pass.chunk];
-    const double layers = chunk.layers * sizes.layer_kept + (chunk.has_loss ? 0 : sizes.boundary);
-    const double loss = chunk.has_loss ? sizes.loss_kept : 0;
-    if (!pass.backward) {
-      held += (layers + loss) * (holds_all ? micro_batches : 1);
-      continue;
+  StageMemory of(int stage) const {
+    StageMemory memory = {.stage = stage};
+    add_activations(memory);
+    std::array<int, Part::kCount> counts = {};
+    for (int chunk = 0; chunk < job_.chunks(); ++chunk) {
+      for (const Part part : parts_[slot_of(job_, stage, chunk)]) ++counts[part.index()];
     }
-    if (chunk.has_loss) consider(held - loss, loss + sizes.loss_working);
-    if (chunk.layers > 0) consider(held - loss, sizes.layer_working);
-    held -= layers + loss;
-    if (chunk.has_embedding) consider(held, sizes.embedding_working);
+    for (const traces::Family family : {traces::kCommon, traces::kRouted}) add_state(memory, counts, family);
+    return memory;
   }
+
+ private:
+  ChunkSizes sizes_of(int slot) const {
+    // The output that a stage has sent on stays until its gradient comes back.
+    ChunkSizes sizes = {slot + 1 < job_.slots() ? 2 * job_.local_tokens() * model_.hidden * model_.residual_streams
+                                                : 0};
+    for (const Part part : parts_[slot]) {
+      const Footprint& size = footprints_[part.index()];
+      if (part.is_layer()) {
+        sizes.layers += size.kept;
+        sizes.layer_working = std::max(sizes.layer_working, size.working);
+      } else if (part.kind == traces::PartKind::embedding) {
+        sizes.embedding_working = size.working;
+      } else {
+        sizes.loss = {sizes.loss.kept + size.kept, size.working};
+      }
+    }
+    return sizes;
+  }
+
+  // Walks the stage's passes for the moment when the most is held. Activations stay until their weight gradients.
+  void add_activations(StageMemory& memory) const {
+    std::vector<ChunkSizes> chunks;
+    chunks.reserve(job_.chunks());
+    for (int chunk = 0; chunk < job_.chunks(); ++chunk) chunks.push_back(sizes_of(slot_of(job_, memory.stage, chunk)));
+    // The other schedules repeat themselves within three rounds of the pipeline.
+    const bool holds_all = job_.schedule == traces::Schedule::gpipe;
+    const int micro_batches = job_.micro_batches(gpus_) / job_.halves();
+    const double each = holds_all ? micro_batches : 1;
+    double layers = 0;
+    double logits = 0;
+    const auto consider = [&](double with_logits, double buffers) {
+      if (Bytes(layers + with_logits + buffers) <= memory.activations + memory.logits + memory.buffers) return;
+      memory.activations = Bytes(layers);
+      memory.logits = Bytes(with_logits);
+      memory.buffers = Bytes(buffers);
+    };
+    for (const traces::Pass& pass :
+         passes_of(job_, holds_all ? 1 : std::min(micro_batches, 3 * job_.stages()), memory.stage)) {
+      const ChunkSizes& chunk = chunks[pass.chunk];
+      if (pass.kind == PassKind::forward) {
+        layers += chunk.layers * each;
+        logits += chunk.loss.kept * each;
+        continue;
+      }
+      consider(logits + chunk.loss.working, 0);
+      consider(logits - chunk.loss.kept, chunk.layer_working);
+      if (pass.kind == PassKind::inputs) continue;
+      layers -= chunk.layers;
+      logits -= chunk.loss.kept;
+      consider(logits, chunk.embedding_working);
+    }
+  }
+
+  void add_state(StageMemory& memory, const std::array<int, Part::kCount>& counts, traces::Family family) const {
+    const traces::Sharding& sharding = job_.options.sharding;
+    double trained = 0;
+    Bytes stored;
+    Bytes ends;  // the embedding and the loss
+    const traces::Weights* layer = nullptr;
+    for (int index = 0; index < Part::kCount; ++index) {
+      const traces::Weights& weights = weights_[index][family];
+      trained += counts[index] * weights.trained_count();
+      stored += weights.stored * counts[index];
+      if (!Part::at(index).is_layer()) ends += weights.stored * counts[index];
+      if (Part::at(index).is_layer() && counts[index] > 0 && (layer == nullptr || weights.stored > layer->stored))
+        layer = &weights;
+    }
+    const Bytes cold = stored * (family == traces::kRouted ? sharding.cold_experts : 0);
+    const double gradient = job_.framework.gradient_bytes;
+    // Returns whether a plane's whole parts must be brought together to be used.
+    const auto place = [&](traces::Plane plane, Bytes& on_gpu, Bytes whole) {
+      (sharding.planes[plane].offload ? memory.host : on_gpu) += whole / job_.shards(plane, gpus_, family);
+      return sharding.planes[plane].offload || job_.shards(plane, gpus_, family) > 1;
+    };
+    const bool gathers = place(traces::kParameterPlane, memory.weights, stored - cold);
+    const bool scatters = place(traces::kGradientPlane, memory.gradients, Bytes(trained * gradient));
+    place(traces::kOptimizerPlane, memory.optimizer, Bytes(trained * optimizer_bytes(job_)));
+    memory.host += cold;
+    // Sparsification carries what it left out into the next step.
+    if (job_.options.sync.is_sparse())
+      memory.gradients += Bytes(trained * gradient / job_.shards(traces::kGradientPlane, gpus_, family));
+    if (gathers) memory.buffers += ends;
+    if (layer == nullptr) return;
+    if (gathers) memory.buffers += layer->stored * (1 + sharding.prefetch);
+    if (cold > Bytes()) memory.buffers += layer->stored * sharding.cold_experts;
+    // A chunk is sent as soon as it is whole, so with chunks no second layer's gradient waits.
+    const Bytes whole(layer->trained_count() * gradient);
+    if (scatters)
+      memory.buffers += whole + (sharding.chunk(traces::kGradientPlane) > Bytes()
+                                     ? std::min(whole, sharding.chunk(traces::kGradientPlane))
+                                     : whole);
+    // Transformer Engine keeps one stand-in gradient for each shape of weight; otherwise one real one is alive.
+    if (!layer->trained.empty())
+      memory.buffers +=
+          Bytes(2 * (job_.framework.fused_accumulation ? layer->trained_count() : std::ranges::max(layer->trained)));
+  }
+
+  const Model& model_;
+  const Job& job_;
+  int gpus_;
+  std::vector<std::vector<Part>> parts_;
+  std::vector<traces::ByFamily<traces::Weights>> weights_;
+  std::vector<Footprint> footprints_;
+};
+
+// The least and the most.
+std::pair<Bytes, Bytes> memory_range(const topology::Cluster& cluster) {
+  std::pair range(cluster.gpu(0).memory, cluster.gpu(0).memory);
+  for (const auto& [type, count] : cluster.spec().groups) {
+    for (int gpu = 0; gpu < type.gpu_count(); ++gpu)
+      range = {std::min(range.first, type.gpu(gpu).memory), std::max(range.second, type.gpu(gpu).memory)};
+  }
+  return range;
 }
 
 }  // namespace
 
 const StageMemory& Memory::fullest() const { return *std::ranges::max_element(stages, {}, &StageMemory::allocated); }
+
 const StageMemory& Memory::tightest() const { return *std::ranges::min_element(stages, {}, &StageMemory::headroom); }
 
 Memory estimate_memory(const Model& model, const Job& job, const cost_models::Profile& profile, int gpus,
                        Bytes capacity) {
-  const Footprints sizes = footprints(model, job);
-  const traces::Shard shard = shard_of(model, job.tp);
+  const StageSizer sizer(model, job, gpus);
   const Bytes runtime = sim::gibibytes(profile.get("memory.reserve_gib"));
   const double fragmentation = profile.get("memory.fragmentation");
   Memory memory;
-  for (int stage = 0; stage < job.pp; ++stage) {
-    const double parameters = stage_parameters(model, job, stage);
-    StageMemory& use = memory.stages.emplace_back(StageMemory{.stage = stage, .capacity = capacity});
-    // In fp8 the weights of the layers are kept as a copy and its transpose, which take the same two bytes.
-    use.weights = Bytes(2 * parameters);
-    use.gradients = Bytes(job.framework.gradient_bytes * parameters);
-    use.optimizer = Bytes(job.framework.optimizer_bytes * parameters / (job.zero > 0 ? job.dp(gpus) : 1));
-    add_activations(use, model, job, job.micro_batches(gpus), sizes);
-    // Transformer Engine keeps one stand-in gradient for each shape of weight; otherwise one real one is alive.
-    use.workspace +=
-        Bytes(2 * (job.framework.fused_accumulation ? std::reduce(shard.dense_layer.begin(), shard.dense_layer.end())
-                                                    : std::ranges::max(shard.dense_layer)));
-    use.reserve = runtime + (use.activations + use.workspace) * fragmentation;
+  for (int stage = 0; stage < job.stages(); ++stage) {
+    StageMemory& use = memory.stages.emplace_back(sizer.of(stage));
+    use.capacity = capacity;
+    use.reserve = runtime + (use.activations + use.logits + use.buffers) * fragmentation;
   }
   return memory;
 }
 
 Memory estimate_memory(const Model& model, const Job& job, const cost_models::Profile& profile,
                        const topology::Cluster& cluster) {
-  const int width = cluster.gpu_count() / job.pp;
-  Memory memory = estimate_memory(model, job, profile, cluster.gpu_count(), Bytes());
-  for (StageMemory& use : memory.stages)
-    use.capacity = smallest_memory(cluster, use.stage * width, (use.stage + 1) * width - 1);
+  const auto [least, most] = memory_range(cluster);
+  Memory memory = estimate_memory(model, job, profile, cluster.gpu_count(), most);
+  const traces::Layout layout(job, cluster.gpu_count());
+  for (topology::Rank rank = 0; rank < cluster.gpu_count() && least < most; ++rank) {
+    Bytes& capacity = memory.stages[layout.stage(rank)].capacity;
+    capacity = std::min(capacity, cluster.gpu(rank).memory);
+  }
   return memory;
 }
 
-Bytes smallest_memory(const topology::Cluster& cluster, topology::Rank first, topology::Rank last) {
-  Bytes least = cluster.gpu(first).memory;
-  topology::Rank begin = 0;
-  for (const auto& [type, count] : cluster.spec().groups) {
-    // One node's worth of a group shows every GPU that it has.
-    const topology::Rank from = std::max(first, begin);
-    begin += count * type.gpu_count();
-    for (topology::Rank rank = from; rank <= std::min({last, begin - 1, from + type.gpu_count() - 1}); ++rank) {
-      least = std::min(least, cluster.gpu(rank).memory);
-    }
-  }
-  return least;
-}
+Bytes smallest_memory(const topology::Cluster& cluster) { return memory_range(cluster).first; }
 
 }  // namespace hopcast::planner

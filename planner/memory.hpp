@@ -6,7 +6,6 @@
 #include "hopcast/cost_models/profile.hpp"
 #include "hopcast/topology/cluster.hpp"
 #include "hopcast/traces/job.hpp"
-#include "hopcast/traces/model.hpp"
 
 namespace hopcast::planner {
 
@@ -17,11 +16,13 @@ struct StageMemory {
   sim::Bytes gradients;
   sim::Bytes optimizer;
   sim::Bytes activations;  // kept for the backward pass
-  sim::Bytes workspace;    // logits and the temporaries of one layer
-  sim::Bytes reserve;      // outside the allocator's count: the runtime, and fragmentation
-  sim::Bytes capacity;     // of the stage's smallest GPU
+  sim::Bytes logits;
+  sim::Bytes buffers;   // the temporaries of one layer, and what sharding gathers
+  sim::Bytes reserve;   // outside the allocator's count: the runtime, and fragmentation
+  sim::Bytes capacity;  // of the stage's smallest GPU
+  sim::Bytes host;      // offloaded
 
-  sim::Bytes allocated() const { return weights + gradients + optimizer + activations + workspace; }
+  sim::Bytes allocated() const { return weights + gradients + optimizer + activations + logits + buffers; }
   // Negative if it does not fit.
   sim::Bytes headroom() const { return capacity - allocated() - reserve; }
 };
@@ -40,7 +41,7 @@ Memory estimate_memory(const traces::Model& model, const traces::Job& job, const
 Memory estimate_memory(const traces::Model& model, const traces::Job& job, const cost_models::Profile& profile,
                        const topology::Cluster& cluster);
 
-// Of the ranks first..last.
-sim::Bytes smallest_memory(const topology::Cluster& cluster, topology::Rank first, topology::Rank last);
+// Of all the cluster's GPUs.
+sim::Bytes smallest_memory(const topology::Cluster& cluster);
 
 }  // namespace hopcast::planner

@@ -1,15 +1,47 @@
 #include "hopcast/planner/predict.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include <fmt/core.h>
 
-#include "hopcast/traces/generator.hpp"
-
 namespace hopcast::planner {
+namespace {
+
+// Sync by deadline leaves for the next step's forward pass what the backward pass cannot hide.
+Course settled_course(const Scenario& scenario, const cost_models::Nccl& nccl, const traces::Job& job,
+                      Fidelity fidelity) {
+  const topology::Cluster& cluster = scenario.cluster;
+  const auto with_deferred = [&](double share) {
+    Course course = {job, {cluster.type(cluster.place(0)).gpu_count(), share}};
+    course.step = replay(generate_trace(scenario.model, job, cluster.gpu_count(), course.arrangement), nccl, fidelity);
+    return course;
+  };
+  Course best = with_deferred(0);
+  for (int eighths = 1; eighths < 8 && job.options.sync.by_deadline; ++eighths) {
+    Course other = with_deferred(eighths / 8.0);
+    if (other.step.time >= best.step.time) break;
+    best = std::move(other);
+  }
+  return best;
+}
+
+Spread spread_of(std::vector<sim::Duration> steps) {
+  std::ranges::sort(steps);
+  double mean = 0;
+  double variance = 0;
+  for (const sim::Duration step : steps) mean += step.seconds() / steps.size();
+  for (const sim::Duration step : steps) variance += std::pow(step.seconds() - mean, 2) / (steps.size() - 1);
+  const auto at = [&](double share) { return steps[static_cast<std::size_t>(std::ceil(share * steps.size())) - 1]; };
+  return {at(0.5), at(0.99), sim::seconds(std::sqrt(variance))};
+}
+
+}  // namespace
 
 void check_size(const traces::Model& model, const traces::Job& job, int gpus) {
   // A floor: each pass has an operation for every layer, and at least one to open it.
   const double operations =
-      2.0 * job.micro_batches(gpus) * (model.layers * (job.tp > 1 ? 4 : 1) + job.pp * job.virtual_stages);
+      2.0 * job.micro_batches(gpus) / job.halves() * (model.layers * (job.tp > 1 ? 4 : 1) + job.slots());
   if (operations <= kMostOperations) return;
   throw TooLarge("global_batch",
                  fmt::format("{} micro-batches of {} layers are over the limit of {:.0f} operations in a step; "
@@ -17,18 +49,33 @@ void check_size(const traces::Model& model, const traces::Job& job, int gpus) {
                              job.micro_batches(gpus), model.layers, kMostOperations));
 }
 
-Prediction predict(const Scenario& scenario, const cost_models::Nccl& nccl, const traces::Job& job, Fidelity fidelity) {
+Prediction predict(const Scenario& scenario, const cost_models::Nccl& nccl, const traces::Job& job, Fidelity fidelity,
+                   bool samples_jitter) {
   const topology::Cluster& cluster = scenario.cluster;
   check_job(scenario, job);
   check_size(scenario.model, job, cluster.gpu_count());
-  Prediction prediction = {job, replay(generate_trace(scenario.model, job, cluster.gpu_count()), nccl, fidelity),
-                           estimate_memory(scenario.model, job, scenario.profile, cluster)};
+  Course course = settled_course(scenario, nccl, job, fidelity);
+  Prediction prediction = {job};
+  const traces::Balancing& balancing = job.options.balancing;
+  if (balancing.rebalance_interval > 0 || balancing.work_stealing)
+    prediction.balance = rebalance(course, scenario, nccl, fidelity);
+  if (balancing.jitter > 0 && samples_jitter) {
+    prediction.spread =
+        spread_of(sample_steps(generate_trace(scenario.model, course.job, cluster.gpu_count(), course.arrangement),
+                               nccl, fidelity, {balancing.jitter, balancing.jitter_steps, job.routing->seed}));
+  }
+  prediction.step = std::move(course.step);
+  prediction.memory = estimate_memory(scenario.model, course.job, scenario.profile, cluster);
   double peak = 0;
   for (const auto& [type, count] : cluster.spec().groups) {
     for (int gpu = 0; gpu < type.gpu_count(); ++gpu) peak += count * type.gpu(gpu).fp16_flops;
   }
+  // Of the three passes over a weight, an adapted one has two and a frozen one has one.
+  const traces::FineTuning& tuning = job.options.tuning;
+  const double frozen = 1.0 * tuning.frozen_layers / scenario.model.layers;
+  const double passes = frozen + (1 - frozen) * (tuning.lora_rank > 0 ? 2 : 3);
   prediction.tokens_per_s = static_cast<double>(job.global_batch) * job.seq_len / prediction.step.time.seconds();
-  prediction.mfu = prediction.tokens_per_s * training_flops_per_token(scenario.model, job.seq_len) / peak;
+  prediction.mfu = prediction.tokens_per_s * training_flops_per_token(scenario.model, job.seq_len) * passes / 3 / peak;
   return prediction;
 }
 

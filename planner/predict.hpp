@@ -1,11 +1,19 @@
 // One job on one cluster: its step time, where that goes, and its memory.
 #pragma once
 
+#include "hopcast/planner/balance.hpp"
 #include "hopcast/planner/memory.hpp"
 #include "hopcast/planner/replay/replay.hpp"
 #include "hopcast/planner/scenario.hpp"
 
 namespace hopcast::planner {
+
+// Of step times under jitter.
+struct Spread {
+  sim::Duration median;
+  sim::Duration p99;
+  sim::Duration deviation;
+};
 
 struct Prediction {
   traces::Job job;
@@ -13,6 +21,8 @@ struct Prediction {
   Memory memory;
   double tokens_per_s = 0;
   double mfu = 0;  // of the GPUs' dense 16-bit peak, whatever the job's precision
+  std::optional<Balance> balance;
+  std::optional<Spread> spread;
 };
 
 // Throws TooLarge, before its trace is built, for a job that no replay could hold.
@@ -20,6 +30,6 @@ void check_size(const traces::Model& model, const traces::Job& job, int gpus);
 
 // `nccl` is that of the scenario's cluster and profile. Throws input::Error for a job that check_job refuses.
 Prediction predict(const Scenario& scenario, const cost_models::Nccl& nccl, const traces::Job& job,
-                   Fidelity fidelity = Fidelity::folded);
+                   Fidelity fidelity = Fidelity::folded, bool samples_jitter = true);
 
 }  // namespace hopcast::planner

@@ -34,12 +34,15 @@ void suit_to(const topology::Gpu& gpu, traces::Job& job, const input::Object& fi
 
 Scenario make_scenario(topology::Cluster cluster, cost_models::Profile profile, traces::Model model,
                        const input::Object& job_file) {
-  if (model.experts.count > 0 || model.latents != traces::Latents() || model.mtp_layers > 0)
-    throw input::Error(model.name, "only dense models can be trained; see `hopcast moe`");
   traces::Job job = traces::read_job(job_file);
   for (const topology::NodeGroup& group : cluster.spec().groups) {
     for (int gpu = 0; gpu < group.type.gpu_count(); ++gpu) suit_to(group.type.gpu(gpu), job, job_file);
   }
+  if (model.experts.count > 0)
+    check_routing(*job.routing, model.experts,
+                  job_file.has("ep") ? job.ep : std::min(model.experts.count, cluster.gpu_count()), job_file);
+  if (job.options.sync.by_deadline && !job.overlap_gradients)
+    job_file.fail("deadline_sync", "this needs overlap_gradients");
   Scenario scenario = {std::move(cluster), std::move(profile), std::move(model), std::move(job), job_file};
   scenario.job = with_feasible_overlap(scenario, scenario.job);
   return scenario;
@@ -52,7 +55,8 @@ traces::Job with_feasible_overlap(const Scenario& scenario, traces::Job job) {
   const bool is_one_domain = scenario.cluster.domain(scenario.cluster.place(scenario.cluster.gpu_count() - 1)) == 0;
   for (const auto& [type, count] : spec.groups) {
     const bool is_inside =
-        is_one_domain || (spec.nvlink_domain > 0 ? spec.nvlink_domain : type.gpu_count()) % job.tp == 0;
+        is_one_domain || (job.rank_order[0] == traces::kTensor &&
+                          (spec.nvlink_domain > 0 ? spec.nvlink_domain : type.gpu_count()) % job.tp == 0);
     const bool is_bridged =
         job.tp == 2 && type.gpu_count() > 1 && type.spec().nvlink_p2p && !type.nvlink_route(0, 1).hops.empty();
     job.overlap_tp = job.overlap_tp && is_inside && (type.spec().p2p || is_bridged);

@@ -12,8 +12,8 @@ Stage stage_of(const cost_models::Constant& constant) {
     return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return constant.name.starts_with(prefix); });
   };
   if (begins_with_any({"kernel.elementwise_share", "kernel.sustained_share", "kernel.library_share",
-                       "attention.backward_speed", "host.launch_us", "host.collective_us", "host.pass_us",
-                       "memory."})) {
+                       "attention.backward_speed", "attention.flash", "host.launch_us", "host.collective_us",
+                       "host.pass_us", "host.routing_us", "memory."})) {
     return Stage::training;
   }
   if (begins_with_any({"deepep.", "experts."})) return Stage::experts;

@@ -190,14 +190,10 @@ std::vector<Observation> training_observations(const std::string& folder) {
   const Profile start = Profile::defaults();
   std::vector<Observation> observations;
   for (const Json& entry : read_cases(folder + "/training.jsonl")) {
-    if (!entry["measured"].contains("step_time_s")) continue;
-    std::shared_ptr<const planner::Scenario> scenario;
-    try {
-      scenario = std::make_shared<planner::Scenario>(planner::make_scenario(
-          *cluster_of(entry), Profile(), traces::read_model(part(entry, "model")), part(entry, "job")));
-    } catch (const input::Error&) {
-      continue;
-    }
+    // DeepSeek's one run is kept out of the fit, as a test of it.
+    if (!entry["measured"].contains("step_time_s") || entry["job"]["framework"] == "deepseek") continue;
+    const auto scenario = std::make_shared<const planner::Scenario>(planner::make_scenario(
+        *cluster_of(entry), Profile(), traces::read_model(part(entry, "model")), part(entry, "job")));
     // The lower bound follows a replay closely at a hundredth of the cost, so the fit scales it by one replay.
     const auto trace =
         std::make_shared<traces::Trace>(generate_trace(scenario->model, scenario->job, scenario->cluster.gpu_count()));

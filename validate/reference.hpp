@@ -12,7 +12,7 @@ std::vector<Observation> kernel_observations(const std::string& folder);
 std::vector<Observation> transfer_observations(const std::string& folder);
 std::vector<Observation> collective_observations(const std::string& folder);
 std::vector<Observation> moe_observations(const std::string& folder);
-// The timed runs whose models and strategies the generator covers.
+// Those that were timed.
 std::vector<Observation> training_observations(const std::string& folder);
 
 }  // namespace hopcast::validate

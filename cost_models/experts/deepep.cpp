@@ -101,10 +101,10 @@ Haul deepep_haul(const ExpertGroup& group, const Shipment& shipment, int sms) {
   const double sm_seconds =
       shipment.tokens * passes *
       (1e-6 * profile.get("deepep.sm_token_us") + shipment.token.count() / (1e9 * profile.get("deepep.sm_gb_s")));
-  constexpr double kUsualSms = 20;
+
   const double most_sms = std::max(2, group.nccl().cluster().gpu(group.rank(0)).sms / 2);
   const double enough = 2 * std::ceil(sm_seconds / std::max({network_seconds, peer_seconds, 1e-12}) / 2);
-  haul.sms = sms > 0 ? sms : static_cast<int>(std::min(std::max(kUsualSms, enough), most_sms));
+  haul.sms = sms > 0 ? sms : static_cast<int>(std::min(std::max<double>(traces::kUsualDeepEpSms, enough), most_sms));
   haul.least_seconds = sm_seconds / haul.sms;
 
   // A pair of SMs is a channel. The stages form a pipeline, which hands on a chunk of each channel's tokens at a time.

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "hopcast/cost_models/collectives/team.hpp"
-#include "hopcast/cost_models/experts/haul.hpp"
+#include "hopcast/cost_models/links/haul.hpp"
 #include "hopcast/traces/experts/exchange.hpp"
 #include "hopcast/traces/experts/routing.hpp"
 

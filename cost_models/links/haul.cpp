@@ -1,4 +1,4 @@
-#include "hopcast/cost_models/experts/haul.hpp"
+#include "hopcast/cost_models/links/haul.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-// One phase of an expert exchange as a steady flow. docs/models/experts.md has the equations of each back end.
+// Traffic that starts and ends together, as one steady flow: a phase of an expert exchange, or copies with the host.
 #pragma once
 
 #include <map>

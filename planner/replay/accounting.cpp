@@ -11,19 +11,32 @@ using sim::TaskId;
 class Accountant {
  public:
   Accountant(const traces::Trace& trace, const Folding& folding, const Works& works, const sim::Timeline& timeline)
-      : trace_(trace), folding_(folding), works_(works), timeline_(timeline) {}
+      : trace_(trace), folding_(folding), works_(works), timeline_(timeline), is_late_(timeline.spans.size()) {}
+
+  Duration step_time() const {
+    if (!trace_.staggered) return timeline_.end();
+    Duration longest;
+    for (const std::vector<TaskId>& tasks : timeline_.streams) {
+      if (!tasks.empty())
+        longest = std::max(longest, timeline_.end_of(tasks.back()) - timeline_.spans[tasks.front()].start);
+    }
+    const std::vector<cost_models::ResourceLoad> loads = works_.resources().loads(sim::seconds(1));
+    return loads.empty() ? longest : std::max(longest, sim::seconds(loads[0].utilisation) + sim::microseconds(1e-6));
+  }
 
   // Every moment of a rank's compute stream goes to the task on it, or to the cause of the gap before the next.
-  TimeSplit split_of(int rank_class) const {
+  TimeSplit split_of(int rank_class, Duration step) {
     TimeSplit split;
-    Duration busy_until;
-    for (const TaskId task : timeline_.streams[rank_class * trace_.streams.size() + traces::kComputeStream]) {
+    const std::vector<TaskId>& tasks = timeline_.streams[rank_class * trace_.streams.size() + traces::kComputeStream];
+    const Duration begin = trace_.staggered ? timeline_.spans[tasks.front()].start : Duration();
+    Duration busy_until = begin;
+    for (const TaskId task : tasks) {
       const sim::Span& span = timeline_.spans[task];
       if (span.start > busy_until) blame(split, rank_class, task, busy_until);
       part_for(split, span.work) += span.end - span.start;
       busy_until = span.end;
     }
-    split.bubble += timeline_.end() - busy_until;
+    split.bubble += begin + step - busy_until;
     return split;
   }
 
@@ -37,47 +50,80 @@ class Accountant {
     return split;
   }
 
-  ByAxis<AxisTraffic> traffic(const cost_models::Nccl& nccl) const {
-    std::vector<Duration> times(works_.count());
-    std::vector<double> counts(works_.count());
-    for (const sim::Span& span : timeline_.spans) {
-      times[span.work] += span.end - span.start;
-      ++counts[span.work];
+  // Once every rank's split has marked the late tasks.
+  ByAxis<AxisTraffic> traffic(const cost_models::Machine& machine) const {
+    std::vector<Total> totals(works_.count());
+    for (TaskId task = 0; task < timeline_.spans.size(); ++task) {
+      const sim::Span& span = timeline_.spans[task];
+      totals[span.work] = {totals[span.work].time + span.end - span.start, totals[span.work].count + 1,
+                           totals[span.work].late + (is_late_[task] ? 1 : 0)};
     }
     // The same operation in different classes of group counts as one.
-    ByAxis<std::map<Exchange, std::pair<Duration, sim::WorkId>>> totals;
+    ByAxis<std::map<std::pair<std::string_view, sim::Bytes>, std::pair<Duration, sim::WorkId>>> by_operation;
     ByAxis<AxisTraffic> traffic;
     for (sim::WorkId work = 0; work < works_.count(); ++work) {
       const WorkInfo& info = works_.info(work);
       if (info.group < 0) continue;
       const GroupClass& group = folding_.groups[info.group];
-      const int size = trace_.communicators[group.communicator].group_size;
-      const double share =
-          static_cast<double>(group.size) * (info.exchange.one_way ? 1 : size) / trace_.program_of_rank.size();
+      const Price& price = *info.price;
+      const double ranks = static_cast<double>(group.size) * trace_.communicators[group.communicator].group_size /
+                           trace_.program_of_rank.size();
+      const double share = price.op == "send" ? ranks / 2 : ranks;
       AxisTraffic& axis = traffic[axis_of(info)];
-      axis.busy += times[work] * share;
-      axis.sent += info.exchange.bytes * cost_models::bus_factor(info.exchange.op, size) * counts[work] * share;
-      auto& [time, slowest] = totals[axis_of(info)].try_emplace(info.exchange, Duration(), work).first->second;
-      time += times[work] * share;
-      if (price_of(work).timing.alone > price_of(slowest).timing.alone) slowest = work;
+      axis.busy += totals[work].time * share;
+      axis.alone += price.timing.alone * (totals[work].count * share);
+      axis.sent += price.sent * totals[work].count * ranks;
+      axis.late += price.sent.count() * totals[work].late * ranks;
+      auto& [time, slowest] =
+          by_operation[axis_of(info)].try_emplace({price.op, price.size}, Duration(), work).first->second;
+      time += totals[work].time * share;
+      if (price.timing.alone > works_.info(slowest).price->timing.alone) slowest = work;
     }
-    for (std::size_t axis = 0; axis < totals.size(); ++axis) {
-      if (totals[axis].empty()) continue;
-      const auto& [exchange, total] =
-          *std::ranges::max_element(totals[axis], {}, [](const auto& entry) { return entry.second.first; });
-      const Price& price = price_of(total.second);
-      traffic[axis].op = exchange.op;
-      traffic[axis].size = exchange.bytes;
-      traffic[axis].choice = price.timing.choice;
-      traffic[axis].limit =
-          limit_of(nccl, folding_.groups[works_.info(total.second).group].first->wirings()[price.wiring], price.timing);
+    for (std::size_t axis = 0; axis < traffic.size(); ++axis) {
+      if (by_operation[axis].empty()) continue;
+      const sim::WorkId main = std::ranges::max_element(by_operation[axis], {}, [](const auto& entry) {
+                                 return entry.second.first;
+                               })->second.second;
+      const Price& price = *works_.info(main).price;
+      AxisTraffic& own = traffic[axis];
+      std::tie(own.op, own.way, own.size, own.choice, own.limit) =
+          std::tie(price.op, price.way, price.size, price.timing.choice, price.limit);
+      if (own.late > 0) own.late /= own.sent.count();
+      find_rival(own, main, totals, machine);
     }
     return traffic;
   }
 
  private:
-  const Price& price_of(sim::WorkId work) const {
-    return folding_.groups[works_.info(work).group].first->price(works_.info(work).exchange);
+  struct Total {
+    Duration time;
+    double count = 0;
+    double late = 0;
+  };
+
+  const std::vector<sim::Use>& loads_of(const WorkInfo& info) const {
+    return folding_.groups[info.group].loads[info.price->wiring];
+  }
+
+  void find_rival(AxisTraffic& own, sim::WorkId main, const std::vector<Total>& totals,
+                  const cost_models::Machine& machine) const {
+    const std::vector<sim::Use>& loads = loads_of(works_.info(main));
+    if (loads.empty()) return;
+    const sim::ResourceId busiest = std::ranges::max(loads, {}, [&](const sim::Use& load) {
+                                      return load.per_unit / machine.capacity(load.resource);
+                                    }).resource;
+    ByAxis<double> carried = {};
+    for (sim::WorkId work = 0; work < works_.count(); ++work) {
+      const WorkInfo& info = works_.info(work);
+      if (info.group < 0 || axis_of(info) == axis_of(works_.info(main))) continue;
+      const auto load = std::ranges::lower_bound(loads_of(info), busiest, {}, &sim::Use::resource);
+      if (load != loads_of(info).end() && load->resource == busiest)
+        carried[axis_of(info)] += load->per_unit * info.price->timing.volume.count() * totals[work].count;
+    }
+    if (std::ranges::max(carried) == 0) return;
+    own.rival = static_cast<traces::Axis>(std::ranges::max_element(carried) - carried.begin());
+
+    own.shared_link = machine.kind(busiest);
   }
 
   int axis_of(const WorkInfo& info) const {
@@ -89,15 +135,18 @@ class Accountant {
     return info.group < 0 ? split.compute : split.exposed[axis_of(info)];
   }
 
+  // Work of its own kind counts as its own, since that ends at the same instant and either may be named the cause.
   bool takes_part(int rank_class, sim::WorkId work) const {
     const WorkInfo& info = works_.info(work);
-    if (info.group < 0) return info.rank == rank_class;
-    return folding_.ranks[rank_class].groups[folding_.groups[info.group].communicator] == info.group;
+    const RankClass& ranks = folding_.ranks[rank_class];
+    if (info.group < 0) return folding_.ranks[info.rank].kind == ranks.kind;
+    const int own = ranks.groups[folding_.groups[info.group].communicator];
+    return own >= 0 && folding_.groups[own].kind == folding_.groups[info.group].kind;
   }
 
   // Follows the causes of a task back through the gap before it. Once they lead to work that the rank has no part
   // in, the rest of the gap is bubble.
-  void blame(TimeSplit& split, int rank_class, TaskId task, Duration gap_start) const {
+  void blame(TimeSplit& split, int rank_class, TaskId task, Duration gap_start) {
     Duration left_until = timeline_.spans[task].start;
     const auto charge = [&](Duration& part, Duration from) {
       from = std::max(from, gap_start);
@@ -110,6 +159,7 @@ class Accountant {
       if (task == sim::kNone) return;
       const sim::Span& span = timeline_.spans[task];
       if (!takes_part(rank_class, span.work)) return charge(split.bubble, gap_start);
+      is_late_[task] = is_late_[task] || span.end > gap_start;
       charge(part_for(split, span.work), span.start);
     }
   }
@@ -118,6 +168,7 @@ class Accountant {
   const Folding& folding_;
   const Works& works_;
   const sim::Timeline& timeline_;
+  std::vector<bool> is_late_;  // by task
 };
 
 std::vector<LinkUse> link_uses(const cost_models::Machine& machine, const Folding& folding, const Works& works,
@@ -135,14 +186,14 @@ std::vector<LinkUse> link_uses(const cost_models::Machine& machine, const Foldin
 
 Replay account(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding, const Works& works,
                const sim::Timeline& timeline) {
-  const Accountant accountant(trace, folding, works, timeline);
-  Replay result = {.time = timeline.end(),
+  Accountant accountant(trace, folding, works, timeline);
+  const Duration time = accountant.step_time();
+  Replay result = {.time = time,
                    .critical_path = accountant.critical_split(),
-                   .traffic = accountant.traffic(nccl),
-                   .links = link_uses(nccl.machine(), folding, works, timeline.end()),
+                   .links = link_uses(nccl.machine(), folding, works, time),
                    .simulated_ranks = static_cast<int>(folding.ranks.size())};
   for (int id = 0; id < result.simulated_ranks; ++id) {
-    const TimeSplit split = accountant.split_of(id);
+    const TimeSplit split = accountant.split_of(id, time);
     const double share = static_cast<double>(folding.ranks[id].size) / trace.program_of_rank.size();
     result.split.compute += split.compute * share;
     result.split.bubble += split.bubble * share;
@@ -150,6 +201,7 @@ Replay account(const traces::Trace& trace, const cost_models::Nccl& nccl, const 
     for (std::size_t axis = 0; axis < split.exposed.size(); ++axis)
       result.split.exposed[axis] += split.exposed[axis] * share;
   }
+  result.traffic = accountant.traffic(nccl.machine());
   return result;
 }
 

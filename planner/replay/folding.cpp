@@ -32,7 +32,9 @@ Exchanges exchanges_of(const traces::Trace& trace, const traces::Program& progra
 class Folder {
  public:
   Folder(const traces::Trace& trace, const cost_models::Nccl& nccl)
-      : trace_(trace), nccl_(nccl), link_vertices_(nccl.cluster().wire_count(), sim::kNone) {
+      : trace_(trace),
+        nccl_(nccl),
+        link_vertices_(nccl.machine().resource(nccl.cluster().gpu_count(), {}), sim::kNone) {
     for (const traces::Program& program : trace.programs) exchanges_.push_back(exchanges_of(trace, program));
     add_ranks();
     for (int communicator = 0; communicator < static_cast<int>(trace.communicators.size()); ++communicator) {
@@ -42,9 +44,10 @@ class Folder {
   }
 
   Folding fold(bool merge) {
-    const sim::Partition partition =
-        merge ? sim::equitable_partition(std::move(colours_), relations_) : sim::discrete_partition(colours_.size());
-    Folding folding;
+    const sim::Partition kinds = sim::equitable_partition(std::move(colours_), relations_);
+    const sim::Partition partition = merge ? kinds : sim::discrete_partition(kinds.class_of.size());
+    Folding folding = {
+        .class_of_rank = {partition.class_of.begin(), partition.class_of.begin() + trace_.program_of_rank.size()}};
     std::vector<cost_models::ResourceId> first_link(partition.size.size(), sim::kNone);  // by class
     for (cost_models::ResourceId link = 0; link < link_vertices_.size(); ++link) {
       if (link_vertices_[link] == sim::kNone || first_link[partition.class_of[link_vertices_[link]]] != sim::kNone)
@@ -55,7 +58,7 @@ class Folder {
     // Classes are numbered by their first vertex, so those of the ranks come first.
     for (std::size_t c = 0; c < partition.first.size() && partition.first[c] < trace_.program_of_rank.size(); ++c) {
       folding.ranks.push_back({static_cast<Rank>(partition.first[c]), static_cast<int>(partition.size[c]),
-                               std::vector<int>(trace_.communicators.size(), -1)});
+                               std::vector<int>(trace_.communicators.size(), -1), kinds.class_of[partition.first[c]]});
     }
     for (const Group& group : groups_) {
       const std::uint32_t c = partition.class_of[group.vertex];
@@ -68,6 +71,7 @@ class Folder {
         if (its_group < 0) folded.members.push_back(static_cast<int>(partition.class_of[member]));
         its_group = static_cast<int>(folding.groups.size());
       }
+      folded.kind = kinds.class_of[group.vertex];
       price(*folded.first, group.communicator, members);
       for (const cost_models::Wiring& wiring : folded.first->wirings()) {
         std::vector<sim::Use> loads;
@@ -105,7 +109,7 @@ class Folder {
         known->second =
             std::ranges::find_if(kinds, [&](const topology::Gpu* other) { return *other == *gpu; }) - kinds.begin();
       if (known->second == kinds.size()) kinds.push_back(gpu);
-      add_vertex(kRank, blend(trace_.program_of_rank[rank], known->second));
+      add_vertex(kRank, blend(blend(trace_.program_of_rank[rank], known->second), fact(nccl_.cluster().speed(rank))));
     }
   }
 
@@ -117,9 +121,10 @@ class Folder {
       if (trace_.program_of_rank[member] == last_program) continue;
       last_program = trace_.program_of_rank[member];
       for (const Exchange& exchange : exchanges_[last_program][communicator]) {
-        const auto& [wiring, timing] = group.price(exchange);
-        for (const Colour each : {Colour(wiring), Colour(timing.latency.picoseconds()), Colour(timing.choice.channels),
-                                  fact(timing.volume.count()), fact(timing.cap)}) {
+        const Price& priced = group.price(exchange, trace_);
+        const cost_models::Timing& timing = priced.timing;
+        for (const Colour each : {Colour(priced.wiring), Colour(timing.latency.picoseconds()),
+                                  Colour(timing.choice.channels), fact(timing.volume.count()), fact(timing.cap)}) {
           colour = blend(colour, each);
         }
       }
@@ -137,8 +142,9 @@ class Folder {
       for (const sim::Use& load : group.wirings()[wiring].loads) {
         std::uint32_t& link = link_vertices_[load.resource];
         if (link == sim::kNone) {
-          const topology::Wire wire = nccl_.cluster().wire(load.resource);
-          link = add_vertex(kLink, blend(static_cast<Colour>(wire.kind), fact(wire.rate.bytes_per_second())));
+          const cost_models::Machine& machine = nccl_.machine();
+          link = add_vertex(kLink, blend(std::hash<std::string_view>()(machine.kind(load.resource)),
+                                         fact(machine.capacity(load.resource))));
         }
         relations_.push_back({vertex, link, blend(wiring, fact(load.per_unit))});
       }
@@ -151,7 +157,7 @@ class Folder {
   std::vector<Colour> colours_;
   std::deque<sim::Relation> relations_;
   std::vector<Group> groups_;
-  std::vector<std::uint32_t> link_vertices_;  // by wire
+  std::vector<std::uint32_t> link_vertices_;  // by resource
 };
 
 }  // namespace

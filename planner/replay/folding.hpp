@@ -17,6 +17,7 @@ struct RankClass {
   traces::Rank first = 0;
   int size = 1;
   std::vector<int> groups;  // its class of group in each communicator, or -1
+  std::uint32_t kind = 0;   // the same for classes that could be merged
 };
 
 struct GroupClass {
@@ -26,9 +27,11 @@ struct GroupClass {
   std::unique_ptr<PricedGroup> first;
   // For each of its wirings, what all the groups of the class put on one link of each class.
   std::vector<std::vector<sim::Use>> loads;
+  std::uint32_t kind = 0;
 };
 
 struct Folding {
+  std::vector<int> class_of_rank;
   std::vector<RankClass> ranks;
   std::vector<GroupClass> groups;
   std::unordered_map<cost_models::ResourceId, int> links;  // how many each stands for

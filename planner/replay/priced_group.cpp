@@ -1,37 +1,115 @@
 #include "hopcast/planner/replay/priced_group.hpp"
 
 #include <algorithm>
+#include <numeric>
+
+#include <fmt/core.h>
 
 #include "hopcast/cost_models/collectives/algorithms.hpp"
+#include "hopcast/cost_models/experts/back_ends.hpp"
+#include "hopcast/cost_models/links/host_work.hpp"
+#include "hopcast/traces/experts/kernels.hpp"
 
 namespace hopcast::planner {
 
+using cost_models::Algorithm;
 using traces::CollectiveOp;
 
 std::optional<CommunicatorUse> use_of(const traces::Op& op) {
-  if (const auto* send = std::get_if<traces::Send>(&op.action)) {
-    return CommunicatorUse{send->communicator, {CollectiveOp::send_recv, true, send->bytes}};
-  }
-  const auto* collective = std::get_if<traces::Collective>(&op.action);
-  if (collective == nullptr) return std::nullopt;
-  return CommunicatorUse{collective->communicator, {collective->op, false, collective->bytes}};
+  return std::visit(
+      []<class Action>(const Action& action) -> std::optional<CommunicatorUse> {
+        if constexpr (std::is_constructible_v<Exchange, Action>) {
+          Action anywhere = action;
+          anywhere.communicator = 0;
+          return CommunicatorUse{action.communicator, anywhere};
+        }
+        return std::nullopt;
+      },
+      op.action);
 }
 
-PricedGroup::PricedGroup(const cost_models::Nccl& nccl, std::span<const traces::Rank> members)
-    : nccl_(nccl), sender_(members[0]), receiver_(members[1]), team_(form_team(nccl, members)), tuner_(nccl, team_) {}
-
-const Price& PricedGroup::price(const Exchange& exchange) {
-  if (const auto known = prices_.find(exchange); known != prices_.end()) return known->second;
-  const cost_models::Choice choice = tuner_.choose(exchange.op, exchange.bytes);
+Price PricedGroup::over_nccl(CollectiveOp op, sim::Bytes size, traces::Pattern pattern, bool one_way) {
+  if (!tuner_) {
+    team_ = form_team(nccl_, members_);
+    tuner_.emplace(nccl_, team_);
+  }
+  std::optional<Algorithm> wanted;
+  if (pattern != traces::Pattern::automatic)
+    wanted = pattern == traces::Pattern::ring ? Algorithm::ring : Algorithm::tree;
+  const cost_models::Choice choice = tuner_->choose(op, size, wanted);
   // A ring is wired alike for gathering and for scattering.
-  const bool is_alike = choice.algorithm == cost_models::Algorithm::ring && cost_models::is_sharded(exchange.op);
-  const CollectiveOp op = is_alike ? CollectiveOp::all_gather : exchange.op;
-  const auto [wiring, is_new] = wiring_of_.try_emplace({choice.algorithm, op, exchange.one_way}, wirings_.size());
+  const CollectiveOp wired =
+      choice.algorithm == Algorithm::ring && cost_models::is_sharded(op) ? CollectiveOp::all_gather : op;
+  const auto [known, is_new] = wiring_of_.try_emplace({choice.algorithm, wired, one_way}, wirings_.size());
   if (is_new)
-    wirings_.push_back(exchange.one_way ? wire_send(nccl_, sender_, receiver_)
-                                        : wire(nccl_, team_, op, choice.algorithm));
-  return prices_[exchange] = {wiring->second, time_collective(nccl_, team_, wirings_[wiring->second], exchange.op,
-                                                              choice, exchange.bytes)};
+    wirings_.push_back(one_way ? wire_send(nccl_, members_[0], members_[1])
+                               : wire(nccl_, team_, wired, choice.algorithm));
+  const cost_models::Timing timing = time_collective(nccl_, team_, wirings_[known->second], op, choice, size);
+  return {known->second,
+          timing,
+          one_way ? "send" : name_of(op),
+          name_of(choice.algorithm),
+          size,
+          size * (one_way ? 0.5 : cost_models::bus_factor(op, team_.size)),
+          limit_of(nccl_, wirings_[known->second], timing)};
+}
+
+// Its volume is what it puts on its busiest link, so that it competes as a collective of as many channels would.
+Price PricedGroup::of_haul(const cost_models::Haul& haul) {
+  const cost_models::HaulTime time = time_haul(nccl_.machine(), haul);
+  cost_models::Wiring& wiring = wirings_.emplace_back(cost_models::Wiring{.loads = demand_of(haul).uses});
+  double volume = 1;
+  double longest = 0;
+  for (const sim::Use& load : wiring.loads) {
+    const double seconds = load.per_unit / nccl_.machine().capacity(load.resource);
+    if (seconds > longest * (1 + 1e-9)) std::tie(longest, volume) = std::pair(seconds, load.per_unit);
+  }
+  for (sim::Use& load : wiring.loads) load.per_unit /= volume;
+  return {.wiring = wirings_.size() - 1,
+          .timing = {.choice = {Algorithm::direct, cost_models::Protocol::simple, haul.sms},
+                     .volume = sim::Bytes(volume),
+                     .latency = haul.handshake + haul.setup + haul.delay,
+                     .cap = volume / std::max(haul.least_seconds, 1e-12),
+                     .alone = haul.handshake + time.alone},
+          .limit = time.limit};
+}
+
+Price PricedGroup::of_experts(const traces::ExpertExchange& exchange, const traces::ExpertTraffic& traffic) {
+  if (!experts_) experts_.emplace(nccl_, members_);
+  const traces::ExchangeSpec& spec = traffic.exchange();
+  if (const std::string_view cause = obstacle(*experts_, spec); !cause.empty()) {
+    throw Unrunnable("moe_backend", fmt::format("'{}' cannot run on these {} ranks: {}; use all-to-all",
+                                                name_of(spec.backend), members_.size(), cause));
+  }
+  const traces::Fanout& fanout = traffic.fanout(experts_->nodes(), exchange.tokens);
+  const cost_models::Shipment shipment = {exchange.phase, exchange.tokens, traffic.token(exchange.phase),
+                                          copies_of(spec.backend, fanout, false), fanout.to_node};
+  cost_models::Haul haul = haul_of(*experts_, spec, shipment);
+  if (exchange.phase == traces::kCombine || traffic.routing().pad_to_capacity) haul.handshake = {};
+  Price price = of_haul(haul);
+  price.op = traces::kPhaseNames[exchange.phase];
+  price.way = name_of(spec.backend);
+  price.size = shipment.token * exchange.tokens * std::reduce(shipment.to_rank.begin(), shipment.to_rank.end());
+  price.sent = price.size * (1 - 1.0 / members_.size());
+  return price;
+}
+
+const Price& PricedGroup::price(const Exchange& exchange, const traces::Trace& trace) {
+  if (const auto known = prices_.find(exchange); known != prices_.end()) return known->second;
+  Price price;
+  if (const auto* collective = std::get_if<traces::Collective>(&exchange)) {
+    price = over_nccl(collective->op, collective->bytes, collective->pattern, false);
+  } else if (const auto* send = std::get_if<traces::Send>(&exchange)) {
+    price = over_nccl(CollectiveOp::send_recv, send->bytes, traces::Pattern::automatic, true);
+  } else if (const auto* transfer = std::get_if<traces::HostTransfer>(&exchange)) {
+    price = of_haul(host_haul(nccl_.machine(), members_, *transfer, trace.input));
+    price.op = name_of(transfer->work);
+    price.size = transfer->bytes;
+    price.sent = transfer->work == traces::HostWork::update ? sim::Bytes() : transfer->bytes;
+  } else {
+    price = of_experts(std::get<traces::ExpertExchange>(exchange), *trace.experts);
+  }
+  return prices_[exchange] = std::move(price);
 }
 
 double sm_share(const topology::Gpu& gpu, const cost_models::Choice& choice) {

@@ -1,53 +1,64 @@
 #pragma once
 
-#include <compare>
 #include <deque>
 #include <map>
 #include <optional>
-#include <span>
+#include <variant>
 
 #include "hopcast/cost_models/collectives/timing.hpp"
 #include "hopcast/cost_models/collectives/tuner.hpp"
+#include "hopcast/cost_models/experts/expert_group.hpp"
+#include "hopcast/traces/trace.hpp"
 
 namespace hopcast::planner {
 
-// A collective or a message, apart from who issues it.
-struct Exchange {
-  traces::CollectiveOp op = traces::CollectiveOp::all_reduce;
-  bool one_way = false;  // from the group's first member to its second
-  sim::Bytes bytes;
-
-  auto operator<=>(const Exchange&) const = default;
-};
+// An operation in a group, apart from who issues it: its communicator is zero.
+using Exchange = std::variant<traces::Collective, traces::Send, traces::ExpertExchange, traces::HostTransfer>;
 
 struct CommunicatorUse {
   int communicator = 0;
   Exchange exchange;
 };
 
-// Empty unless the operation is a collective or a send.
 std::optional<CommunicatorUse> use_of(const traces::Op& op);
 
-struct Price {
-  std::size_t wiring = 0;  // among the group's
-  cost_models::Timing timing;
+// The job's expert back end needs something that the machine lacks.
+struct Unrunnable : input::Error {
+  using input::Error::Error;
 };
 
-// One group of a communicator on the machine, run as NCCL would choose to. Refers to `nccl`, which must outlive it.
+struct Price {
+  std::size_t wiring = 0;  // among the group's; one without connections is a haul, and has no steps
+  cost_models::Timing timing;
+  std::string_view op;   // "all_gather", "dispatch"
+  std::string_view way;  // "ring", "deepep"
+  sim::Bytes size;
+  sim::Bytes sent;  // by the mean member; for a collective, as nccl-tests' busbw counts it
+  std::string limit;
+};
+
+// One group of a communicator on the machine. Refers to `nccl`, which must outlive it.
 class PricedGroup {
  public:
-  PricedGroup(const cost_models::Nccl& nccl, std::span<const traces::Rank> members);
+  PricedGroup(const cost_models::Nccl& nccl, std::span<const traces::Rank> members)
+      : nccl_(nccl), members_(members.begin(), members.end()) {}
   PricedGroup(const PricedGroup&) = delete;
 
-  const Price& price(const Exchange& exchange);
+  // Remembered, so every trace must have the same experts and input.
+  const Price& price(const Exchange& exchange, const traces::Trace& trace);
+  const Price& known_price(const Exchange& exchange) const { return prices_.at(exchange); }
   const std::deque<cost_models::Wiring>& wirings() const { return wirings_; }
 
  private:
+  Price over_nccl(traces::CollectiveOp op, sim::Bytes size, traces::Pattern pattern, bool one_way);
+  Price of_experts(const traces::ExpertExchange& exchange, const traces::ExpertTraffic& traffic);
+  Price of_haul(const cost_models::Haul& haul);
+
   const cost_models::Nccl& nccl_;
-  traces::Rank sender_;
-  traces::Rank receiver_;
+  std::vector<traces::Rank> members_;
   cost_models::Team team_;
-  cost_models::Tuner tuner_;
+  std::optional<cost_models::Tuner> tuner_;
+  std::optional<cost_models::ExpertGroup> experts_;
   std::deque<cost_models::Wiring> wirings_;
   std::map<std::tuple<cost_models::Algorithm, traces::CollectiveOp, bool>, std::size_t> wiring_of_;
   std::map<Exchange, Price> prices_;

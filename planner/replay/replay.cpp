@@ -1,12 +1,16 @@
 #include "hopcast/planner/replay/replay.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
+#include <numbers>
 
 #include <fmt/core.h>
+#include <tbb/parallel_for.h>
 
 #include "hopcast/planner/replay/accounting.hpp"
 #include "hopcast/planner/replay/works.hpp"
+#include "hopcast/sim/symmetry.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -65,6 +69,10 @@ class Hosts {
 
   sim::StreamId stream_of(int id, int stream) const { return id * trace_.streams.size() + stream; }
 
+  static void await(std::vector<TaskId>& awaited, TaskId task) {
+    if (task != sim::kNone && std::ranges::find(awaited, task) == awaited.end()) awaited.push_back(task);
+  }
+
   // Returns whether the host goes on.
   bool issue(int id, const BoundOp& bound) {
     Host& host = hosts_[id];
@@ -72,16 +80,16 @@ class Hosts {
     std::vector<TaskId>& awaited = host.awaited[op.stream];
     if (const auto* join = std::get_if<traces::Join>(&op.action)) {
       if (join->stream == op.stream) return true;
-      awaited.push_back(graph_.last_on(stream_of(id, join->stream)));
-      awaited.insert(awaited.end(), host.awaited[join->stream].begin(), host.awaited[join->stream].end());
+      await(awaited, graph_.last_on(stream_of(id, join->stream), join->lag));
+      for (const TaskId task : join->lag == 0 ? host.awaited[join->stream] : std::vector<TaskId>())
+        await(awaited, task);
       return true;
     }
 
     const bool receives = std::holds_alternative<traces::Receive>(op.action);
     const bool synchronizes = std::holds_alternative<traces::Synchronize>(op.action);
-    const TaskId task = std::holds_alternative<traces::Collective>(op.action)
-                            ? meet(id, bound)
-                            : graph_.add(bound.work, receives ? 2 : 1);
+    const bool is_message = receives || std::holds_alternative<traces::Send>(op.action);
+    const TaskId task = bound.group >= 0 && !is_message ? meet(id, bound) : graph_.add(bound.work, receives ? 2 : 1);
     for (const TaskId earlier : awaited) graph_.depend(task, earlier);
     awaited.clear();
     graph_.enqueue(task, stream_of(id, op.stream));
@@ -91,7 +99,7 @@ class Hosts {
         resume(id);
       });
     }
-    if (receives || std::holds_alternative<traces::Send>(op.action)) match(meetings_[bound.group], task, receives);
+    if (is_message) match(meetings_[bound.group], task, receives);
     graph_.release(task, host.clock + bound.host_lead);
     host.clock += bound.host_time;
     return !synchronizes;
@@ -106,11 +114,11 @@ class Hosts {
     if (index == collectives.size())
       collectives.emplace_back(graph_.add(bound.work, static_cast<int>(group.members.size())), bound.work);
     if (collectives[index].second != bound.work) {
-      const Exchange& other = works_.info(collectives[index].second).exchange;
-      throw sim::Deadlock(
-          fmt::format("deadlock: rank {} issues '{}' of {} on '{}', where another rank issues {} of {}",
-                      folding_.ranks[id].first, bound.op->name, to_string(works_.info(bound.work).exchange.bytes),
-                      trace_.communicators[group.communicator].name, name_of(other.op), to_string(other.bytes)));
+      const Price& other = *works_.info(collectives[index].second).price;
+      throw sim::Deadlock(fmt::format("deadlock: rank {} issues '{}' of {} on '{}', where another rank issues {} of {}",
+                                      folding_.ranks[id].first, bound.op->name,
+                                      to_string(works_.info(bound.work).price->size),
+                                      trace_.communicators[group.communicator].name, other.op, to_string(other.size)));
     }
     return collectives[index].first;
   }
@@ -167,9 +175,7 @@ double flow_count(const traces::Trace& trace, const Folding& folding, Works& wor
   return count;
 }
 
-}  // namespace
-
-Replay replay(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity) {
+Folding checked_fold(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity) {
   std::vector<double> tasks;
   for (const traces::Program& program : trace.programs) tasks.push_back(task_count(trace, program));
   double total = 0;
@@ -177,19 +183,54 @@ Replay replay(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelit
     for (const int program : trace.program_of_rank) total += tasks[program];
     refuse_past(total, kMostOperations, "operations", fidelity);
   }
-  const Folding folding = fold(trace, nccl, fidelity == Fidelity::folded);
+  Folding folding = fold(trace, nccl, fidelity == Fidelity::folded);
   total = 0;
   for (const RankClass& ranks : folding.ranks) total += tasks[trace.program_of_rank[ranks.first]];
   refuse_past(total, kMostOperations, "operations", fidelity);
 
+  return folding;
+}
+
+Replay run_folded(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding, Fidelity fidelity,
+                  std::span<const double> slowdowns) {
   sim::Engine engine;
   sim::TaskGraph graph(engine);
-  Works works(trace, nccl, folding, fidelity == Fidelity::exact, engine, graph);
+  Works works(trace, nccl, folding, fidelity == Fidelity::exact, engine, graph, slowdowns);
   if (fidelity == Fidelity::exact)
     refuse_past(flow_count(trace, folding, works), 5 * kMostOperations, "flows", fidelity);
   Hosts hosts(trace, folding, works, engine, graph);
   for (int id = 0; id < static_cast<int>(folding.ranks.size()); ++id) hosts.resume(id);
   return account(trace, nccl, folding, works, graph.run());
+}
+
+// Box and Muller's transform.
+double normal_draw(std::uint64_t stream) {
+  const auto uniform = [&](int index) {
+    return (static_cast<double>(sim::blend(stream, index) >> 11) + 0.5) * 0x1p-53;
+  };
+  return std::sqrt(-2 * std::log(uniform(0))) * std::cos(2 * std::numbers::pi * uniform(1));
+}
+
+}  // namespace
+
+Replay replay(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity) {
+  return run_folded(trace, nccl, checked_fold(trace, nccl, fidelity), fidelity, {});
+}
+
+std::vector<sim::Duration> sample_steps(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity,
+                                        Jitter jitter) {
+  const Folding folding = checked_fold(trace, nccl, fidelity);
+  std::vector<sim::Duration> times(jitter.steps);
+  tbb::parallel_for(0, jitter.steps, [&](int step) {
+    std::vector<double> slowdowns(folding.ranks.size());
+    for (std::size_t rank = 0; rank < folding.class_of_rank.size(); ++rank) {
+      double& worst = slowdowns[folding.class_of_rank[rank]];
+      worst =
+          std::max(worst, std::exp(jitter.deviation * normal_draw(sim::blend(sim::blend(jitter.seed, step), rank))));
+    }
+    times[step] = run_folded(trace, nccl, folding, fidelity, slowdowns).time;
+  });
+  return times;
 }
 
 }  // namespace hopcast::planner

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <numeric>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,15 +32,25 @@ struct TimeSplit {
   sim::Duration bubble;           // waiting for other ranks' work
   sim::Duration host;             // waiting for the host to launch
 
-  sim::Duration communication() const { return exposed[0] + exposed[1] + exposed[2]; }
+  sim::Duration of(traces::Axis axis) const { return exposed[static_cast<int>(axis)]; }
+  // Waiting for samples is not communication.
+  sim::Duration communication() const {
+    return std::accumulate(exposed.begin(), exposed.end(), sim::Duration()) - of(traces::Axis::input);
+  }
 };
 
 // Means over the ranks.
 struct AxisTraffic {
-  sim::Duration busy;  // hidden or exposed
-  sim::Bytes sent;     // as nccl-tests' busbw counts it
+  sim::Duration busy;                 // hidden or exposed
+  sim::Duration alone;                // what that would be with the links to itself
+  sim::Bytes sent;                    // as nccl-tests' busbw counts it
+  double late = 0;                    // the share of its bytes that arrived after compute needed them
+  std::optional<traces::Axis> rival;  // which puts the most on its busiest link
+  std::string shared_link;            // the kind of that link
+
   // Of the operation that takes the most time.
-  traces::CollectiveOp op = traces::CollectiveOp::all_reduce;
+  std::string_view op;
+  std::string_view way;
   sim::Bytes size;
   cost_models::Choice choice;
   std::string limit;
@@ -62,5 +74,15 @@ struct Replay {
 
 // Throws TooLarge past kMostOperations, and sim::Deadlock if the trace cannot finish.
 Replay replay(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity = Fidelity::folded);
+
+struct Jitter {
+  double deviation = 0;  // of the logarithm of a GPU's speed
+  int steps = 0;
+  int seed = 0;
+};
+
+// In each step every GPU draws a speed, and a folded class of ranks runs at that of its slowest.
+std::vector<sim::Duration> sample_steps(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity,
+                                        Jitter jitter);
 
 }  // namespace hopcast::planner

@@ -10,7 +10,7 @@ namespace hopcast::planner {
 BoundOp with_host_costs(const traces::Op& op, const cost_models::HostCosts& host) {
   BoundOp bound = {&op};
   if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
-    bound.host_time = host.launch * compute->launches;
+    bound.host_time = host.launch * compute->launches + host.routing * compute->routings;
     bound.host_lead = std::min(bound.host_time, host.launch);
   } else if (std::holds_alternative<traces::Synchronize>(op.action)) {
     bound.host_time = host.pass;
@@ -27,7 +27,7 @@ sim::Duration compute_time(const traces::Compute& compute, const cost_models::Ke
 }
 
 Works::Works(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding, bool stepwise,
-             sim::Engine& engine, sim::TaskGraph& graph)
+             sim::Engine& engine, sim::TaskGraph& graph, std::span<const double> slowdowns)
     : trace_(trace),
       nccl_(nccl),
       folding_(folding),
@@ -41,7 +41,8 @@ Works::Works(const traces::Trace& trace, const cost_models::Nccl& nccl, const Fo
     const sim::ResourceId sms = engine.add_resource(1);
     gpus_.push_back({{nccl.cluster().gpu(ranks.first), nccl.machine().profile(), trace.framework},
                      sms,
-                     engine.add_demand({.uses = {{sms}}})});
+                     engine.add_demand({.uses = {{sms}}}),
+                     (slowdowns.empty() ? 1 : slowdowns[gpus_.size()]) / nccl.cluster().speed(ranks.first)});
     gpus_.back().blocks.resize(trace.blocks.size());
   }
 }
@@ -66,9 +67,12 @@ BoundOp Works::bind(int rank_class, const traces::Op& op) {
     bound.work = exchange_work(bound.group, use->exchange, op.name);
   } else if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
     const Gpu& gpu = gpus_[rank_class];
-    bound.work =
-        define({.name = op.name, .demand = gpu.compute, .amount = compute_time(*compute, gpu.kernels).seconds()},
-               {rank_class});
+    const double spare =
+        sm_share(nccl_.cluster().gpu(folding_.ranks[rank_class].first), {.channels = compute->spare_sms});
+    bound.work = define({.name = op.name,
+                         .demand = spare > 0 ? engine_.add_demand({{{gpu.sms}}, 1 - spare}) : gpu.compute,
+                         .amount = compute_time(*compute, gpu.kernels).seconds() * gpu.slowdown},
+                        {rank_class});
   } else if (!std::holds_alternative<traces::Join>(op.action)) {
     if (const auto* receive = std::get_if<traces::Receive>(&op.action)) bound.group = group_in(receive->communicator);
     bound.work = define({op.name}, {rank_class});
@@ -80,17 +84,21 @@ sim::WorkId Works::exchange_work(int group, const Exchange& exchange, const std:
   const auto [known, is_new] = exchanges_.try_emplace({group, exchange});
   if (!is_new) return known->second;
   const GroupClass& groups = folding_.groups[group];
-  const auto& [wiring, timing] = groups.first->price(exchange);
-
-  sim::Demand hold = {.cap = 1, .priority = 1};
-  for (const int member : groups.members) {
-    hold.uses.push_back(
-        {gpus_[member].sms, sm_share(nccl_.cluster().gpu(folding_.ranks[member].first), timing.choice)});
+  const Price& price = groups.first->known_price(exchange);
+  const std::size_t wiring = price.wiring;
+  const cost_models::Timing& timing = price.timing;
+  const bool by_steps = stepwise_ && !groups.first->wirings()[wiring].connections.empty();
+  sim::Work work = {.name = name, .latency = by_steps ? timing.fixed : timing.latency};
+  if (timing.choice.channels > 0) {
+    sim::Demand hold = {.cap = 1, .priority = 1};
+    for (const int member : groups.members) {
+      hold.uses.push_back(
+          {gpus_[member].sms, sm_share(nccl_.cluster().gpu(folding_.ranks[member].first), timing.choice)});
+    }
+    work.hold = engine_.add_demand(std::move(hold));
   }
-  sim::Work work = {
-      .name = name, .latency = stepwise_ ? timing.fixed : timing.latency, .hold = engine_.add_demand(std::move(hold))};
-  WorkInfo info = {.group = group, .exchange = exchange};
-  if (stepwise_) {
+  WorkInfo info = {.group = group, .price = &price};
+  if (by_steps) {
     const auto& collective =
         collectives_.emplace_back(nccl_, groups.first->wirings()[wiring], timing, engine_, resources_);
     work.body = [&collective](sim::Callback done) { collective.run(std::move(done)); };
@@ -98,7 +106,7 @@ sim::WorkId Works::exchange_work(int group, const Exchange& exchange, const std:
   } else {
     // Each channel is a connection of its own, so it has a share of its own.
     work.demand =
-        resources_.add_demand({groups.loads.at(wiring), timing.cap, static_cast<double>(timing.choice.channels)});
+        resources_.add_demand({groups.loads.at(wiring), timing.cap, std::max<double>(1, timing.choice.channels)});
     work.amount = timing.volume.count();
   }
   return known->second = define(std::move(work), info);

@@ -16,7 +16,7 @@ namespace hopcast::planner {
 struct WorkInfo {
   int rank = -1;
   int group = -1;
-  Exchange exchange;
+  const Price* price = nullptr;
   double flows = 1;  // that each of its tasks takes
 };
 
@@ -37,8 +37,9 @@ sim::Duration compute_time(const traces::Compute& compute, const cost_models::Ke
 class Works {
  public:
   // Refers to all of these. `stepwise` needs a folding that merges nothing.
+  // `slowdowns` of compute are by class of rank, if there are any.
   Works(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding, bool stepwise,
-        sim::Engine& engine, sim::TaskGraph& graph);
+        sim::Engine& engine, sim::TaskGraph& graph, std::span<const double> slowdowns = {});
 
   const std::vector<BoundOp>& block(int rank_class, int block);
 
@@ -51,6 +52,7 @@ class Works {
     cost_models::KernelModel kernels;
     sim::ResourceId sms = 0;
     sim::DemandId compute = 0;
+    double slowdown = 1;
     std::vector<std::vector<BoundOp>> blocks;  // each empty until it is first called
   };
 

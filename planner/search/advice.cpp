@@ -16,21 +16,20 @@ struct Variant {
   traces::Job job = scenario.job;
   input::Object held = scenario.job_file;
   int gpus = scenario.cluster.gpu_count();
-  sim::Bytes capacity = smallest_memory(scenario.cluster, 0, scenario.cluster.gpu_count() - 1);
+  sim::Bytes capacity = smallest_memory(scenario.cluster);
 
   bool has_a_fit() const {
-    return std::ranges::any_of(list_candidates(scenario.model, job, held, gpus).jobs,
-                               [&](const traces::Job& candidate) {
-                                 return estimate_memory(scenario.model, with_each_recompute(candidate, held).back(),
-                                                        scenario.profile, gpus, capacity)
-                                     .fits();
-                               });
+    return std::ranges::any_of(
+        list_candidates(scenario.model, job, held, gpus).jobs, [&](const traces::Job& candidate) {
+          return estimate_memory(scenario.model, with_each_recompute(scenario.model, candidate, held).back(),
+                                 scenario.profile, gpus, capacity)
+              .fits();
+        });
   }
 };
 
 void free_each_key(const Scenario& scenario, std::vector<std::string>& advice) {
-  const std::vector<std::string_view> keys = {"recompute", "zero",           "micro_batch", "tp",
-                                              "pp",        "virtual_stages", "schedule",    "sequence_parallel"};
+  const input::Names keys = searched_keys();
   const auto freed = [](Variant variant, std::string_view key) {
     variant.held = variant.held.with(key, "null", "");
     return variant;
@@ -63,6 +62,18 @@ void add_nodes(const Scenario& scenario, std::vector<std::string>& advice) {
   }
 }
 
+// What lets a large model train on a small machine.
+void lighten_state(const Scenario& scenario, std::vector<std::string>& advice) {
+  Variant offloaded = {scenario};
+  offloaded.job.options.sharding.planes[traces::kOptimizerPlane].offload = true;
+  if (offloaded.has_a_fit()) advice.emplace_back("--offload-optimizer");
+  Variant adapted = {scenario};
+  adapted.job.options.tuning.lora_rank = 16;
+  if (adapted.has_a_fit()) return advice.push_back("adapters alone trained (--lora-rank 16)");
+  adapted.job.options.tuning.base_weights = traces::WeightFormat::fp4;
+  if (adapted.has_a_fit()) advice.emplace_back("adapters on a 4-bit base (--lora-rank 16 --base-weights fp4)");
+}
+
 void shorten_sequences(const Scenario& scenario, std::vector<std::string>& advice) {
   constexpr int kShortest = 128;
   Variant variant = {scenario};
@@ -78,6 +89,7 @@ std::vector<std::string> what_would_fit(const Scenario& scenario, const Shortfal
   free_each_key(scenario, advice);
   if (scenario.cluster.spec().groups.size() == 1) add_nodes(scenario, advice);
   shorten_sequences(scenario, advice);
+  lighten_state(scenario, advice);
   advice.push_back(fmt::format("GPUs with {:.0f} GiB each",
                                std::ceil((closest.memory.allocated() + closest.memory.reserve).gibibytes())));
   return advice;

@@ -17,7 +17,7 @@ using traces::Rank;
 struct TimedOp {
   const traces::Op* op = nullptr;
   double time = 0;
-  double sm_share = 0;
+  double sm_share = 0;  // that communication takes, or that compute leaves
   double host_lead = 0;
   double host_time = 0;
 };
@@ -25,15 +25,20 @@ struct TimedOp {
 struct Clocks {
   std::vector<double> streams;
   double host = 0;
+  std::vector<std::vector<double>> ends{streams.size()};  // of each side stream's operations
 
   // For anything but a receive.
   void advance(const TimedOp& timed) {
     double& stream = streams[timed.op->stream];
     if (const auto* join = std::get_if<traces::Join>(&timed.op->action)) {
-      stream = std::max(stream, streams[join->stream]);
+      const bool lags = join->lag > 0;
+      const std::vector<double>& earlier = ends[join->stream];
+      if (!lags || std::ssize(earlier) > join->lag)
+        stream = std::max(stream, lags ? earlier.end()[-1 - join->lag] : streams[join->stream]);
       return;
     }
     stream = std::max(stream, host + timed.host_lead) + timed.time;
+    if (timed.op->stream != kComputeStream) ends[timed.op->stream].push_back(stream);
     if (std::holds_alternative<traces::Synchronize>(timed.op->action)) host = stream;
     host += timed.host_time;
   }
@@ -60,10 +65,13 @@ double crowded_span(const std::vector<TimedOp>& ops, std::size_t streams) {
   for (TimedOp timed : ops) {
     const double start = clocks.streams[timed.op->stream];
     if (timed.op->stream != kComputeStream && timed.sm_share > 0) {
-      held_from = start;
+      // One that follows the last without a gap carries its hold on.
+      const bool follows = start == held_until && timed.sm_share >= held;
+      held_from = follows ? held_from : start;
+      held = follows && held > 0 ? held : timed.sm_share;
       held_until = start + timed.time;
-      held = timed.sm_share;
-    } else if (std::holds_alternative<traces::Compute>(timed.op->action) && start >= held_from && start < held_until) {
+    } else if (std::holds_alternative<traces::Compute>(timed.op->action) && timed.sm_share == 0 && start >= held_from &&
+               start < held_until) {
       timed.time = std::min(timed.time / (1 - held), timed.time + held * (held_until - start));
     }
     clocks.advance(timed);
@@ -77,15 +85,15 @@ std::optional<Closed> close(const std::vector<TimedOp>& ops, std::size_t streams
   for (const TimedOp& timed : ops) {
     const auto& action = timed.op->action;
     const auto* join = std::get_if<traces::Join>(&action);
-    if (join == nullptr && !std::holds_alternative<traces::Compute>(action) &&
-        !std::holds_alternative<traces::Collective>(action))
+    if (std::holds_alternative<traces::Send>(action) || std::holds_alternative<traces::Receive>(action) ||
+        std::holds_alternative<traces::Synchronize>(action))
       return std::nullopt;
     if (timed.op->stream != kComputeStream) {
-      if (join == nullptr && !forked[timed.op->stream]) return std::nullopt;
+      if (join == nullptr ? !forked[timed.op->stream] : join->stream != kComputeStream) return std::nullopt;
       forked[timed.op->stream] = true;
     } else if (join != nullptr) {
       if (!forked[join->stream]) return std::nullopt;
-      forked[join->stream] = false;
+      forked[join->stream] = join->lag > 0;
     }
     idle.advance(timed);
   }
@@ -95,11 +103,11 @@ std::optional<Closed> close(const std::vector<TimedOp>& ops, std::size_t streams
 
 class Walk {
  public:
-  Walk(const traces::Trace& trace, const cost_models::Nccl& nccl, LowerBound::Groups& groups)
+  Walk(const traces::Trace& trace, const cost_models::Nccl& nccl, LowerBound::Groups& groups, bool with_host)
       : trace_(trace),
         nccl_(nccl),
         groups_(groups),
-        host_(host_costs(nccl.machine().profile(), trace.framework)),
+        host_(with_host ? host_costs(nccl.machine().profile(), trace.framework) : cost_models::HostCosts()),
         messages_(trace.communicators.size()),
         is_fed_(trace.communicators.size()),
         walker_of_(trace.programs.size(), -1) {
@@ -119,6 +127,8 @@ class Walk {
       for (Walker& walker : walkers_) moved |= advance(walker);
       for (auto walker = walkers_.rbegin(); walker != walkers_.rend(); ++walker) moved |= advance(*walker);
     }
+    // The first stage starts at once, so its time is its own.
+    if (trace_.staggered) return walkers_[0].clocks.streams[kComputeStream];
     double end = 0;
     for (const Walker& walker : walkers_) end = std::max(end, std::ranges::max(walker.clocks.streams));
     return end;
@@ -152,7 +162,8 @@ class Walk {
             compute_time(*compute,
                          kernels_.try_emplace(&gpu, gpu, nccl_.machine().profile(), trace_.framework).first->second)
                 .seconds();
-      result.time = known->second;
+      result.sm_share = sm_share(gpu, {.channels = compute->spare_sms});
+      result.time = known->second / nccl_.cluster().speed(rank) / (1 - result.sm_share);
     } else if (const auto* receive = std::get_if<traces::Receive>(&op.action)) {
       is_fed_[receive->communicator] = is_walked(group_of(receive->communicator, rank)[0]);
     } else if (const auto use = use_of(op)) {
@@ -161,7 +172,7 @@ class Walk {
         const std::span<const Rank> members = group_of(use->communicator, rank);
         group = &groups_.try_emplace({members.begin(), members.end()}, nccl_, members).first->second;
       }
-      const cost_models::Timing& timing = group->price(use->exchange).timing;
+      const cost_models::Timing& timing = group->price(use->exchange, trace_).timing;
       result.time = timing.alone.seconds();
       result.sm_share = sm_share(gpu, timing.choice);
     }
@@ -230,9 +241,9 @@ class Walk {
 
 }  // namespace
 
-sim::Duration LowerBound::of(const traces::Trace& trace) {
+sim::Duration LowerBound::of(const traces::Trace& trace, bool with_host) {
   // The margin covers the engine's rounding to picoseconds.
-  return sim::seconds(Walk(trace, nccl_, groups_).run() * (1 - 1e-6));
+  return sim::seconds(Walk(trace, nccl_, groups_, with_host).run() * (1 - 1e-6));
 }
 
 }  // namespace hopcast::planner

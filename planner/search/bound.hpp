@@ -16,7 +16,8 @@ class LowerBound {
  public:
   explicit LowerBound(const cost_models::Nccl& nccl) : nccl_(nccl) {}
 
-  sim::Duration of(const traces::Trace& trace);
+  // Without the host, launches cost nothing.
+  sim::Duration of(const traces::Trace& trace, bool with_host = true);
 
   using Groups = std::map<std::vector<traces::Rank>, PricedGroup>;
 

@@ -2,18 +2,24 @@
 
 #include <algorithm>
 
+#include "hopcast/traces/sublayers.hpp"
+
 namespace hopcast::planner {
 namespace {
 
+using traces::Backend;
 using traces::Job;
 using traces::Rule;
 using traces::Schedule;
 
 constexpr int kLargestMicroBatch = 256;
+// Shorter runs of tokens leave attention's kernel too little to hide the exchange behind.
+constexpr int kLeastContextTokens = 2048;
+constexpr int kMostExpertTp = 8;
 
 std::vector<int> divisors(int number, int most) {
   std::vector<int> found;
-  for (int each = 1; each <= std::min(number, most); ++each) {
+  for (int each = 1; each <= std::max(1, std::min(number, most)); ++each) {
     if (number % each == 0) found.push_back(each);
   }
   return found;
@@ -21,25 +27,38 @@ std::vector<int> divisors(int number, int most) {
 
 class Lister {
  public:
-  Lister(const traces::Model& model, const Job& base, const input::Object& held, int gpus)
-      : model_(model), held_(held), gpus_(gpus), base_(base), job_(base) {}
+  Lister(const traces::Model& model, const Job& base, const input::Object& held, int gpus, bool lossy)
+      : model_(model), gpus_(gpus), lossy_(lossy), base_(base), job_(base) {
+    for (const std::string& key : held.keys()) {
+      if (held.has(key)) held_keys_.push_back(key);
+    }
+    traces::RoutingSpec routing = *base.routing;
+    routing.capacity_factor = 1;
+    dropping_ = std::make_shared<traces::RoutingSpec>(std::move(routing));
+  }
 
   Candidates list() {
-    for (const int tp : choices("tp", base_.tp, divisors(gpus_, model_.heads))) {
-      for (const int pp : choices("pp", base_.pp, divisors(std::max(1, gpus_ / tp), model_.layers + 2))) {
-        job_ = base_;
-        job_.tp = tp;
-        job_.pp = pp;
-        if (!held_.has("sequence_parallel")) job_.sequence_parallel = false;
-        if (keeps_rules(Rule::dp_divides_batch)) vary_schedule();
-      }
-    }
+    each("tp", &Job::tp, divisors(gpus_, model_.heads), [&] {
+      each("cp", &Job::cp, divisors(std::max(1, gpus_ / job_.tp), base_.seq_len / kLeastContextTokens), [&] {
+        each("pp", &Job::pp, divisors(std::max(1, gpus_ / job_.tp / job_.cp), model_.layers + 2),
+             [&] { vary_experts(); });
+      });
+    });
     return std::move(result_);
   }
 
  private:
-  std::vector<int> choices(std::string_view key, int given, std::vector<int> free) const {
-    return held_.has(key) ? std::vector{given} : std::move(free);
+  bool is_held(std::string_view key) const { return std::ranges::find(held_keys_, key) != held_keys_.end(); }
+
+  // Afterwards the member has its first value again, which is the plainest.
+  template <class T, class Then>
+  void each(std::string_view key, T Job::*member, const std::vector<T>& free, const Then& then) {
+    if (is_held(key)) return then();
+    for (const T value : free) {
+      job_.*member = value;
+      then();
+    }
+    if (!free.empty()) job_.*member = free[0];
   }
 
   // Counts the job against the first rule that it breaks, of those up to `last`.
@@ -51,62 +70,131 @@ class Lister {
     return false;
   }
 
-  // Chunks of equal size, with or without a slot each for the embedding and the loss, as Megatron can run them.
-  std::vector<int> chunk_counts() const {
-    const bool is_fixed = held_.has("schedule");
-    if (is_fixed && base_.schedule != Schedule::interleaved) return {1};
-    std::vector<int> counts;
-    if (!is_fixed) counts.push_back(1);
-    for (int chunks = 2; job_.pp > 1 && chunks * job_.pp <= model_.layers + 2; ++chunks) {
-      if ((model_.layers + 2) % (chunks * job_.pp) <= 2) counts.push_back(chunks);
+  // Experts are cut only where whole ones leave ranks over.
+  void vary_experts() {
+    using traces::ContextMode;
+    const int width = std::max(1, gpus_ / job_.pp);
+    const int experts = model_.experts.count + base_.routing->redundant_experts;
+    if (!is_held("sequence_parallel")) job_.sequence_parallel = false;
+    each("cp_mode", &Job::cp_mode,
+         job_.cp > 1 ? std::vector{ContextMode::ring, ContextMode::all_to_all} : std::vector{ContextMode::ring}, [&] {
+           each("ep", &Job::ep, divisors(std::gcd(width, std::max(1, experts)), 1024), [&] {
+             each("expert_tp", &Job::expert_tp,
+                  divisors(width / job_.ep, experts > 0 && (job_.ep == experts || is_held("ep")) ? kMostExpertTp : 1),
+                  [&] {
+                    if (keeps_rules(Rule::dp_divides_batch)) vary_schedule();
+                  });
+           });
+         });
+  }
+
+  // Interleaved chunks are of equal size, with or without a slot each for the embedding and the loss.
+  std::vector<std::pair<Schedule, int>> schedules() const {
+    std::vector<std::pair<Schedule, int>> all = {{Schedule::one_f_one_b, 1}};
+    const int slots = model_.layers + model_.mtp_layers + 2;
+    for (int chunks = 2; job_.pp > 1 && chunks * job_.pp <= slots; ++chunks) {
+      if (slots % (chunks * job_.pp) <= 2) all.emplace_back(Schedule::interleaved, chunks);
     }
-    return counts.empty() ? std::vector{2} : counts;
+    for (const Schedule schedule : {Schedule::zb1p, Schedule::zb2p, Schedule::dualpipe, Schedule::dualpipev}) {
+      if (job_.pp > 1) all.emplace_back(schedule, 1);
+    }
+    if (is_held("schedule") && (base_.schedule != Schedule::interleaved || is_held("virtual_stages")))
+      return {{base_.schedule, base_.virtual_stages}};
+    if (is_held("virtual_stages") && base_.virtual_stages > 1) return {{base_.schedule, base_.virtual_stages}};
+    std::erase_if(all, [&](const auto& each) {
+      return is_held("schedule") ? each.first != base_.schedule : is_held("virtual_stages") && each.second > 1;
+    });
+    return all.empty() ? std::vector{std::pair(Schedule::interleaved, 2)} : all;
   }
 
   void vary_schedule() {
-    const std::vector<int> sizes = divisors(job_.global_batch / job_.dp(gpus_), kLargestMicroBatch);
-    for (const int micro_batch : choices("micro_batch", base_.micro_batch, sizes)) {
-      for (const int chunks : choices("virtual_stages", base_.virtual_stages, chunk_counts())) {
-        job_.micro_batch = micro_batch;
-        job_.virtual_stages = chunks;
-        if (!held_.has("schedule")) job_.schedule = chunks > 1 ? Schedule::interleaved : Schedule::one_f_one_b;
-        vary_sharding();
-      }
+    for (const auto& [schedule, chunks] : schedules()) {
+      job_.schedule = schedule;
+      job_.virtual_stages = chunks;
+      each("micro_batch", &Job::micro_batch, divisors(job_.global_batch / job_.dp(gpus_), kLargestMicroBatch),
+           [&] { vary_sharding(); });
     }
   }
 
-  // A switch that has no effect is left off.
+  // A switch that has no effect is left off. ZeRO-2 and -3 move a stage's state for every micro-batch, which defeats
+  // a pipeline. Sequence parallelism moves no more than its absence, so only the plainest jobs are tried without.
   void vary_sharding() {
-    for (const int zero : choices("zero", base_.zero, job_.dp(gpus_) > 1 ? std::vector{1, 0} : std::vector{0})) {
-      for (const int split : choices("sequence_parallel", base_.sequence_parallel ? 1 : 0,
-                                     job_.tp > 1 ? std::vector{1, 0} : std::vector{0})) {
-        job_.zero = zero;
-        job_.sequence_parallel = split == 1;
-        if (keeps_rules(Rule::pp_divides_micro_batches)) result_.jobs.push_back(job_);
-      }
-    }
+    const bool is_plain = job_.cp == 1 && job_.schedule < Schedule::zb1p && model_.experts.count == 0;
+    const std::vector<int> zeros = job_.replicas(gpus_) == 1 ? std::vector{0}
+                                   : job_.pp == 1            ? std::vector{1, 0, 2, 3}
+                                   : is_plain                ? std::vector{1, 0}
+                                                             : std::vector{1};
+    const bool can_split = job_.seq_len % (job_.cp * job_.tp) == 0;
+    const std::vector<bool> splits = job_.tp == 1             ? std::vector{false}
+                                     : is_plain || !can_split ? std::vector{false, true}
+                                                              : std::vector{true};
+    each("zero", &Job::zero, zeros, [&] {
+      each("sequence_parallel", &Job::sequence_parallel, splits, [&] {
+        if (keeps_rules(Rule::v_has_micro_batches)) vary_exchange();
+      });
+    });
+  }
+
+  void vary_exchange() {
+    const bool can_pair = job_.ep > 1 && job_.schedule != Schedule::gpipe && job_.schedule != Schedule::zb1p &&
+                          job_.schedule != Schedule::zb2p;
+    std::vector backends = {base_.exchange.backend};
+    if (job_.ep > 1 && !is_held("moe_backend")) backends = {Backend::all_to_all, Backend::deepep};
+    // With few ranks a token goes to most of them anyway.
+    if (backends.size() > 1 && job_.ep <= 2 * model_.experts.top_k)
+      backends.insert(backends.end(), {Backend::all_gather, Backend::thunderep});
+    each("overlap_ep", &Job::overlap_ep,
+         !can_pair            ? std::vector{false}
+         : job_.is_v_shaped() ? std::vector{true}
+                              : std::vector{false, true},
+         [&] {
+           for (const Backend backend : backends) {
+             job_.exchange.backend = backend;
+             add();
+           }
+         });
+  }
+
+  void add() {
+    const std::size_t first = result_.jobs.size();
+    result_.jobs.push_back(job_);
+    if (!lossy_) return;
+    if (job_.replicas(gpus_) > 1 && !is_held("gradient_compression"))
+      result_.jobs.emplace_back(job_).options.sync.compression = traces::Compression::bits8;
+    if (job_.ep == 1 || base_.routing->skew == traces::Skew::balanced || is_held("capacity_factor")) return;
+    for (std::size_t index = first, end = result_.jobs.size(); index < end; ++index)
+      result_.jobs.emplace_back(Job(result_.jobs[index])).routing = dropping_;
   }
 
   const traces::Model& model_;
-  const input::Object& held_;
+  std::vector<std::string> held_keys_;
   int gpus_;
+  bool lossy_;
   const Job& base_;
   Job job_;
+  std::shared_ptr<const traces::RoutingSpec> dropping_;
   Candidates result_;
 };
 
 }  // namespace
 
-Candidates list_candidates(const traces::Model& model, const Job& base, const input::Object& held, int gpus) {
-  return Lister(model, base, held, gpus).list();
+input::Names searched_keys() {
+  return {
+      "tp",          "cp",   "cp_mode",           "pp",        "ep",          "expert_tp", "schedule", "virtual_stages",
+      "micro_batch", "zero", "sequence_parallel", "recompute", "moe_backend", "overlap_ep"};
 }
 
-std::vector<Job> with_each_recompute(const Job& job, const input::Object& held) {
+Candidates list_candidates(const traces::Model& model, const Job& base, const input::Object& held, int gpus,
+                           bool lossy) {
+  return Lister(model, base, held, gpus, lossy).list();
+}
+
+std::vector<Job> with_each_recompute(const traces::Model& model, const Job& job, const input::Object& held) {
   std::vector<Job> jobs = {job};
   if (held.has("recompute")) return jobs;
-  // A fused attention kernel keeps no scores, so there is nothing selective to save.
-  if (job.attention == traces::AttentionKernel::unfused)
-    jobs.emplace_back(job).recompute = traces::Recompute::selective;
+  jobs.emplace_back(job).recompute = traces::Recompute::selective;
+  // A fused attention kernel keeps no scores, so a plain model has nothing selective to save.
+  if (job.attention != traces::AttentionKernel::unfused && !recomputes_lightly(model, jobs.back())) jobs.pop_back();
   jobs.emplace_back(job).recompute = traces::Recompute::full;
   return jobs;
 }

@@ -1,10 +1,12 @@
 #include "hopcast/planner/search/search.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <exception>
 #include <map>
 #include <mutex>
 #include <numeric>
+#include <queue>
 #include <tuple>
 
 #include <tbb/parallel_for.h>
@@ -12,6 +14,7 @@
 
 #include "hopcast/planner/search/bound.hpp"
 #include "hopcast/planner/search/candidates.hpp"
+#include "hopcast/planner/search/floor.hpp"
 #include "hopcast/traces/generator.hpp"
 
 namespace hopcast::planner {
@@ -20,37 +23,21 @@ namespace {
 using sim::Duration;
 using traces::Job;
 
-// Bounding takes about this share of a search, for the progress bar.
-constexpr double kBoundingShare = 0.3;
-
-auto row_of(const Job& job) { return std::tuple(job.tp, job.pp, job.virtual_stages, job.micro_batch); }
+auto row_of(const Job& job) {
+  return std::tuple(job.tp, job.cp, job.pp, job.ep, job.expert_tp, job.schedule, job.virtual_stages, job.micro_batch);
+}
 
 struct Entry {
   Job job;
-  int overflows = 0;                    // amounts of recomputation that did not fit
-  std::optional<StageMemory> overflow;  // if none fitted, the last
-  std::exception_ptr too_large;
-  Duration bound;
-};
+  Duration floor;
+  bool is_sized = false;  // its recomputation is settled
+  std::optional<Duration> bound;
+  std::optional<StageMemory> overflow;  // with the most recomputation, if even that does not fit
+  std::exception_ptr refusal;
+  Rejection refused_as = Rejection::too_large;
 
-// Finds the least recomputation that fits, and its bound.
-void screen(Entry& entry, const Scenario& scenario, LowerBound& bounds) {
-  const int gpus = scenario.cluster.gpu_count();
-  for (const Job& job : with_each_recompute(entry.job, scenario.job_file)) {
-    entry.job = job;
-    const Memory memory = estimate_memory(scenario.model, job, scenario.profile, scenario.cluster);
-    entry.overflow = memory.fits() ? std::nullopt : std::optional(memory.tightest());
-    if (!entry.overflow) break;
-    ++entry.overflows;
-  }
-  if (entry.overflow) return;
-  try {
-    check_size(scenario.model, entry.job, gpus);
-    entry.bound = bounds.of(generate_trace(scenario.model, entry.job, gpus));
-  } catch (const TooLarge&) {
-    entry.too_large = std::current_exception();
-  }
-}
+  Duration least() const { return std::max(floor, bound.value_or(floor)); }
+};
 
 // The best plan so far of each row. Ties go to the earlier candidate, so the order of arrival does not matter.
 class Leaders {
@@ -98,94 +85,120 @@ class Search {
     for (const Job& job : jobs) entries_.push_back({with_feasible_overlap(scenario, job)});
   }
 
-  void screen_all() {
-    std::map<std::pair<int, int>, std::vector<Entry*>> by_layout;
-    for (Entry& entry : entries_) by_layout[{entry.job.tp, entry.job.pp}].push_back(&entry);
-    std::vector<const std::vector<Entry*>*> layouts;
-    layouts.reserve(by_layout.size());
-    for (const auto& [layout, entries] : by_layout) layouts.push_back(&entries);
-    double done = 0;
-    tbb::parallel_for(std::size_t(), layouts.size(), [&](std::size_t index) {
-      LowerBound bounds(nccl_);
-      for (Entry* entry : *layouts[index]) screen(*entry, scenario_, bounds);
-      const std::scoped_lock lock(mutex_);
-      report(kBoundingShare * (done += layouts[index]->size()) / entries_.size());
+  void run() {
+    tbb::parallel_for(std::size_t(), entries_.size(), [&](std::size_t index) {
+      attempt(entries_[index], [&] { entries_[index].floor = floors_.of(entries_[index].job); });
     });
-  }
-
-  void simulate_all() {
-    for (Entry& entry : entries_) {
-      if (!entry.overflow && !entry.too_large) queue_.push_back(&entry);
+    for (std::size_t index = 0; index < entries_.size(); ++index) {
+      if (!entries_[index].refusal) queue_.emplace(entries_[index].floor, index);
     }
-    std::ranges::stable_sort(queue_, {}, &Entry::bound);
+    // A worker may leave while another's entry is still to come back, but that one then sees it through.
     tbb::parallel_for(0, tbb::this_task_arena::max_concurrency(), [&](int /*worker*/) {
+      std::map<bool, LowerBound> bounds;  // by whether tokens are dropped
       while (Entry* entry = next()) {
-        try {
-          Prediction plan = predict(scenario_, nccl_, entry->job, options_.fidelity);
-          const std::scoped_lock lock(mutex_);
-          leaders_.offer(std::move(plan), entry - entries_.data());
-        } catch (const TooLarge&) {
-          if (options_.fidelity != Fidelity::folded) throw;
-          entry->too_large = std::current_exception();
-        }
+        attempt(*entry, [&] {
+          entry->bound
+              ? simulate(*entry)
+              : screen(*entry, bounds.try_emplace(entry->job.routing != scenario_.job.routing, nccl_).first->second);
+        });
       }
     });
   }
 
+  // What a thread happened to learn of a candidate that could not have won is ignored, so that every run counts alike.
   void conclude(SearchResult& result) {
-    const auto count = [&](Rejection reason) -> int& { return result.rejected[static_cast<int>(reason)]; };
-    std::exception_ptr too_large;
+    std::exception_ptr refusal;
     for (const Entry& entry : entries_) {
-      count(Rejection::memory) += entry.overflows;
-      // One that could not have won anyway is slower, whether or not a thread happened to try it.
-      const bool unjudged = entry.too_large && leaders_.could_enter(entry.job, entry.bound);
-      if (unjudged) too_large = entry.too_large;
-      if (!entry.overflow) ++count(unjudged ? Rejection::too_large : Rejection::slower);
-      if (entry.overflow && (!result.closest || entry.overflow->headroom() > result.closest->memory.headroom())) {
+      Rejection reason = Rejection::slower;
+      if (entry.refusal && (entry.refused_as == Rejection::back_end || leaders_.could_enter(entry.job, entry.least())))
+        reason = entry.refused_as;
+      if (entry.overflow && leaders_.could_enter(entry.job, entry.floor)) reason = Rejection::memory;
+      ++result.rejected[static_cast<int>(reason)];
+      if (entry.refusal && (!refusal || reason == Rejection::too_large)) refusal = entry.refusal;
+      if (entry.overflow && (!result.closest || entry.overflow->headroom() > result.closest->memory.headroom()))
         result.closest = {entry.job, *entry.overflow};
-      }
     }
     result.plans = leaders_.take();
-    count(Rejection::slower) -= static_cast<int>(result.plans.size());
-    if (result.plans.empty() && too_large) std::rethrow_exception(too_large);
+    result.rejected[static_cast<int>(Rejection::slower)] -= static_cast<int>(result.plans.size());
+    if (result.plans.empty() && (!result.closest || result.rejected[static_cast<int>(Rejection::too_large)] > 0))
+      std::rethrow_exception(refusal);
     if (!result.plans.empty()) result.closest.reset();
   }
 
  private:
-  void report(double share) const {
-    if (options_.progress) options_.progress(share);
+  template <class Step>
+  void attempt(Entry& entry, const Step& step) const {
+    try {
+      step();
+    } catch (const TooLarge&) {
+      if (options_.fidelity != Fidelity::folded) throw;
+      entry.refusal = std::current_exception();
+    } catch (const Unrunnable&) {
+      entry.refusal = std::current_exception();
+      entry.refused_as = Rejection::back_end;
+    }
+  }
+
+  // Finds the least recomputation that fits, and its bound.
+  void screen(Entry& entry, LowerBound& bounds) {
+    const int gpus = scenario_.cluster.gpu_count();
+    for (const Job& job : with_each_recompute(scenario_.model, entry.job, scenario_.job_file)) {
+      entry.job = job;
+      const Memory memory = estimate_memory(scenario_.model, job, scenario_.profile, scenario_.cluster);
+      entry.overflow = memory.fits() ? std::nullopt : std::optional(memory.tightest());
+      if (!entry.overflow) break;
+    }
+    if (entry.overflow) return;
+    // Recomputation raises the floor, which is cheaper to find than the bound.
+    Duration least = floors_.of(entry.job);
+    if (least == entry.floor || entry.is_sized) {
+      check_size(scenario_.model, entry.job, gpus);
+      const traces::JobOptions& options = entry.job.options;
+      const bool is_rearranged =
+          options.sync.by_deadline || options.balancing.rebalance_interval > 0 || options.balancing.work_stealing;
+      entry.bound =
+          is_rearranged
+              ? least
+              : bounds.of(generate_trace(scenario_.model, entry.job, gpus, {scenario_.cluster.type({}).gpu_count()}));
+      least = std::max(least, *entry.bound);
+    }
+    entry.is_sized = true;
+    const std::scoped_lock lock(mutex_);
+    queue_.emplace(least, &entry - entries_.data());
+  }
+
+  void simulate(Entry& entry) {
+    Prediction plan = predict(scenario_, nccl_, entry.job, options_.fidelity, false);
+    const std::scoped_lock lock(mutex_);
+    leaders_.offer(std::move(plan), &entry - entries_.data());
+    // A search simulates about two candidates for each plan.
+    if (options_.progress) options_.progress(1 - std::exp(-++simulated_ / options_.top));
   }
 
   // The bound holds for steady flows, so with `exact` it is given the 2% by which they may differ.
-  bool is_worth_simulating(const Entry& entry) const {
-    return !options_.prune ||
-           leaders_.could_enter(entry.job, entry.bound * (options_.fidelity == Fidelity::exact ? 0.98 : 1));
-  }
-
   Entry* next() {
     const std::scoped_lock lock(mutex_);
-    while (taken_ < queue_.size() && !is_worth_simulating(*queue_[taken_])) ++taken_;
-    if (taken_ == queue_.size()) return nullptr;
-    if (options_.progress) {
-      const auto open = std::count_if(queue_.begin() + taken_, queue_.end(),
-                                      [&](const Entry* each) { return is_worth_simulating(*each); });
-      // Until the list is full nothing is ruled out, and a search simulates about two candidates for each plan.
-      const double expected = std::min<double>(
-          open, std::max(2.0 * options_.top - simulated_, open * simulated_ / (simulated_ + options_.top)));
-      report(kBoundingShare + (1 - kBoundingShare) * simulated_ / (simulated_ + std::max(1.0, expected)));
+    for (; !queue_.empty(); queue_.pop()) {
+      const auto [least, index] = queue_.top();
+      if (options_.prune &&
+          !leaders_.could_enter(entries_[index].job, least * (options_.fidelity == Fidelity::exact ? 0.98 : 1)))
+        continue;
+      queue_.pop();
+      return &entries_[index];
     }
-    ++simulated_;
-    return queue_[taken_++];
+    return nullptr;
   }
+
+  using Prospect = std::pair<Duration, std::size_t>;
 
   const Scenario& scenario_;
   const cost_models::Nccl& nccl_;
   const SearchOptions& options_;
   std::vector<Entry> entries_;
-  std::vector<Entry*> queue_;
+  Floors floors_{scenario_.model, nccl_};
   std::mutex mutex_;  // guards what follows
+  std::priority_queue<Prospect, std::vector<Prospect>, std::greater<>> queue_;
   Leaders leaders_;
-  std::size_t taken_ = 0;
   double simulated_ = 0;
 };
 
@@ -198,23 +211,25 @@ int SearchResult::candidates() const {
 SearchResult search(const Scenario& scenario, const cost_models::Nccl& nccl, const SearchOptions& options) {
   using traces::Rule;
   const Candidates candidates =
-      list_candidates(scenario.model, scenario.job, scenario.job_file, scenario.cluster.gpu_count());
+      list_candidates(scenario.model, scenario.job, scenario.job_file, scenario.cluster.gpu_count(), options.lossy);
   if (candidates.jobs.empty()) check_job(scenario, candidates.nearest.value());
 
   SearchResult result;
   for (const auto& [rule, count] : candidates.broken) {
     const bool of_batch = rule == Rule::tp_divides_sequence || rule == Rule::dp_divides_batch ||
-                          rule == Rule::micro_batch_divides_batch || rule == Rule::pp_divides_micro_batches;
+                          rule == Rule::micro_batch_divides_batch || rule >= Rule::pp_divides_micro_batches;
     result.rejected[static_cast<int>(of_batch ? Rejection::batch_split : Rejection::model_split)] += count;
   }
   Search work(scenario, nccl, options, candidates.jobs);
   tbb::task_arena arena(options.threads > 0 ? std::min(options.threads, tbb::info::default_concurrency())
                                             : tbb::task_arena::automatic);
   arena.execute([&] {
-    work.screen_all();
-    work.simulate_all();
+    work.run();
+    work.conclude(result);
+    for (Prediction& plan : result.plans) {
+      if (plan.job.options.balancing.jitter > 0) plan = predict(scenario, nccl, plan.job, options.fidelity);
+    }
   });
-  work.conclude(result);
   return result;
 }
 

@@ -1,5 +1,5 @@
-// Ranks strategies: rejects by memory, orders by a lower bound, and simulates in parallel until no bound can beat
-// the plans in hand.
+// Ranks strategies. The candidate that could be fastest is always the next to be looked at more closely: first by its
+// floor, then by its memory and its lower bound, and then by simulation, until none can beat the plans in hand.
 #pragma once
 
 #include <functional>
@@ -15,14 +15,15 @@ struct SearchOptions {
   int top = 10;
   int threads = 0;  // all cores if zero
   bool prune = true;
+  bool lossy = false;  // may choose options that change the numerics
   Fidelity fidelity = Fidelity::folded;
   // Called by one thread at a time, with the share of the work that is done.
   std::function<void(double)> progress;
 };
 
-enum class Rejection { model_split, batch_split, memory, too_large, slower };
-inline constexpr std::array<std::string_view, 5> kRejectionNames = {"model_split", "batch_split", "memory", "too_large",
-                                                                    "slower"};
+enum class Rejection { model_split, batch_split, memory, too_large, back_end, slower };
+inline constexpr std::array<std::string_view, 6> kRejectionNames = {"model_split", "batch_split", "memory",
+                                                                    "too_large",   "back_end",    "slower"};
 
 struct Shortfall {
   traces::Job job;
@@ -31,7 +32,7 @@ struct Shortfall {
 
 // The same whatever the number of threads.
 struct SearchResult {
-  // The best first. No two have the same tp, pp, virtual_stages and micro_batch: each is the fastest of its variants.
+  // The best first. No two have the same degrees, schedule and micro-batch: each is the fastest of its variants.
   std::vector<Prediction> plans;
   std::array<int, kRejectionNames.size()> rejected = {};
   std::optional<Shortfall> closest;  // if nothing fits

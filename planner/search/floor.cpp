@@ -1,0 +1,68 @@
+#include "hopcast/planner/search/floor.hpp"
+
+#include <algorithm>
+
+#include "hopcast/traces/generator.hpp"
+#include "hopcast/traces/parts.hpp"
+#include "hopcast/traces/schedule.hpp"
+
+namespace hopcast::planner {
+
+sim::Duration Floors::layer_time(const traces::Job& job) {
+  // With the pipeline outermost, the first stage's groups are the same whatever its length.
+  const std::array<int, 12> key = {job.tp,
+                                   job.cp,
+                                   static_cast<int>(job.cp_mode),
+                                   job.ep,
+                                   job.expert_tp,
+                                   job.micro_batch,
+                                   job.splits_sequence(),
+                                   static_cast<int>(job.recompute),
+                                   2 * static_cast<int>(job.exchange.backend) + job.pairs_passes(),
+                                   job.overlap_tp,
+                                   job.routing->capacity_factor > 0,
+                                   job.rank_order.back() == traces::kPipeline ? 0 : job.pp};
+  std::unique_lock lock(mutex_);
+  auto known = layers_.find(key);
+  if (known == layers_.end()) {
+    lock.unlock();
+    std::pair<sim::Duration, std::exception_ptr> found;
+    try {
+      found.first = LowerBound(nccl_).of(layer_trace(model_, job, nccl_.cluster().gpu_count()), false);
+    } catch (const Unrunnable&) {
+      found.second = std::current_exception();
+    }
+    lock.lock();
+    known = layers_.emplace(key, found).first;
+  }
+  if (known->second.second) std::rethrow_exception(known->second.second);
+  return known->second.first;
+}
+
+sim::Duration Floors::of(const traces::Job& job) {
+  using traces::Schedule;
+  const sim::Duration layer = layer_time(job);
+  // Work that moves between ranks, or that has no backward pass, is not counted on.
+  const traces::JobOptions& options = job.options;
+  if (options.tuning.frozen_layers > 0 || options.balancing.rebalance_interval > 0 || options.balancing.work_stealing ||
+      nccl_.cluster().spec().groups.size() > 1 || nccl_.cluster().speed(0) < 1)
+    return {};
+  const int uncounted = model_.experts.count > 0 ? model_.experts.dense_layers : 0;
+  const std::vector<int> split = layer_split(model_, job);
+  std::vector<int> held(job.stages());
+  std::vector<int> ahead(job.stages());  // of the stage's first layer
+  for (int slot = 0, first = 0; slot < job.slots(); first += split[slot++]) {
+    held[stage_of(job, slot)] += std::clamp(first + split[slot] - uncounted, 0, split[slot]);
+    if (slot < job.stages()) ahead[slot] = std::max(0, first - uncounted);
+  }
+  // Under Megatron's schedules a stage starts once a forward pass has reached it, and its last backward pass must
+  // still go all the way back.
+  const bool fills = job.schedule < Schedule::zb1p && !job.pairs_passes();
+  const double passes = 1.0 * job.micro_batches(nccl_.cluster().gpu_count()) / job.halves();
+  double layers = 0;
+  for (int stage = 0; stage < job.stages(); ++stage)
+    layers = std::max(layers, passes * held[stage] + (fills ? ahead[stage] : 0));
+  return layer * layers;
+}
+
+}  // namespace hopcast::planner

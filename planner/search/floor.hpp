@@ -1,0 +1,29 @@
+// A step time that a job cannot beat, from one layer's time and the shape of its schedule. It needs no trace of the
+// step, so it can be had for every candidate.
+#pragma once
+
+#include <mutex>
+
+#include "hopcast/planner/search/bound.hpp"
+#include "hopcast/traces/job.hpp"
+
+namespace hopcast::planner {
+
+// Refers to both. Safe to share between threads.
+class Floors {
+ public:
+  Floors(const traces::Model& model, const cost_models::Nccl& nccl) : model_(model), nccl_(nccl) {}
+
+  // Throws Unrunnable as a replay would.
+  sim::Duration of(const traces::Job& job);
+
+ private:
+  sim::Duration layer_time(const traces::Job& job);
+
+  const traces::Model& model_;
+  const cost_models::Nccl& nccl_;
+  std::mutex mutex_;
+  std::map<std::array<int, 12>, std::pair<sim::Duration, std::exception_ptr>> layers_;
+};
+
+}  // namespace hopcast::planner
