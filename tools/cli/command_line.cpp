@@ -51,7 +51,8 @@ Parser add_command(CLI::App& app, const Command& command) {
     parser.add({"model", "FILE|PRESET", "A Hugging Face config.json or its folder, a model file or a preset"},
                "Inputs");
     parser.add({"job", "FILE", "A job file; flags win over it"}, "Inputs");
-    for (const traces::Key& key : traces::job_keys()) parser.add({key.name, key.value, key.help}, "Job");
+    for (const traces::Key& key : traces::job_keys())
+      parser.add({key.name, key.value, key.help}, std::string(key.group));
   }
   parser.add({"profile", "FILE", "Constants that override the defaults"}, "Inputs");
   parser.sets =

@@ -75,6 +75,7 @@ planner::Scenario load_scenario(Request& request) {
   traces::Model model =
       traces::read_model(with_sets(traces::open_model(flags.text("model"), request.warnings), "model", request, parts));
 
+  for (std::string& note : approximations(model)) request.warnings.push_back(std::move(note));
   input::Object job = flags.has("job") ? input::Object::load(flags.text("job")) : input::Object();
   for (const traces::Key& key : traces::job_keys()) {
     if (flags.has(key.name)) job = job.with_text(key.name, flags.text(key.name), flag_name(key.name));

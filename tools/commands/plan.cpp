@@ -1,8 +1,12 @@
+#include <regex>
+
 #include <fmt/core.h>
 
 #include "hopcast/input/files.hpp"
 #include "hopcast/planner/search/advice.hpp"
+#include "hopcast/planner/search/candidates.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/notes.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
 
 namespace hopcast::tools {
@@ -12,37 +16,56 @@ using planner::Prediction;
 using planner::SearchResult;
 
 std::string plan_table(const std::vector<Prediction>& plans, int gpus) {
-  std::vector<Row> rows = {{"#", "strategy", "step", "tokens/s", "MFU", "memory", "TP", "PP", "DP", "bubble"}};
+  // The first three kinds of traffic are always shown, and the others where a plan has any.
+  std::vector<std::size_t> axes;
+  std::vector<Row> rows = {{"#", "strategy", "step", "tokens/s", "MFU", "GiB"}};
+  for (std::size_t axis = 0; axis < traces::kAxisNames.size(); ++axis) {
+    if (axis > 2 &&
+        std::ranges::all_of(plans, [&](const Prediction& plan) { return plan.step.traffic[axis].limit.empty(); }))
+      continue;
+    axes.push_back(axis);
+    rows[0].emplace_back(std::array{"TP", "PP", "DP", "CP", "EP", "host", "input"}[axis]);
+  }
+  rows[0].emplace_back("bubble");
   for (const Prediction& plan : plans) {
     const planner::Replay& step = plan.step;
     Row row = {std::to_string(rows.size()), strategy_name(plan.job, gpus),
                to_string(step.time),        grouped(plan.tokens_per_s),
-               percent(plan.mfu),           fmt::format("{:.1f} GiB", plan.memory.fullest().allocated().gibibytes())};
-    for (const sim::Duration time : step.split.exposed) row.push_back(percent(time / step.time));
-    row.push_back(percent(step.split.bubble / step.time));
+               percent(plan.mfu),           fmt::format("{:.1f}", plan.memory.fullest().allocated().gibibytes())};
+    const auto add_share = [&](sim::Duration time) { row.push_back(fmt::format("{:.1f}", 100 * (time / step.time))); };
+    for (const std::size_t axis : axes) add_share(step.split.exposed[axis]);
+    add_share(step.split.bubble);
     rows.push_back(std::move(row));
   }
-  return table("><>>>>>>>>", rows);
+  return table("><" + std::string(rows[0].size() - 2, '>'), rows);
 }
 
 // Explains only the abbreviations that are shown.
 std::string legend(const std::string& shown, bool has_shares) {
   std::string text = "mb: micro-batch.";
   const std::vector<std::pair<std::string_view, std::string_view>> terms = {
-      {"x", "ppAxB: A stages of B interleaved chunks."},
+      {R"(pp\d+x)", "ppAxB: A stages of B interleaved chunks."},
+      {R"(cp\d+a)", "cpNa: by all-to-all, not a ring."},
+      {R"(ep\d+o)", "epNo: overlapped with another micro-batch."},
+      {" etp", "etp: expert TP."},
       {" sp", "sp: sequence parallel."},
-      {" z1", "z1: ZeRO-1."},
+      {R"( z\d)", "zN: ZeRO-N."},
+      {" lossy", "lossy: 8-bit gradients or dropped tokens."},
       {" sr", "sr: selective recomputation."},
       {" fr", "fr: full recomputation."}};
   for (const auto& [mark, meaning] : terms) {
-    if (shown.find(mark) != std::string::npos) text += fmt::format(" {}", meaning);
+    if (std::regex_search(shown, std::regex(std::string(mark)))) text += fmt::format(" {}", meaning);
   }
-  return paragraph(text + (has_shares ? " TP, PP, DP: exposed communication, as a share of the step." : ""));
+  return paragraph(text + (has_shares ? " GiB: peak memory. After it: exposed time, in percent of the step." : ""));
 }
 
 std::string rejection_line(const SearchResult& result) {
   constexpr std::array<std::string_view, planner::kRejectionNames.size()> kReasons = {
-      "do not divide the model", "do not divide the batch", "do not fit in memory", "are too long to simulate",
+      "do not divide the model",
+      "do not divide the batch",
+      "do not fit in memory",
+      "are too long to simulate",
+      "need a back end that the machine cannot run",
       "are slower"};
   std::vector<std::string> parts;
   for (std::size_t reason = 0; reason < kReasons.size(); ++reason) {
@@ -57,16 +80,23 @@ std::string rejection_line(const SearchResult& result) {
 // The user's own flags, and then the strategy's.
 std::string simulate_line(const Request& request, const traces::Job& job) {
   const Json chosen = to_json(job);
-  const input::Names searched = {"tp", "pp", "virtual_stages", "micro_batch", "zero", "sequence_parallel", "recompute"};
+  input::Names searched = planner::searched_keys();
+  searched.insert(searched.end(), {"gradient_compression", "capacity_factor"});
+  const std::vector<traces::Key> keys = traces::job_keys();
   std::vector<std::pair<std::string, std::string>> flags;
   for (const std::string& key : request.flags.keys()) {
-    const bool is_input =
-        key == "cluster" || key == "model" || key == "job" || key == "profile" || chosen.contains(key);
+    const bool is_input = key == "cluster" || key == "model" || key == "job" || key == "profile" ||
+                          std::ranges::count(keys, key, &traces::Key::name) > 0;
     if (is_input && request.flags.has(key) && std::ranges::find(searched, key) == searched.end())
       flags.emplace_back(key, request.flags.text(key));
   }
   for (const std::string& set : request.sets) flags.emplace_back("set", set);
   for (const std::string_view key : searched) {
+    const bool is_idle = (job.cp == 1 && key.starts_with("cp")) ||
+                         (job.ep == 1 && (key == "ep" || key == "moe_backend" || key == "overlap_ep")) ||
+                         (job.expert_tp == 1 && key == "expert_tp") ||
+                         (job.virtual_stages == 1 && key == "virtual_stages");
+    if (is_idle || !chosen.contains(key)) continue;
     const Json& value = chosen[std::string(key)];
     flags.emplace_back(key, value.is_string() ? value.get<std::string>() : value.dump());
   }
@@ -97,6 +127,7 @@ Answer run_plan(Request& request) {
   const SearchResult result = search(scenario, nccl,
                                      {.top = flags.count("top", {1, 10'000}, 10),
                                       .threads = flags.count("threads", {1, 4096}, 0),
+                                      .lossy = flags.flag("allow_lossy", false),
                                       .fidelity = read_fidelity(flags),
                                       .progress = request.progress});
 
@@ -117,9 +148,14 @@ Answer run_plan(Request& request) {
     names += strategy_name(plan.job, gpus);
   }
   const Prediction& best = result.plans.front();
+  std::string notes;
+  for (const std::string& note : notes_on(best, scenario)) notes += paragraph(note);
+  if (best.job.schedule >= traces::Schedule::zb1p && !scenario.job_file.has("schedule"))
+    notes += paragraph(fmt::format("Not every framework has {}; --schedule interleaved or 1f1b holds to a common one.",
+                                   name_of(best.job.schedule)));
   answer.text += plan_table(result.plans, gpus) + "\n" + legend(names, true) + "\n" +
-                 paragraph(fmt::format("The best plan is limited by {}.", what_limits(best))) + rejection_line(result) +
-                 "\nFor its details:\n" + simulate_line(request, best.job);
+                 paragraph(fmt::format("The best plan is limited by {}.", what_limits(best))) + notes +
+                 rejection_line(result) + "\nFor its details:\n" + simulate_line(request, best.job);
   if (flags.has("output")) input::replace_file(flags.text("output"), to_json(best.job).dump(2) + "\n");
   return answer;
 }
@@ -129,6 +165,7 @@ Answer run_plan(Request& request) {
 Command plan_command() {
   std::vector<Flag> flags = {{"top", "N", "How many plans to show (10)"},
                              {"output", "FILE", "Write the best plan's job here, for --job"},
+                             {"allow_lossy", "", "May choose 8-bit gradients, or to drop tokens"},
                              {"threads", "N", "Cores to use (all)"}};
   for (const Flag& flag : fidelity_flags()) flags.push_back(flag);
   return {.name = "plan",

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/notes.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -28,7 +29,9 @@ Json stage_json(const planner::StageMemory& memory) {
           {"gradients_gib", memory.gradients.gibibytes()},
           {"optimizer_gib", memory.optimizer.gibibytes()},
           {"activations_gib", memory.activations.gibibytes()},
-          {"workspace_gib", memory.workspace.gibibytes()},
+          {"logits_gib", memory.logits.gibibytes()},
+          {"buffers_gib", memory.buffers.gibibytes()},
+          {"host_gib", memory.host.gibibytes()},
           {"allocated_gib", memory.allocated().gibibytes()},
           {"reserve_gib", memory.reserve.gibibytes()},
           {"capacity_gib", memory.capacity.gibibytes()}};
@@ -40,10 +43,13 @@ Json traffic_json(const planner::Replay& step) {
     const planner::AxisTraffic& traffic = step.traffic[axis];
     if (traffic.limit.empty()) continue;
     json[std::string(kAxisNames[axis])] = {{"busy_s", traffic.busy.seconds()},
+                                           {"alone_s", traffic.alone.seconds()},
+                                           {"late_share", traffic.late},
+                                           {"rival", traffic.rival ? Json(name_of(*traffic.rival)) : Json()},
                                            {"bytes_per_gpu", traffic.sent.count()},
-                                           {"op", name_of(traffic.op)},
+                                           {"op", traffic.op},
                                            {"op_bytes", traffic.size.count()},
-                                           {"algorithm", name_of(traffic.choice.algorithm)},
+                                           {"algorithm", traffic.way},
                                            {"protocol", name_of(traffic.choice.protocol)},
                                            {"channels", traffic.choice.channels},
                                            {"limit", traffic.limit}};
@@ -88,24 +94,38 @@ Json to_json(const Prediction& prediction, const planner::Scenario& scenario) {
     links.push_back({{"kind", link.kind}, {"wire_bytes", link.carried.count()}, {"utilisation", link.utilisation}});
   }
   const int gpus = scenario.cluster.gpu_count();
-  return {{"step_time_s", step.time.seconds()},
-          {"exposed_comm_s", step.split.communication().seconds()},
-          {"peak_memory_gib", prediction.memory.fullest().allocated().gibibytes()},
-          {"fits", prediction.memory.fits()},
-          {"tokens_per_s", prediction.tokens_per_s},
-          {"mfu", prediction.mfu},
-          {"job", to_json(prediction.job)},
-          {"gpus", gpus},
-          {"dp", prediction.job.dp(gpus)},
-          {"micro_batches", prediction.job.micro_batches(gpus)},
-          {"parameters", parameter_count(scenario.model)},
-          {"limited_by", what_limits(prediction)},
-          {"compute_basis", name_of(compute_basis(scenario))},
-          {"breakdown_s", split_json(step.split)},
-          {"critical_path_s", split_json(step.critical_path)},
-          {"traffic", traffic_json(step)},
-          {"links", links},
-          {"memory", stages}};
+  Json json = {{"step_time_s", step.time.seconds()},
+               {"exposed_comm_s", step.split.communication().seconds()},
+               {"input_stall_s", step.split.of(traces::Axis::input).seconds()},
+               {"peak_memory_gib", prediction.memory.fullest().allocated().gibibytes()},
+               {"fits", prediction.memory.fits()},
+               {"tokens_per_s", prediction.tokens_per_s},
+               {"mfu", prediction.mfu},
+               {"job", to_json(prediction.job)},
+               {"gpus", gpus},
+               {"dp", prediction.job.dp(gpus)},
+               {"micro_batches", prediction.job.micro_batches(gpus)},
+               {"parameters", parameter_count(scenario.model)},
+               {"limited_by", what_limits(prediction)},
+               {"compute_basis", name_of(compute_basis(scenario))},
+               {"breakdown_s", split_json(step.split)},
+               {"critical_path_s", split_json(step.critical_path)},
+               {"traffic", traffic_json(step)},
+               {"links", links},
+               {"memory", stages},
+               {"notes", notes_on(prediction, scenario)}};
+  if (const auto& spread = prediction.spread)
+    json["jitter"] = {{"median_s", spread->median.seconds()},
+                      {"p99_s", spread->p99.seconds()},
+                      {"deviation_s", spread->deviation.seconds()}};
+  if (const auto& balance = prediction.balance) {
+    json["balance"] = {{"unbalanced_s", balance->unbalanced.seconds()},
+                       {"micro_batches_moved", balance->micro_batches_moved},
+                       {"layers_moved", balance->layers_moved},
+                       {"moved_bytes", balance->moved.count()},
+                       {"move_s", balance->move_time.seconds()}};
+  }
+  return json;
 }
 
 std::string scenario_lines(const planner::Scenario& scenario) {
@@ -113,8 +133,11 @@ std::string scenario_lines(const planner::Scenario& scenario) {
   const traces::Job& job = scenario.job;
   const bool is_guess = compute_basis(scenario) == cost_models::Basis::guessed;
   return cluster_line(scenario.cluster) +
-         fmt::format("Model    {}: {} parameters, {}, hidden {}\n", input::printable(model.name),
-                     abbreviated(parameter_count(model)), counted(model.layers, "layer"), model.hidden) +
+         fmt::format(
+             "Model    {}: {} parameters{}, {}, hidden {}\n", input::printable(model.name),
+             abbreviated(parameter_count(model)),
+             model.experts.count > 0 ? fmt::format(" ({} active)", abbreviated(active_parameter_count(model))) : "",
+             counted(model.layers, "layer"), model.hidden) +
          fmt::format("Step     {} x {} tokens in {}, on {} with {} attention\n", grouped(job.global_batch),
                      grouped(job.seq_len), name_of(job.precision), job.framework.name, name_of(job.attention)) +
          (is_guess
@@ -123,10 +146,21 @@ std::string scenario_lines(const planner::Scenario& scenario) {
 }
 
 std::string strategy_name(const traces::Job& job, int gpus) {
-  return fmt::format("tp{} pp{}{} dp{} mb{}{}{}{}", job.tp, job.pp,
-                     job.virtual_stages > 1 ? fmt::format("x{}", job.virtual_stages) : "", job.dp(gpus),
-                     job.micro_batch, job.splits_sequence() ? " sp" : "", job.zero > 0 && job.dp(gpus) > 1 ? " z1" : "",
-                     std::array{"", " sr", " fr"}[static_cast<int>(job.recompute)]);
+  std::string name = fmt::format("tp{}", job.tp);
+  if (job.cp > 1) name += fmt::format(" cp{}{}", job.cp, job.cp_mode == traces::ContextMode::ring ? "" : "a");
+  name += fmt::format(" pp{}", job.pp);
+  if (job.virtual_stages > 1) name += fmt::format("x{}", job.virtual_stages);
+  if (job.pp > 1 && job.schedule != traces::Schedule::one_f_one_b && job.schedule != traces::Schedule::interleaved)
+    name += fmt::format(" {}", name_of(job.schedule));
+  name += fmt::format(" dp{}", job.dp(gpus));
+  if (job.ep > 1) name += fmt::format(" ep{}{}", job.ep, job.pairs_passes() ? "o" : "");
+  if (job.ep > 1 && job.exchange.backend != traces::Backend::all_to_all)
+    name += fmt::format(" {}", name_of(job.exchange.backend));
+  if (job.expert_tp > 1) name += fmt::format(" etp{}", job.expert_tp);
+  name += fmt::format(" mb{}{}", job.micro_batch, job.splits_sequence() ? " sp" : "");
+  if (job.zero > 0 && job.replicas(gpus) > 1) name += fmt::format(" z{}", job.zero);
+  const bool is_lossy = job.options.sync.compression != traces::Compression::none || job.routing->capacity_factor > 0;
+  return name + std::array{"", " sr", " fr"}[static_cast<int>(job.recompute)] + (is_lossy ? " lossy" : "");
 }
 
 std::string what_limits(const Prediction& prediction) {
@@ -140,8 +174,8 @@ std::string what_limits(const Prediction& prediction) {
       {step.split.bubble, prediction.job.pp > 1 ? "the pipeline bubble" : "waiting for slower ranks"},
       {step.split.host, "the host's launch rate"}};
   for (std::size_t axis = 0; axis < kAxisNames.size(); ++axis) {
-    losses.push_back({step.split.exposed[axis], fmt::format("{} traffic", std::array{"TP", "PP", "DP"}[axis]),
-                      ", " + cause_of(step.traffic[axis])});
+    losses.push_back(
+        {step.split.exposed[axis], traffic_name(static_cast<traces::Axis>(axis)), ", " + cause_of(step.traffic[axis])});
   }
   const Part& loss = *std::ranges::max_element(losses, {}, &Part::time);
   const std::string largest = fmt::format("{} ({}{})", loss.name, percent(loss.time / step.time), loss.detail);

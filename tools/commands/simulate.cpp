@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/notes.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
 
 namespace hopcast::tools {
@@ -9,13 +10,19 @@ namespace {
 using planner::Prediction;
 
 std::string strategy_line(const traces::Job& job, int gpus) {
-  const std::string schedule = job.virtual_stages > 1 ? fmt::format(" (interleaved x{})", job.virtual_stages)
-                               : job.pp > 1
-                                   ? fmt::format(" ({})", job.schedule == traces::Schedule::gpipe ? "gpipe" : "1f1b")
-                                   : "";
-  return paragraph(fmt::format("Layout   tp {}{}, pp {}{}, dp {}{}; {} x {} a replica; recompute {}", job.tp,
-                               job.splits_sequence() ? " (sequence parallel)" : "", job.pp, schedule, job.dp(gpus),
-                               job.zero > 0 && job.dp(gpus) > 1 ? " (ZeRO-1)" : "", grouped(job.micro_batches(gpus)),
+  std::string text = fmt::format("Layout   tp {}{}", job.tp, job.splits_sequence() ? " (sequence parallel)" : "");
+  if (job.cp > 1) text += fmt::format(", cp {} ({})", job.cp, name_of(job.cp_mode));
+  text += fmt::format(", pp {}", job.pp);
+  if (job.virtual_stages > 1) text += fmt::format(" (interleaved x{})", job.virtual_stages);
+  if (job.virtual_stages == 1 && job.pp > 1)
+    text += fmt::format(" ({})", job.schedule == traces::Schedule::interleaved ? "1f1b" : name_of(job.schedule));
+  text += fmt::format(", dp {}", job.dp(gpus));
+  if (const std::string sharding = sharding_name(job, gpus); !sharding.empty()) text += fmt::format(" ({})", sharding);
+  if (job.ep > 1)
+    text +=
+        fmt::format(", ep {} ({}{})", job.ep, name_of(job.exchange.backend), job.pairs_passes() ? ", overlapped" : "");
+  if (job.expert_tp > 1) text += fmt::format(", expert tp {}", job.expert_tp);
+  return paragraph(fmt::format("{}; {} x {} a replica; recompute {}", text, grouped(job.micro_batches(gpus)),
                                counted(job.micro_batch, "sequence"), name_of(job.recompute)),
                    "         ");
 }
@@ -30,13 +37,10 @@ std::string time_table(const planner::Replay& step) {
     const planner::AxisTraffic& traffic = step.traffic[axis];
     if (traffic.limit.empty()) continue;
     add(fmt::format("exposed {}", traces::kAxisNames[axis]), step.split.exposed[axis]);
-    const bool is_send = traffic.op == traces::CollectiveOp::send_recv;
-    rows.back().insert(
-        rows.back().end(),
-        {to_string(traffic.busy), to_string(traffic.sent),
-         fmt::format("{} {}", to_string(traffic.size),
-                     is_send ? "send" : fmt::format("{} {}", name_of(traffic.choice.algorithm), name_of(traffic.op))),
-         traffic.limit});
+    const std::string way = traffic.way.empty() || traffic.way == "direct" ? "" : std::string(traffic.way) + " ";
+    rows.back().insert(rows.back().end(),
+                       {to_string(traffic.busy), to_string(traffic.sent),
+                        fmt::format("{} {}{}", to_string(traffic.size), way, traffic.op), traffic.limit});
   }
   add("bubble", step.split.bubble);
   add("host launch", step.split.host);
@@ -45,19 +49,19 @@ std::string time_table(const planner::Replay& step) {
 
 std::string memory_table(const planner::Memory& memory) {
   constexpr std::size_t kMostStages = 8;
-  std::vector<Row> rows = {
-      {"Memory, GiB", "weights", "gradients", "optimizer", "activations", "workspace", "peak", "reserve", "free"}};
+  std::vector<Row> rows = {{"Memory, GiB", "weights", "gradients", "optimizer", "activations", "logits", "buffers",
+                            "peak", "reserve", "free"}};
   for (const planner::StageMemory& use : memory.stages) {
     const bool is_notable = &use == &memory.stages.front() || &use == &memory.stages.back() ||
                             &use == &memory.tightest() || &use == &memory.fullest();
     if (memory.stages.size() > kMostStages && !is_notable) continue;
     rows.push_back({fmt::format("stage {}", use.stage)});
-    for (const sim::Bytes part : {use.weights, use.gradients, use.optimizer, use.activations, use.workspace,
+    for (const sim::Bytes part : {use.weights, use.gradients, use.optimizer, use.activations, use.logits, use.buffers,
                                   use.allocated(), use.reserve, use.headroom()}) {
       rows.back().push_back(fmt::format("{:.1f}", part.gibibytes()));
     }
   }
-  return table("<>>>>>>>>", rows);
+  return table("<>>>>>>>>>", rows);
 }
 
 std::string verdict(const Prediction& prediction) {
@@ -80,12 +84,15 @@ Answer run_simulate(Request& request) {
   std::vector<std::string> links;
   for (const planner::LinkUse& link : prediction.step.links)
     links.push_back(fmt::format("{} {}", link.kind, percent(link.utilisation)));
-  return {to_json(prediction, scenario),
-          scenario_lines(scenario) + strategy_line(scenario.job, scenario.cluster.gpu_count()) + "\n" +
-              verdict(prediction) + "\n" + time_table(prediction.step) + "\n" + memory_table(prediction.memory) +
-              (links.empty() ? ""
-                             : "\n" + paragraph(fmt::format("Load on the busiest link of each kind: {}.",
-                                                            listed(links, "and"))))};
+  std::string notes;
+  for (const std::string& note : notes_on(prediction, scenario)) notes += paragraph(note);
+  return {
+      to_json(prediction, scenario),
+      scenario_lines(scenario) + strategy_line(scenario.job, scenario.cluster.gpu_count()) + "\n" +
+          verdict(prediction) + notes + "\n" + time_table(prediction.step) + "\n" + memory_table(prediction.memory) +
+          (links.empty()
+               ? ""
+               : "\n" + paragraph(fmt::format("Load on the busiest link of each kind: {}.", listed(links, "and"))))};
 }
 
 }  // namespace
@@ -95,7 +102,9 @@ Command simulate_command() {
       .name = "simulate",
       .summary = "Predict one strategy's step time, communication and memory",
       .examples = {"--cluster dgx-h100:8 --model llama-3.1-70b --seq-len 8192 --global-batch 256 --tp 8 --pp 4",
-                   "--cluster dgx-a100:2 --model llama-2-7b --seq-len 4k --global-batch 64 --set cluster.nic_gbps=100"},
+                   "--cluster dgx-a100:2 --model llama-2-7b --seq-len 4k --global-batch 64 --set cluster.nic_gbps=100",
+                   "--cluster hgx-h800:256 --model deepseek-v3 --job examples/deepseek-v3.json",
+                   "--cluster rtx-4090-x4 --model llama-3.1-70b --job examples/qlora.json"},
       .flags = fidelity_flags(),
       .takes_job = true,
       .run = run_simulate};
