@@ -15,7 +15,7 @@ target_compile_options(hopcast_tests PRIVATE -O0)
 catch_discover_tests(hopcast_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
 find_package(Python3 REQUIRED)
-foreach(kind transfers collectives moe)
+foreach(kind transfers collectives moe training)
   add_test(NAME "Accuracy on ${kind} has not regressed"
            COMMAND Python3::Interpreter -B validate/accuracy.py ${kind} --program $<TARGET_FILE:hopcast>
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -1,6 +1,7 @@
 #include <map>
 
 #include "hopcast/planner/search/bound.hpp"
+#include "hopcast/planner/search/floor.hpp"
 #include "hopcast/traces/generator.hpp"
 #include "tests/planner/scenarios.hpp"
 
@@ -20,7 +21,7 @@ TEST_CASE("Folded equals unfolded") {
   int folded_ranks = 0;
   int all_ranks = 0;
   for (int seed = 0; seed < 120; ++seed) {
-    const auto [given, description] = testing::random_scenario(seed);
+    const auto [given, description] = testing::either_scenario(seed);
     INFO(description);
     const Replay folded = predicted(given).step;
     const Replay plain = predicted(given, Fidelity::unfolded).step;
@@ -40,7 +41,7 @@ TEST_CASE("Folded equals unfolded") {
 
 TEST_CASE("Steady flows agree with every chunk simulated, within 2%, and move the same bytes") {
   for (int seed = 0; seed < 40; ++seed) {
-    const auto [given, description] = testing::random_scenario(seed);
+    const auto [given, description] = testing::either_scenario(seed);
     INFO(description);
     const Replay steady = predicted(given).step;
     const Replay exact = predicted(given, Fidelity::exact).step;
@@ -52,16 +53,22 @@ TEST_CASE("Steady flows agree with every chunk simulated, within 2%, and move th
 
 TEST_CASE("A step's parts add up, no link is over its capacity, and the bound is below") {
   for (int seed = 200; seed < 350; ++seed) {
-    const auto [given, description] = testing::random_scenario(seed);
+    const auto [given, description] = testing::either_scenario(seed);
     INFO(description);
     const Replay step = predicted(given).step;
-    for (const TimeSplit& split : {step.split, step.critical_path}) {
-      CHECK((split.compute + split.communication() + split.bubble + split.host) / step.time == near(1, 1e-8));
-    }
+    const auto whole = [](const TimeSplit& split) {
+      return split.compute + split.communication() + split.of(traces::Axis::input) + split.bubble + split.host;
+    };
+    CHECK(whole(step.split) / step.time == near(1, 1e-8));
+    // Under ZB2P the chain of causes runs on into the time of the next step.
+    if (given.job.schedule != traces::Schedule::zb2p) CHECK(whole(step.critical_path) / step.time == near(1, 1e-8));
     for (const LinkUse& link : step.links) CHECK(link.utilisation <= 1);
     const cost_models::Nccl nccl(given.cluster, given.profile);
-    CHECK(LowerBound(nccl).of(generate_trace(given.model, given.job, given.cluster.gpu_count())).seconds() <=
-          step.time.seconds());
+    const traces::Arrangement arrangement = {given.cluster.type({}).gpu_count()};
+    CHECK(
+        LowerBound(nccl).of(generate_trace(given.model, given.job, given.cluster.gpu_count(), arrangement)).seconds() <=
+        step.time.seconds());
+    CHECK(Floors(given.model, nccl).of(given.job).seconds() <= step.time.seconds());
   }
 }
 

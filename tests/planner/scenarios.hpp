@@ -76,4 +76,45 @@ inline RandomScenario random_scenario(int seed) {
   }
 }
 
+// With experts, every schedule, sharding, offloading, flaws and the other options.
+inline RandomScenario random_rich_scenario(int seed) {
+  Random random(seed);
+  std::string machine = random_cluster(random);
+  if (random.chance(0.2)) machine += R"(, "slow_gpus": {"1": 0.7}, "degraded_links": {"nic0": 0.5})";
+  const std::string model =
+      random_model(random) +
+      (random.chance(0.5)
+           ? R"(, "experts": 12, "top_k": 2, "expert_ffn_hidden": 1536, "shared_experts": 1, "dense_layers": 1)"
+           : "");
+  planner::Scenario drawn = scenario(machine, model, R"("seq_len": 1, "global_batch": 1)");
+  const int gpus = drawn.cluster.gpu_count();
+  while (true) {
+    const int tp = random.pick({1, 1, 2});
+    const int cp = random.pick({1, 1, 2});
+    const int pp = random.pick({1, 2, 4});
+    const int ep = drawn.model.experts.count > 0 ? random.pick({2, 4}) : 1;
+    if (gpus % (tp * cp * pp) != 0) continue;
+    const std::string job = fmt::format(
+        R"("seq_len": 3072, "tp": {}, "cp": {}, "pp": {}, "ep": {}, "expert_tp": {}, "global_batch": {}, "zero": {}, "cp_mode": "{}",
+           "rank_order": "{}", "overlap_ep": {}, "moe_backend": "{}", "recompute": "{}", {}, {})",
+        tp, cp, pp, ep, ep > 1 ? random.pick({1, 1, 2}) : 1, gpus / tp / cp * 2, random.integer(0, 3),
+        random.pick({"ring", "all-to-all"}), random.pick({"tp", "tp", "cp-pp-tp"}), random.chance(0.5),
+        random.pick({"all-to-all", "all-gather", "aggregated"}), random.pick({"none", "selective", "full"}),
+        random.pick({R"("schedule": "1f1b")", R"("virtual_stages": 2)", R"("schedule": "zb1p")",
+                     R"("schedule": "zb2p")", R"("schedule": "dualpipe")", R"("schedule": "dualpipev")"}),
+        random.pick(
+            {R"("seed": 0)", R"("shard_group": 2)", R"("offload_optimizer": true, "optimizer_chunk_bytes": "256MiB")",
+             R"("offload_parameters": true, "offload_gradients": true)", R"("gradient_algorithm": "hierarchical")",
+             R"("gradient_compression": "8-bit")", R"("optimizer": "muon")", R"("lora_rank": 8)",
+             R"("frozen_layers": 3)", R"("storage": "object", "input_prefetch": 1)", R"("zipf": 1)"}));
+    drawn = planner::make_scenario(drawn.cluster, drawn.profile, drawn.model, object(job));
+    if (!broken_rule(drawn.model, drawn.job, gpus))
+      return {drawn, fmt::format("seed {}\n{{{}}}\n{{{}}}\n{{{}}}", seed, machine, model, job)};
+  }
+}
+
+inline RandomScenario either_scenario(int seed) {
+  return seed % 2 == 0 ? random_scenario(seed) : random_rich_scenario(seed);
+}
+
 }  // namespace hopcast::testing

@@ -74,12 +74,12 @@ TEST_CASE("When nothing fits, what is advised does") {
   // 18 bytes a parameter over 8 GPUs.
   CHECK(closest.memory.allocated().count() > 18 * 32.76e9 / 8);
   const std::vector<std::string> advice = what_would_fit(given, closest);
-  REQUIRE(advice.size() == 2);
+  REQUIRE(advice.size() == 4);
   CHECK(advice[0] == "2 nodes (16 GPUs)");
   CHECK_FALSE(searched(scenario(R"("gpu": "a100-sxm-40gb", "nodes": 2)", "qwen3-32b", job), {.top = 1}).plans.empty());
 
   const Scenario held = scenario(R"("gpu": "h100-sxm")", "llama-3.1-8b", job + R"(, "tp": 1, "pp": 1, "zero": 0)");
-  CHECK(what_would_fit(held, searched(held).closest.value())[0] == "leaving zero to the search");
+  CHECK(std::ranges::count(what_would_fit(held, searched(held).closest.value()), "leaving zero to the search") == 1);
 }
 
 TEST_CASE("Keys that allow no strategy are bad input") {

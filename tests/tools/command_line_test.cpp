@@ -96,6 +96,29 @@ TEST_CASE("The command that tune prints gives its best setting") {
   CHECK(hopcast("tune moe --cluster dgx-h100 --model mixtral-8x7b --backend deepep --max-latency-us 1").status == 1);
 }
 
+TEST_CASE("DeepSeek-V3 runs as published, and sharding its gradients slows its experts' traffic") {
+  const std::string line = "simulate --cluster hgx-h800:256 --model deepseek-v3 --job examples/deepseek-v3.json";
+  const Json published = json_of(line);
+  // arXiv:2505.09343, table 4.
+  CHECK(published["step_time_s"].get<double>() == testing::near(19.93, 0.1));
+  CHECK(published["breakdown_s"]["bubble"].get<double>() / published["step_time_s"].get<double>() ==
+        Approx(0.103).margin(0.025));
+  CHECK(published["fits"] == true);
+  CHECK_THAT(hopcast(line).out, !contains("EP traffic takes"));
+  for (const std::string zero : {"2", "3"}) {
+    const Json sharded = json_of(line + " --zero " + zero);
+    CHECK(sharded["traffic"]["ep"]["busy_s"].get<double>() > 1.1 * published["traffic"]["ep"]["busy_s"].get<double>());
+    CHECK_THAT(sharded["notes"][0],
+               contains("EP traffic takes") && contains("shares its NICs with DP traffic (ZeRO-" + zero));
+  }
+}
+
+TEST_CASE("An option that changes the numerics comes with a warning") {
+  CHECK_THAT(hopcast(small("simulate") + " --gradient-compression top-k").out,
+             contains("convergence of gradient compression is not modelled"));
+  CHECK_THAT(hopcast(small("simulate")).out, !contains("convergence"));
+}
+
 TEST_CASE("Flags win over the job file, and --set over both") {
   const testing::TempFolder folder;
   const std::string job = folder.write("job.json", R"({"tp": 2, "pp": 2, "micro_batch": 2, "fused_norm": false})");

@@ -6,6 +6,7 @@
 
 #include "hopcast/traces/job_check.hpp"
 #include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/parts.hpp"
 #include "hopcast/traces/schedule.hpp"
 #include "tests/fixtures.hpp"
 
@@ -23,7 +24,7 @@ Job job_with(const std::string& keys) {
 std::string order_of(const Job& job, int micro_batches, int stage) {
   std::string text;
   for (const Pass& pass : passes_of(job, micro_batches, stage))
-    text += (pass.backward ? "BC" : "FG")[pass.chunk] + std::to_string(pass.micro_batch) + " ";
+    text += (pass.kind == PassKind::backward ? "BC" : "FG")[pass.chunk] + std::to_string(pass.micro_batch) + " ";
   return text;
 }
 
@@ -38,14 +39,17 @@ Totals totals_of(const Trace& trace, int program) {
   Totals totals;
   for (const Call& call : trace.programs[program].calls) {
     for (const Op& op : trace.blocks[call.block].ops) {
-      totals.counts[op.name] += call.times;
-      if (const auto* collective = std::get_if<Collective>(&op.action))
-        totals.bytes[op.name] += call.times * collective->bytes.count();
+      if (const auto* collective = std::get_if<Collective>(&op.action)) {
+        const std::string name =
+            std::string(name_of(trace.communicators[collective->communicator].axis)) + " " + op.name;
+        totals.counts[name] += call.times;
+        totals.bytes[name] += call.times * collective->bytes.count();
+      }
       if (const auto* send = std::get_if<Send>(&op.action)) totals.bytes[op.name] += call.times * send->bytes.count();
       const auto* compute = std::get_if<Compute>(&op.action);
       for (const Kernel& kernel : compute != nullptr ? compute->kernels : std::vector<Kernel>()) {
         if (const auto* gemm = std::get_if<Gemm>(&kernel))
-          totals.gemm_flops += call.times * 2 * gemm->m * gemm->n * gemm->k;
+          totals.gemm_flops += call.times * 2 * gemm->batch * gemm->m * gemm->n * gemm->k;
       }
     }
   }
@@ -62,11 +66,7 @@ TEST_CASE("The schedules run in Megatron's order") {
 }
 
 TEST_CASE("Uneven layers spare the ends") {
-  const auto split = [](int layers, int pp) {
-    std::vector<int> counts(pp);
-    for (int stage = 0; stage < pp; ++stage) counts[stage] = chunks_of({.layers = layers}, {.pp = pp}, stage)[0].layers;
-    return counts;
-  };
+  const auto split = [](int layers, int pp) { return layer_split({.layers = layers}, {.pp = pp}); };
   CHECK(split(14, 4) == std::vector{3, 4, 4, 3});
   CHECK(split(15, 4) == std::vector{4, 4, 4, 3});
   CHECK(split(2, 4) == std::vector{0, 1, 1, 0});
@@ -77,7 +77,8 @@ TEST_CASE("However a step is split, its GEMMs add up to six FLOPs a weight a tok
   const double layers = 6.0 * 32 * 218'103'808 * 16 * 1024;
   for (const char* keys :
        {R"("tp": 1)", R"("tp": 4, "pp": 2)", R"("tp": 2, "pp": 4, "virtual_stages": 2, "overlap_tp": false)",
-        R"("tp": 8, "sequence_parallel": false, "micro_batch": 4)", R"("pp": 2, "recompute": "full")"}) {
+        R"("tp": 8, "sequence_parallel": false, "micro_batch": 4)", R"("pp": 2, "recompute": "full")",
+        R"("cp": 2, "tp": 2, "pp": 2, "schedule": "zb2p")", R"("pp": 4, "schedule": "dualpipe", "zero": 3)"}) {
     CAPTURE(keys);
     const Job job = job_with(keys);
     const Trace trace = generate_trace(model, job, 8);
@@ -85,6 +86,20 @@ TEST_CASE("However a step is split, its GEMMs add up to six FLOPs a weight a tok
     for (const int program : trace.program_of_rank) flops += totals_of(trace, program).gemm_flops;
     const double logits = 6.0 * shard_of(model, job.tp).vocab * job.tp * 4096 * 16 * 1024;
     CHECK(flops == near(layers * (job.recompute == Recompute::full ? 4.0 / 3 : 1) + logits));
+  }
+}
+
+TEST_CASE("However experts are spread, the GEMMs add up to six FLOPs an active weight a token") {
+  const Model model = read_model(model_presets().object("deepseek-v2-lite"));
+  // Less the embedding, and three norms in each layer and one after them.
+  const double weights = active_parameter_count(model) - 102'400.0 * 2048 - 27 * (2 * 2048 + 512) - 2048;
+  for (const char* keys : {R"("ep": 1)", R"("ep": 4, "expert_tp": 2, "tp": 2)",
+                           R"("ep": 2, "pp": 2, "schedule": "dualpipev")", R"("ep": 8, "overlap_ep": true)"}) {
+    CAPTURE(keys);
+    const Trace trace = generate_trace(model, job_with(keys), 8);
+    double flops = 0;
+    for (const int program : trace.program_of_rank) flops += totals_of(trace, program).gemm_flops;
+    CHECK(flops == near(6 * weights * 16 * 1024));
   }
 }
 
@@ -114,8 +129,10 @@ TEST_CASE("A middle stage moves the bytes of the textbook") {
 
 TEST_CASE("A job reads back as it was written") {
   const Job job = job_with(
-      R"("tp": 2, "framework": "megatron-2021", "overlap_tp": true, "bucket_bytes": "25MB", "precision": "fp8")");
+      R"("tp": 2, "framework": "megatron-2021", "overlap_tp": true, "bucket_bytes": "25MB", "precision": "fp8", "cp": 2, "rank_order": "tp-pp", "layer_split": [32], "lora_rank": 8, "gradient_compression": "top-k", "parameter_chunk_bytes": "8MiB", "zipf": 0.5)");
   CHECK(to_json(read_job(input::Object::parse(to_json(job).dump(), ""))) == to_json(job));
+  CHECK(to_json(job)["parameter_chunk_bytes"] == 8 << 20);
+  CHECK(to_json(job)["rank_order"] == "tp-pp-cp-dp");
   CHECK(job.attention == AttentionKernel::unfused);
   CHECK(job.bucket_bytes == sim::Bytes(25e6));
 }
@@ -129,12 +146,15 @@ TEST_CASE("Degrees that do not divide come with ones that do") {
   CHECK_THAT(complaint(R"("tp": 3)", 24),
              contains("tp: 3 does not divide the model's 32 heads") && contains("try 2 or 4"));
   CHECK_THAT(complaint(R"("tp": 8, "pp": 3)", 64),
-             contains("pp: tp x pp = 8 x 3 does not divide the 64 GPUs; try 2 or 4"));
+             contains("pp: tp x cp x pp = 8 x 1 x 3 does not divide the 64 GPUs; try 2 or 4"));
   CHECK_THAT(complaint(R"("tp": 1)", 12), contains("global_batch: 16 sequences") && contains("try 12 or 24"));
   CHECK_THAT(complaint(R"("micro_batch": 3)", 2), contains("micro_batch") && contains("try 2 or 4"));
   CHECK_THAT(complaint(R"("pp": 8, "virtual_stages": 5)", 8), contains("virtual_stages") && contains("try 4"));
   CHECK_THAT(complaint(R"("pp": 8, "virtual_stages": 2, "micro_batch": 4)", 8), contains("multiple of pp 8; try 32"));
-  CHECK_THROWS_WITH(job_with(R"("schedule": "dualpipe")"), contains("not modelled"));
+  CHECK_THAT(complaint(R"("pp": 8, "schedule": "dualpipe")", 16),
+             contains("at least 16 micro-batches, and a replica has 8; try 32"));
+  CHECK_THAT(complaint(R"("ep": 2)", 8), contains("ep: a dense model"));
+  CHECK_THAT(complaint(R"("cp": 3)", 8), contains("cp: tp x cp = 1 x 3") && contains("try 2 or 4"));
   CHECK_THROWS_WITH(job_with(R"("recompute": "ful")"), contains("did you mean 'full'?"));
 }
 
