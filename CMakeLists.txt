@@ -31,6 +31,8 @@ add_subdirectory(traces)
 add_subdirectory(cost_models)
 add_subdirectory(planner)
 add_subdirectory(validate)
+option(HOPCAST_CUDA "Build hopcast-probe, if the CUDA toolkit is found" ON)
+add_subdirectory(validate/probe)
 add_subdirectory(tools)
 
 option(BUILD_TESTING "Build the tests" ON)

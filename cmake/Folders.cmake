@@ -10,18 +10,22 @@ function(hopcast_unite target)
   endforeach()
 endfunction()
 
-# hopcast_folder(NAME SOURCES ... [USES folder...] [LIBRARIES target...] [DATA file.json...])
+# hopcast_folder(NAME [EXCEPT prefix...] [USES folder...] [LIBRARIES target...] [DATA file.json...])
 #
-# Makes the current folder the library hopcast::NAME. Its headers are reached as "hopcast/NAME/..." through an
-# include directory of its own, so including a folder that is not among USES fails to compile.
+# Makes the sources under the current folder the library hopcast::NAME. Its headers are reached as "hopcast/NAME/..."
+# through an include directory of its own, so including a folder that is not among USES fails to compile.
 # Each DATA file becomes a string literal, for `#include "file.json.inc"`.
 function(hopcast_folder name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;LIBRARIES;DATA")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "EXCEPT;USES;LIBRARIES;DATA")
   set(include_dir ${PROJECT_BINARY_DIR}/include/${name})
   file(MAKE_DIRECTORY ${include_dir}/hopcast)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_dir}/hopcast/${name} SYMBOLIC)
 
-  add_library(hopcast_${name} STATIC ${arg_SOURCES})
+  file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
+  foreach(prefix IN LISTS arg_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX "^${prefix}")
+  endforeach()
+  add_library(hopcast_${name} STATIC ${sources})
   add_library(hopcast::${name} ALIAS hopcast_${name})
   hopcast_unite(hopcast_${name})
   list(TRANSFORM arg_USES PREPEND hopcast::)

@@ -240,6 +240,8 @@ std::vector<std::vector<double>> Object::rows(std::string_view key, Range range)
   return table;
 }
 
+std::string Object::dump() const { return value_->dump(-1, ' ', false, Json::error_handler_t::replace); }
+
 std::string Object::where(std::string_view key) const {
   const std::string path = path_ + std::string(key);
   for (const auto& [set, origin] : origins_) {

@@ -69,6 +69,9 @@ class Object {
     return fallback && !has(key) ? *fallback : static_cast<Enum>(index_in(key, {names.begin(), names.end()}));
   }
 
+  // As JSON.
+  std::string dump() const;
+
   const std::string& source() const { return source_; }
   // "cluster.json: nodes", or the flag that set the key.
   std::string where(std::string_view key) const;

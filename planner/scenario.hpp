@@ -13,7 +13,8 @@ struct Scenario {
   cost_models::Profile profile;
   traces::Model model;
   traces::Job job;
-  input::Object job_file;  // says which keys the user gave, and where
+  input::Object job_file;                      // says which keys the user gave, and where
+  input::Object model_file = input::Object();  // if the model was read from one
 };
 
 // Defaults that the GPUs cannot run give way to ones that they can. A choice of the user's that they cannot run

@@ -39,7 +39,7 @@ struct ClusterSpec {
   std::vector<NodeGroup> groups;
   FabricSpec fabric;
   int nvlink_domain = 0;  // GPUs whose NVSwitches are joined; zero if none are
-  input::Object nccl;     // has the "nccl_version" and "nccl_env" keys, which the cost models read
+  input::Object file;     // that it was read from, whose "nccl_version" and "nccl_env" the cost models read
 };
 
 // Each is a share of the usual speed.

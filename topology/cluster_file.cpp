@@ -135,7 +135,7 @@ input::Object open_cluster(const std::string& argument) {
 
 Cluster read_cluster(const input::Object& file) {
   const input::Object catalogue = gpu_catalogue();
-  ClusterSpec spec = {.name = file.text("name", file.source()), .nccl = file};
+  ClusterSpec spec = {.name = file.text("name", file.source()), .file = file};
   std::vector<input::Object> nodes = {file};
   input::Object filled = file;
   if (file.has("node_types")) {

@@ -187,8 +187,8 @@ std::vector<FittedConstant> fit(Profile& profile, const std::vector<Observation>
   std::vector<FittedConstant> constants;
   for (Eigen::Index j = 0; j < x.size(); ++j) {
     const std::size_t index = problem.index(j);
-    constants.push_back(
-        {index, profile.constants()[index].value, fitted.constants()[index].value, std::sqrt(covariance(j, j))});
+    constants.push_back({index, profile.constants()[index].value, fitted.constants()[index].value,
+                         std::sqrt(covariance(j, j)), 1 / std::sqrt(problem.stiffness[j])});
   }
   profile = fitted;
   return constants;

@@ -43,6 +43,7 @@ struct FittedConstant {
   double before = 0;
   double after = 0;
   double uncertainty = 0;  // one standard deviation, relative
+  double prior = 0;        // what that was without the data
 };
 
 // Changes `profile`. Constants taken from a publication are never free.

@@ -16,10 +16,9 @@
 #include "hopcast/input/quantity.hpp"
 #include "hopcast/planner/moe/layer.hpp"
 #include "hopcast/planner/predict.hpp"
-#include "hopcast/planner/search/bound.hpp"
 #include "hopcast/topology/cluster_file.hpp"
-#include "hopcast/traces/generator.hpp"
 #include "hopcast/traces/model_file.hpp"
+#include "hopcast/validate/calibration/observations.hpp"
 
 namespace hopcast::validate {
 namespace {
@@ -134,7 +133,7 @@ std::vector<Observation> transfer_observations(const std::string& folder) {
   return balanced(observations);
 }
 
-std::vector<Observation> collective_observations(const std::string& folder) {
+std::vector<Observation> collective_observations(const std::string& folder, bool pooled) {
   // Small, medium and large. Independent measurements of one kind of machine agree far better at large sizes.
   const auto band_of = [](double bytes) { return bytes <= (64 << 10) ? 0 : bytes < (16 << 20) ? 1 : 2; };
   std::vector<Observation> observations;
@@ -147,7 +146,8 @@ std::vector<Observation> collective_observations(const std::string& folder) {
     std::vector<sim::Bytes> sizes;
     for (const Json& point : entry["points"]) {
       sizes.emplace_back(point[0].get<double>());
-      points.push_back({point[1], noise.at(band_of(point[0])), 6.0 / in_band.at(band_of(point[0]))});
+      points.push_back(pooled ? Point{point[1], noise.at(band_of(point[0])), 6.0 / in_band.at(band_of(point[0]))}
+                              : local_point(point[1]));
     }
     observations.push_back(
         {entry["id"], source_of(entry), points,
@@ -161,7 +161,7 @@ std::vector<Observation> collective_observations(const std::string& folder) {
            return times;
          }});
   }
-  return balanced(observations);
+  return pooled ? balanced(observations) : observations;
 }
 
 std::vector<Observation> moe_observations(const std::string& folder) {
@@ -192,20 +192,12 @@ std::vector<Observation> training_observations(const std::string& folder) {
   for (const Json& entry : read_cases(folder + "/training.jsonl")) {
     // DeepSeek's one run is kept out of the fit, as a test of it.
     if (!entry["measured"].contains("step_time_s") || entry["job"]["framework"] == "deepseek") continue;
-    const auto scenario = std::make_shared<const planner::Scenario>(planner::make_scenario(
-        *cluster_of(entry), Profile(), traces::read_model(part(entry, "model")), part(entry, "job")));
-    // The lower bound follows a replay closely at a hundredth of the cost, so the fit scales it by one replay.
-    const auto trace =
-        std::make_shared<traces::Trace>(generate_trace(scenario->model, scenario->job, scenario->cluster.gpu_count()));
-    const auto bound = [scenario, trace](const Profile& profile) {
-      const cost_models::Nccl nccl(scenario->cluster, profile);
-      return planner::LowerBound(nccl).of(*trace).seconds();
-    };
-    const double scale = planner::replay(*trace, {scenario->cluster, start}).time.seconds() / bound(start);
-    observations.push_back({entry["id"],
-                            entry["group"],
-                            {{entry["measured"]["step_time_s"], 0.08, 4}},
-                            [bound, scale](const Profile& profile) { return std::vector{scale * bound(profile)}; }});
+    const planner::Scenario scenario =
+        planner::make_scenario(*cluster_of(entry), start, traces::read_model(part(entry, "model")), part(entry, "job"));
+    Observation& observation =
+        observations.emplace_back(step_observation(scenario, start, {{entry["measured"]["step_time_s"], 0.08, 4}}));
+    observation.id = entry["id"];
+    observation.source = entry["group"];
   }
   return balanced(observations);
 }

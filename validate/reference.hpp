@@ -10,7 +10,8 @@ namespace hopcast::validate {
 
 std::vector<Observation> kernel_observations(const std::string& folder);
 std::vector<Observation> transfer_observations(const std::string& folder);
-std::vector<Observation> collective_observations(const std::string& folder);
+// Weighted for a fit on them all, or else each as a user's log would be.
+std::vector<Observation> collective_observations(const std::string& folder, bool pooled = true);
 std::vector<Observation> moe_observations(const std::string& folder);
 // Those that were timed.
 std::vector<Observation> training_observations(const std::string& folder);

@@ -3,7 +3,7 @@
 namespace hopcast::cost_models {
 
 Nccl::Nccl(const topology::Cluster& cluster, const Profile& profile)
-    : settings_(read_nccl_settings(cluster.spec().nccl)),
+    : settings_(read_nccl_settings(cluster.spec().file)),
       machine_(cluster, profile, settings_.rdma ? cluster.spec().fabric.network : topology::Network::tcp),
       constants_{
           .base_us = profile.get("nccl.base_us", kProtocolNames),

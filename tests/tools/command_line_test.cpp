@@ -7,38 +7,12 @@
 #include "hopcast/input/files.hpp"
 #include "hopcast/tools/cli/progress_bar.hpp"
 #include "hopcast/tools/commands/format.hpp"
-#include "tests/fixtures.hpp"
+#include "tests/tools/running.hpp"
 
 namespace hopcast::tools {
 namespace {
 
 using Json = nlohmann::json;
-using testing::contains;
-
-struct Outcome {
-  int status = 0;
-  std::string out;
-  std::string err;
-};
-
-Outcome hopcast(const std::string& line) {
-  std::istringstream words(line);
-  std::vector<std::string> arguments;
-  for (std::string word; words >> word;) {
-    if (word != "\\") arguments.push_back(word);
-  }
-  std::ostringstream out;
-  std::ostringstream err;
-  const int status = run_command_line(arguments, {out, err});
-  return {status, out.str(), err.str()};
-}
-
-Json json_of(const std::string& line) {
-  const Outcome outcome = hopcast(line + " --json");
-  INFO(outcome.err);
-  REQUIRE(outcome.status == 0);
-  return Json::parse(outcome.out);
-}
 
 constexpr const char* kInputs = " --cluster dgx-a100:2 --model llama-2-7b";
 std::string small(const std::string& command) { return command + kInputs + " --seq-len 2k --global-batch 16"; }

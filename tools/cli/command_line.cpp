@@ -19,6 +19,7 @@ struct Parser {
   CLI::App* app = nullptr;
   std::vector<std::pair<Flag, CLI::Option*>> options;
   CLI::Option* sets = nullptr;
+  CLI::Option* files = nullptr;
 
   void add(const Flag& flag, const std::string& group) {
     const std::string help(flag.help);
@@ -44,6 +45,13 @@ Parser add_command(CLI::App& app, const Command& command) {
   parser.app->group("Commands")->footer("Examples:\n" + examples_of(command))->allow_extras();
   for (const Flag& flag : command.flags) parser.add(flag, "Options");
   parser.add({"json", "", "Print one JSON object instead of text"}, "Options");
+  if (!command.files.empty())
+    parser.files = parser.app->add_option("files")
+                       ->description(std::string(command.files))
+                       ->type_name("FILE")
+                       ->expected(0, -1)
+                       ->allow_extra_args()
+                       ->take_all();
   if (!command.takes_cluster) return parser;
 
   parser.add({"cluster", "FILE|PRESET[:NODES]", "See `hopcast list`"}, "Inputs");
@@ -79,6 +87,7 @@ Request request_of(const Parser& parser) {
   refuse_extras(parser);
   Request request;
   if (parser.sets != nullptr) request.sets = parser.sets->results();
+  if (parser.files != nullptr) request.files = parser.files->results();
   for (const auto& [flag, option] : parser.options) {
     const std::string origin = flag.positional ? std::string(parser.command.name) : flag_name(flag.name);
     if (option->count() == 0) {
@@ -118,8 +127,9 @@ int parse_and_answer(std::vector<std::string> arguments, Console console) {
   std::vector<Parser> parsers;
   input::Names names;
   std::string examples;
-  for (const Command& command : {plan_command(), simulate_command(), moe_command(), tune_command(), transfer_command(),
-                                 collective_command(), traffic_command(), list_command()}) {
+  for (const Command& command :
+       {plan_command(), simulate_command(), moe_command(), tune_command(), transfer_command(), collective_command(),
+        traffic_command(), calibrate_command(), validate_command(), list_command()}) {
     parsers.push_back(add_command(app, command));
     names.push_back(command.name);
     examples += fmt::format("  hopcast {} {}\n", command.name, command.examples[0]);

@@ -56,6 +56,14 @@ std::string command_text(std::string_view command, const std::vector<std::pair<s
   return text + "\n";
 }
 
+input::Object cluster_file(const Request& request) {
+  return with_cluster_sets(topology::open_cluster(request.flags.text("cluster")), request);
+}
+
+input::Object with_cluster_sets(const input::Object& file, const Request& request) {
+  return with_sets(file, "cluster", request, {"cluster", "model", "job"});
+}
+
 topology::Cluster load_cluster(const Request& request) { return cluster_with(request, {"cluster"}); }
 
 cost_models::Profile load_profile(const Request& request) {
@@ -72,8 +80,9 @@ planner::Scenario load_scenario(Request& request) {
   if (!flags.has("model"))
     throw input::Error("--model",
                        "this is required: a config.json, or a preset such as llama-3.1-8b (see `hopcast list`)");
-  traces::Model model =
-      traces::read_model(with_sets(traces::open_model(flags.text("model"), request.warnings), "model", request, parts));
+  const input::Object model_file =
+      with_sets(traces::open_model(flags.text("model"), request.warnings), "model", request, parts);
+  traces::Model model = traces::read_model(model_file);
 
   for (std::string& note : approximations(model)) request.warnings.push_back(std::move(note));
   input::Object job = flags.has("job") ? input::Object::load(flags.text("job")) : input::Object();
@@ -85,7 +94,9 @@ planner::Scenario load_scenario(Request& request) {
   for (const traces::Key& key : traces::job_keys()) {
     if (!job.has(key.name) && !flags.has("job")) job = job.with(key.name, "null", flag_name(key.name));
   }
-  return planner::make_scenario(std::move(cluster), load_profile(request), std::move(model), job);
+  planner::Scenario scenario = planner::make_scenario(std::move(cluster), load_profile(request), std::move(model), job);
+  scenario.model_file = model_file.with_text("name", scenario.model.name, "--model");
+  return scenario;
 }
 
 LayerInputs load_layer(Request& request) {
@@ -94,9 +105,17 @@ LayerInputs load_layer(Request& request) {
   topology::Cluster cluster = cluster_with(request, parts);
   const input::Object model =
       flags.has("model") ? traces::open_model(flags.text("model"), request.warnings) : input::Object();
-  planner::LayerSetup setup =
-      planner::read_layer_setup(flags, with_sets(model, "model", request, parts), cluster, request.warnings);
-  return {std::move(cluster), load_profile(request), std::move(setup)};
+  const input::Object model_file = with_sets(model, "model", request, parts);
+  planner::LayerSetup setup = planner::read_layer_setup(flags, model_file, cluster, request.warnings);
+  Json inputs = {{"cluster", Json::parse(cluster.spec().file.dump())},
+                 {"model", Json::parse(model_file.dump())},
+                 {"layer", Json::object()}};
+  for (const auto& keys : {planner::layer_keys(), traces::routing_keys()}) {
+    for (const traces::Key& key : keys) {
+      if (flags.has(key.name)) inputs["layer"][std::string(key.name)] = flags.text(key.name);
+    }
+  }
+  return {std::move(cluster), load_profile(request), std::move(setup), std::move(inputs)};
 }
 
 void add_warnings(Request& request, const cost_models::Nccl& nccl) {

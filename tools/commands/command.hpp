@@ -19,6 +19,7 @@ using Json = nlohmann::ordered_json;
 struct Request {
   input::Object flags;            // by name, with underscores for dashes; job keys among them
   std::vector<std::string> sets;  // "cluster.nic_gbps=200"
+  std::vector<std::string> files;
   std::function<void(double)> progress;
   std::vector<std::string> warnings;
 };
@@ -41,6 +42,7 @@ struct Command {
   std::string_view summary;
   std::vector<std::string_view> examples;
   std::vector<Flag> flags;
+  std::string_view files;  // what they are, if it takes any
   bool takes_cluster = true;
   bool takes_job = false;
   Answer (*run)(Request&) = nullptr;
@@ -53,6 +55,8 @@ Command tune_command();
 Command transfer_command();
 Command collective_command();
 Command traffic_command();
+Command calibrate_command();
+Command validate_command();
 Command list_command();
 
 // "--micro-batch"
@@ -61,6 +65,8 @@ std::string flag_name(std::string_view key);
 std::string command_text(std::string_view command, const std::vector<std::pair<std::string, std::string>>& flags);
 
 // From the flags, with --set applied.
+input::Object cluster_file(const Request& request);
+input::Object with_cluster_sets(const input::Object& file, const Request& request);
 topology::Cluster load_cluster(const Request& request);
 cost_models::Profile load_profile(const Request& request);
 planner::Scenario load_scenario(Request& request);
@@ -69,6 +75,7 @@ struct LayerInputs {
   topology::Cluster cluster;
   cost_models::Profile profile;
   planner::LayerSetup setup;
+  Json inputs;  // from which `validate` can set it up again
 };
 LayerInputs load_layer(Request& request);
 

@@ -106,6 +106,7 @@ Answer run_moe(Request& request) {
                 "\n";
   add_phases(answer, result, alone);
   add_links(answer, result);
+  answer.json["inputs"] = inputs.inputs;
   answer.text += "\n" + message_table(result);
   return answer;
 }

@@ -113,7 +113,10 @@ Json to_json(const Prediction& prediction, const planner::Scenario& scenario) {
                {"traffic", traffic_json(step)},
                {"links", links},
                {"memory", stages},
-               {"notes", notes_on(prediction, scenario)}};
+               {"notes", notes_on(prediction, scenario)},
+               {"inputs",
+                {{"cluster", Json::parse(scenario.cluster.spec().file.dump())},
+                 {"model", Json::parse(scenario.model_file.dump())}}}};
   if (const auto& spread = prediction.spread)
     json["jitter"] = {{"median_s", spread->median.seconds()},
                       {"p99_s", spread->p99.seconds()},

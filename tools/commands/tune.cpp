@@ -135,6 +135,7 @@ Answer run_tune(Request& request) {
   add_near_best(answer, tuning, options);
   add_curve(answer, tuning, options);
   add_ladder(answer, tuning);
+  answer.json["inputs"] = inputs.inputs;
   answer.text += "\nFor its details:\n" + moe_line(request, best.setting);
   return answer;
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <regex>
 #include <set>
 
 #include <CLI/CLI.hpp>
@@ -9,7 +10,9 @@
 #include <nlohmann/json.hpp>
 
 #include "hopcast/input/files.hpp"
+#include "hopcast/validate/calibration/calibrate.hpp"
 #include "hopcast/validate/default_profile.hpp"
+#include "hopcast/validate/reference.hpp"
 
 namespace hopcast::validate {
 namespace {
@@ -67,6 +70,43 @@ void leave_each_out(const Profile& profile, Stage stage, const std::vector<Obser
   }
 }
 
+// Calibrates on every other size of each sweep, and on each all-reduce alone. With `folder`, each starts from the
+// profile that has never seen its source.
+void check_calibration(const std::string& reference, const std::string& folder) {
+  const std::vector<Observation> sweeps = collective_observations(reference, false);
+  std::map<std::string, std::vector<double>> errors;
+  for (const Observation& sweep : sweeps) {
+    if (sweep.points.size() < 2) continue;
+    Profile start = Profile::defaults();
+    if (!folder.empty())
+      start.apply(input::Object::load(fmt::format("{}/communication-without-{}.json", folder, sweep.source)),
+                  cost_models::Basis::fitted);
+    Profile profile = start;
+    fit_determined(profile, {without_points(sweep, 1, 2)});
+    errors["other sizes, before"].push_back(mean_error(start, sweep, 1, 2));
+    errors["other sizes, after"].push_back(mean_error(profile, sweep, 1, 2));
+    // Ids are machine-operation-author.
+    const std::regex sibling(std::regex_replace(sweep.id, std::regex("-allreduce-"), "-(?!allreduce)[a-z]+-"));
+    double before = 0;
+    double after = 0;
+    int count = 0;
+    for (const Observation& other : sweeps) {
+      if (other.id == sweep.id || !std::regex_match(other.id, sibling)) continue;
+      if (count++ == 0) fit_determined(profile = start, {sweep});
+      before += mean_error(start, other);
+      after += mean_error(profile, other);
+    }
+    if (count == 0) continue;
+    fmt::print("  {:60} other operations {:5.1f}% -> {:5.1f}%\n", sweep.id, 100 * before / count, 100 * after / count);
+    errors["other operations, before"].push_back(before / count);
+    errors["other operations, after"].push_back(after / count);
+  }
+  for (auto& [name, values] : errors) {
+    std::ranges::sort(values);
+    fmt::print("{:26} median of {:2}: {:5.1f}%\n", name, values.size(), 100 * values[values.size() / 2]);
+  }
+}
+
 int run(int argc, char** argv) {
   std::string reference = "validate/reference";
   std::string output;
@@ -81,7 +121,16 @@ int run(int argc, char** argv) {
       app.add_option("--leave-one-out", folder, "Instead, write into this folder a profile without each source");
   app.add_option("--output", output, "Write the profile here, such as cost_models/data/fitted.json")
       ->excludes(held_out);
+  std::string blind;
+  const CLI::Option* checks =
+      app.add_option("--check-calibration", blind,
+                     "Instead, test calibration on the sweeps; from a folder of --leave-one-out, if given")
+          ->expected(0, 1);
   CLI11_PARSE(app, argc, argv);
+  if (checks->count() > 0) {
+    check_calibration(reference, blind);
+    return 0;
+  }
 
   Profile profile = Profile::defaults();
   nlohmann::ordered_json index;

@@ -1,0 +1,142 @@
+#include "hopcast/validate/calibration/calibrate.hpp"
+
+#include <filesystem>
+
+#include <fmt/core.h>
+
+#include "hopcast/input/files.hpp"
+#include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/probe.hpp"
+#include "hopcast/validate/calibration/observations.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+using validate::Observation;
+
+void add_files(std::vector<Observation>& observations, Answer& answer, Request& request,
+               const cost_models::Profile& profile) {
+  const input::Object& flags = request.flags;
+  const std::optional<input::Object> given = flags.has("cluster") ? std::optional(cluster_file(request)) : std::nullopt;
+  validate::LogHints hints = {.gpus = given ? topology::read_cluster(*given).gpu_count() : 0};
+  if (flags.has("op")) hints.op = flags.choice<traces::CollectiveOp>("op", traces::kCollectiveOpNames);
+  for (const std::string& path : request.files) {
+    for (const validate::Recording& recording : validate::read_recordings(path, hints, request.warnings)) {
+      const topology::Cluster cluster =
+          topology::read_cluster(with_cluster_sets(machine_of(recording, given, path), request));
+      const std::string line =
+          paragraph(fmt::format("{} is {} {}.", input::printable(std::filesystem::path(path).filename().string()),
+                                given ? "of" : "taken to be of", describe(cluster)),
+                    "  ");
+      if (answer.text.find(line) == std::string::npos) answer.text += line;
+      for (Observation& series : observations_of(recording, cluster, profile, path, request.warnings))
+        observations.push_back(std::move(series));
+    }
+  }
+}
+
+Observation steps_of(Request& request, const cost_models::Profile& profile) {
+  const std::vector<std::vector<double>> rows = request.flags.rows("step_time", {1e-6, 1e6});
+  if (rows[0].empty()) request.flags.fail("step_time", "expected seconds, such as 27.1,27.4");
+  std::vector<validate::Point> points;
+  for (const double seconds : rows[0]) points.push_back({seconds, 0.01, 4});
+  return validate::step_observation(load_scenario(request), profile, points);
+}
+
+void add_constants(Answer& answer, const validate::Calibration& calibration) {
+  std::vector<Row> rows = {{"Constant", "before", "after", "+-", ""}};
+  answer.json["constants"] = Json::array();
+  for (const validate::FittedConstant& fitted : calibration.constants) {
+    const cost_models::Constant& constant = calibration.profile.constants()[fitted.index];
+    const bool at_bound = fitted.after <= constant.range.low * 1.001 || fitted.after >= constant.range.high * 0.999;
+    answer.json["constants"].push_back({{"name", constant.name},
+                                        {"before", fitted.before},
+                                        {"after", fitted.after},
+                                        {"uncertainty", fitted.uncertainty},
+                                        {"at_bound", at_bound}});
+    rows.push_back({constant.name, fmt::format("{:.4g}", fitted.before), fmt::format("{:.4g}", fitted.after),
+                    percent(fitted.uncertainty), at_bound ? "at its bound" : ""});
+  }
+  answer.text += "\n" + (rows.size() > 1 ? table("<>>><", rows) : "These measurements determine no constant.\n");
+}
+
+void add_errors(Answer& answer, Request& request, const validate::Calibration& calibration,
+                const std::vector<Observation>& observations) {
+  constexpr double kUnexplained = 0.25;
+  std::vector<Row> rows = {{"Mean error", "points", "before", "after", "left out of the fit"}};
+  for (std::size_t index = 0; index < observations.size(); ++index) {
+    const Observation& series = observations[index];
+    const auto& [before, after, left_out] = calibration.errors[index];
+    answer.json["series"].push_back({{"name", series.id},
+                                     {"source", series.source},
+                                     {"points", series.points.size()},
+                                     {"error_before", before},
+                                     {"error_after", after},
+                                     {"error_left_out", left_out ? Json(*left_out) : Json()}});
+    if (request.files.size() > 1 && (index == 0 || series.source != observations[index - 1].source))
+      rows.push_back({input::printable(series.source.substr(0, 50))});
+    rows.push_back({(request.files.size() > 1 ? "  " : "") + series.id, grouped(series.points.size()), percent(before),
+                    percent(after), left_out ? percent(*left_out) : "-"});
+    if (after <= kUnexplained) continue;
+    request.warnings.push_back(
+        fmt::format("{}: '{}' is still {} off, so the machine is faulty or not as described; see --cluster",
+                    input::printable(series.source), series.id, percent(after)));
+  }
+  answer.text += "\n" + table("<>>>>", rows);
+}
+
+Answer run_calibrate(Request& request) {
+  const input::Object& flags = request.flags;
+  const cost_models::Profile start = load_profile(request);
+  const std::string output = flags.text("output", "");
+  std::error_code ignored;
+  for (const std::string& path : request.files) {
+    if (std::filesystem::equivalent(path, output, ignored))
+      flags.fail("output", "that would overwrite the measurements; name another file");
+  }
+  if (request.files.empty() && !flags.has("step_time")) {
+    request.files = {flags.text("measurements", "hopcast-probe.json")};
+    if (std::filesystem::exists(request.files[0], ignored)) {
+      throw input::Error(request.files[0],
+                         "it is already there; give it as a file to fit, or measure again with --measurements OTHER");
+    }
+    run_probe(flags, {}, request.files[0]);
+  }
+  Answer answer;
+  std::vector<Observation> observations;
+  add_files(observations, answer, request, start);
+  if (flags.has("step_time")) observations.push_back(steps_of(request, start));
+  if (observations.empty()) throw input::Error("calibrate", "nothing is left to fit: " + request.warnings.back());
+
+  const validate::Calibration calibration = validate::calibrate(start, observations);
+  add_constants(answer, calibration);
+  add_errors(answer, request, calibration, observations);
+  answer.json["profile"] = to_json(calibration.profile, cost_models::Basis::calibrated);
+  if (!output.empty()) input::replace_file(output, answer.json["profile"].dump(2) + "\n");
+  answer.text += output.empty() ? "\nNothing was saved; --output FILE writes the profile.\n"
+                                : fmt::format("\nTo use it, give any command --profile {}\n", shell_word(output));
+  answer.text.erase(0, answer.text.find_first_not_of('\n'));
+  return answer;
+}
+
+}  // namespace
+
+Command calibrate_command() {
+  return {
+      .name = "calibrate",
+      .summary = "Fit the constants to this machine, to benchmark logs, or to a job's measured step time",
+      .examples = {"--cluster dgx-h100:8 --model llama-3.1-70b --seq-len 8k --global-batch 256 --tp 8 --pp 2 "
+                   "--step-time 31.2,31.4",
+                   "all_reduce.log nvbandwidth.txt --cluster dgx-h100:2 --output site.json", "--output site.json"},
+      .flags = {{"output", "FILE", "Write the profile here, for --profile"},
+                {"op", "NAME", "The collective of an nccl-tests log that does not show it"},
+                {"step_time", "LIST", "Measured seconds of a step of --model and the job"},
+                {"measurements", "FILE", "With no files: where the probe writes (hopcast-probe.json)"},
+                kProbeFlag},
+      .files =
+          "Logs of hopcast-probe, nccl-tests, nvbandwidth or p2pBandwidthLatencyTest;\nwith none, it runs the probe",
+      .takes_job = true,
+      .run = run_calibrate};
+}
+
+}  // namespace hopcast::tools

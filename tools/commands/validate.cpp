@@ -1,0 +1,193 @@
+#include <algorithm>
+#include <filesystem>
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "hopcast/input/files.hpp"
+#include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/layer_report.hpp"
+#include "hopcast/tools/commands/prediction.hpp"
+#include "hopcast/tools/commands/probe.hpp"
+#include "hopcast/topology/cluster_file.hpp"
+#include "hopcast/traces/model_file.hpp"
+#include "hopcast/validate/calibration/observations.hpp"
+#include "hopcast/validate/rehearsal/verdict.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+using validate::Comparison;
+using validate::Rehearsal;
+
+// Removes itself.
+struct ScratchFile {
+  explicit ScratchFile(std::string_view name)
+      : path(std::filesystem::temp_directory_path() / fmt::format("hopcast-{}-{}.json", getpid(), name)) {}
+  ScratchFile(const ScratchFile&) = delete;
+  ~ScratchFile() { std::remove(path.c_str()); }
+  std::string path;
+};
+
+// A plan, which can be rehearsed once the number of GPUs is known.
+struct Plan {
+  std::string gpu;
+  int gpus = 0;
+  std::function<Rehearsal(int)> rehearse;
+};
+
+Plan plan_of(const planner::Scenario& scenario) {
+  check_job(scenario, scenario.job);
+  return {scenario.cluster.gpu(0).name, scenario.cluster.gpu_count(), [scenario](int gpus) {
+            Rehearsal rehearsal = validate::rehearse_step(scenario, gpus);
+            rehearsal.name = strategy_name(scenario.job, scenario.cluster.gpu_count());
+            return rehearsal;
+          }};
+}
+
+Plan plan_in(const input::Object& answer, Request& request) {
+  if (!answer.has_object("inputs"))
+    throw input::Error(
+        answer.source(),
+        "expected the --json of plan, simulate, moe or tune; a job file goes with --job, --cluster and --model");
+  const input::Object inputs = answer.object("inputs");
+  const topology::Cluster cluster = topology::read_cluster(inputs.object("cluster"));
+  const cost_models::Profile profile = load_profile(request);
+  if (answer.has("job"))
+    return plan_of(
+        planner::make_scenario(cluster, profile, traces::read_model(inputs.object("model")), answer.object("job")));
+  const input::Object keys =
+      (answer.has("best") ? answer.object("best") : answer).object("setting").over(inputs.object("layer"));
+  std::vector<std::string> ignored;
+  const planner::LayerSetup setup = planner::read_layer_setup(keys, inputs.object("model"), cluster, ignored);
+  return {cluster.gpu(0).name, setup.ep, [=](int gpus) {
+            Rehearsal rehearsal = validate::rehearse_layer(setup, cluster, profile, gpus);
+            rehearsal.name = setting_name(setup.setting);
+            return rehearsal;
+          }};
+}
+
+std::vector<Plan> read_plans(Request& request) {
+  if (request.files.empty() && !request.flags.has("model"))
+    throw input::Error("validate", "give the --json of plan, simulate, moe or tune, or --cluster, --model and a job");
+  if (request.files.empty()) return {plan_of(load_scenario(request))};
+  std::vector<Plan> plans;
+  for (const std::string& path : request.files) {
+    const input::Object file = input::Object::load(path);
+    std::vector<input::Object> answers = file.has("plans") ? file.objects("plans") : std::vector{file};
+    if (answers.empty()) file.fail("plans", "there is none");
+    answers.resize(std::min<std::size_t>(answers.size(), request.flags.count("top", {1, 100}, 3)));
+    for (const input::Object& answer : answers) plans.push_back(plan_in(answer, request));
+  }
+  return plans;
+}
+
+int gpus_in(const input::Object& results) {
+  const int processes = results.count("processes", {1, 1 << 20}, 1);
+  return processes > 1 ? processes : static_cast<int>(results.objects("gpus").size());
+}
+
+void add_plan(Answer& answer, const Rehearsal& rehearsal, const std::vector<Comparison>& kinds) {
+  Json json = {{"name", rehearsal.name}, {"gpus", rehearsal.ranks}, {"unconfirmed", rehearsal.unconfirmed}};
+  std::vector<Row> rows = {{"", "predicted", "measured", "error"}};
+  for (const Comparison& kind : kinds) {
+    json["kinds"].push_back({{"kind", kind.kind},
+                             {"predicted_s", kind.predicted.seconds()},
+                             {"measured_s", kind.measured.seconds()},
+                             {"error", kind.error()}});
+    rows.push_back(
+        {kind.kind, to_string(kind.predicted), to_string(kind.measured), fmt::format("{:+.1f}%", 100 * kind.error())});
+  }
+  answer.text += "\n" +
+                 paragraph(fmt::format("Plan {}: {}, on {}", answer.json["plans"].size() + 1, rehearsal.name,
+                                       counted(rehearsal.ranks, "GPU"))) +
+                 table("<>>>", rows);
+  if (rehearsal.compares_settings && kinds.size() > 1) {
+    json["over_best_measured"] =
+        kinds.back().measured / std::ranges::min(kinds, {}, &Comparison::measured).measured - 1;
+    answer.text += fmt::format("The plan's threshold, the last, ran {} slower than the best of these.\n",
+                               percent(json["over_best_measured"]));
+  }
+  answer.text += paragraph(fmt::format("Not confirmed: {}.", fmt::join(rehearsal.unconfirmed, "; ")));
+  answer.json["plans"].push_back(std::move(json));
+}
+
+Answer report(const std::vector<Rehearsal>& rehearsals, const input::Object& results, double tolerance) {
+  const validate::Verdict verdict = judge(rehearsals, results, tolerance);
+  const std::string gpu = results.objects("gpus").at(0).text("name");
+  Answer answer = {{{"ok", verdict.ok()},
+                    {"tolerance", tolerance},
+                    {"within_tolerance", verdict.within_tolerance},
+                    {"order_holds", !verdict.inversion},
+                    {"gpu", gpu},
+                    {"plans", Json::array()}}};
+  answer.verdict = verdict.ok();
+  answer.text =
+      fmt::format("{}: measured on {}, {} within {:g}% of its prediction.\n",
+                  verdict.ok() ? "Confirmed" : "NOT confirmed", input::printable(gpu),
+                  rehearsals.size() == 1 ? (verdict.within_tolerance ? "what was played is" : "what was played is not")
+                  : verdict.within_tolerance ? "every plan is"
+                                             : "not every plan is",
+                  100 * tolerance);
+  if (verdict.inversion)
+    answer.text += fmt::format("The order does not hold: plan {} ran slower than plan {}.\n",
+                               verdict.inversion->first + 1, verdict.inversion->second + 1);
+  if (!verdict.inversion && rehearsals.size() > 1) answer.text += "The order of what was played holds.\n";
+  for (std::size_t index = 0; index < rehearsals.size(); ++index)
+    add_plan(answer, rehearsals[index], verdict.plans[index]);
+  return answer;
+}
+
+Answer run_validate(Request& request) {
+  const input::Object& flags = request.flags;
+  const double tolerance = flags.number("tolerance", {0, 1000}, 10) / 100;
+  const std::vector<Plan> plans = read_plans(request);
+  const ScratchFile script_file("script");
+  const ScratchFile results_file("results");
+  const std::string results = flags.text("measured", results_file.path);
+  if (!flags.has("script") && !flags.has("measured")) run_probe(flags, {"--describe"}, results);
+  const int gpus =
+      flags.count("gpus", {1, 1 << 20}, flags.has("script") ? plans[0].gpus : gpus_in(input::Object::load(results)));
+
+  std::vector<Rehearsal> rehearsals;
+  sim::Duration longest;
+  for (const Plan& plan : plans)
+    longest = std::max(longest, rehearsals.emplace_back(plan.rehearse(gpus)).runs.back().predicted);
+  const std::vector<std::string> arguments = {"--timeout", fmt::format("{:.0f}", 120 + 5 * longest.seconds()), "--play",
+                                              flags.text("script", script_file.path)};
+  if (!flags.has("measured")) input::replace_file(arguments.back(), script_for(rehearsals).dump() + "\n");
+  if (flags.has("script") && !flags.has("measured")) {
+    return {{{"script", arguments.back()}, {"gpus", gpus}},
+            fmt::format("Nothing is measured yet. On {}, run\n  hopcast-probe --timeout {} --play {} --output "
+                        "results.json\nand then this command with --measured results.json in place of --script.\n",
+                        counted(gpus, "GPU"), arguments[1], shell_word(arguments.back()))};
+  }
+  if (!flags.has("measured")) run_probe(flags, arguments, results);
+  const input::Object measured = input::Object::load(results);
+  Answer answer = report(rehearsals, measured, tolerance);
+  if (validate::catalogue_name(answer.json["gpu"]) != plans[0].gpu)
+    request.warnings.push_back(fmt::format("the plan is for {}, but this ran on {}", input::printable(plans[0].gpu),
+                                           input::printable(answer.json["gpu"].get<std::string>())));
+  return answer;
+}
+
+}  // namespace
+
+Command validate_command() {
+  return {.name = "validate",
+          .summary = "Play a plan on real GPUs, and say whether they agree with its prediction",
+          .examples = {"plan.json --top 3 --profile site.json",
+                       "--cluster rtx-4090-x4 --model llama-3.2-1b --seq-len 2k --global-batch 8 --pp 2",
+                       "plan.json --script script.json --gpus 16"},
+          .flags = {{"top", "N", "How many of each file's plans (3)"},
+                    {"tolerance", "X", "In percent (10)"},
+                    {"gpus", "N", "GPUs to play on (all that there are)"},
+                    {"script", "FILE", "Only write the script, for hopcast-probe --play elsewhere"},
+                    {"measured", "FILE", "Judge the results of that"},
+                    kProbeFlag},
+          .files = "The --json of plan, simulate, moe or tune",
+          .takes_job = true,
+          .run = run_validate};
+}
+
+}  // namespace hopcast::tools

@@ -1,0 +1,177 @@
+#include "hopcast/validate/calibration/observations.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <regex>
+
+#include <fmt/core.h>
+
+#include "hopcast/cost_models/kernels.hpp"
+#include "hopcast/cost_models/links/copy.hpp"
+#include "hopcast/planner/predict.hpp"
+#include "hopcast/planner/search/bound.hpp"
+
+namespace hopcast::validate {
+namespace {
+
+using cost_models::Profile;
+
+std::vector<double> predict_all(const std::vector<Measurement>& series, const topology::Cluster& cluster,
+                                const Profile& profile) {
+  const cost_models::Nccl nccl(cluster, profile);
+  std::optional<cost_models::CollectiveBenchmark> benchmark;
+  std::vector<double> times;
+  for (const Measurement& measurement : series) {
+    if (const auto* copy = std::get_if<TimedCopy>(&measurement.what)) {
+      times.push_back(simulate_copy(nccl.machine(), copy->request).time.microseconds() -
+                      (copy->queued ? profile.get("copy.issue_us") + profile.get("copy.wait_us") : 0));
+    } else if (const auto* collective = std::get_if<TimedCollective>(&measurement.what)) {
+      if (!benchmark) benchmark.emplace(nccl, collective->op);
+      times.push_back(benchmark->run(collective->size, collective->options).time.microseconds());
+    } else {
+      times.push_back(cost_models::KernelModel(cluster.gpu(0), profile)
+                          .time(std::get<traces::Kernel>(measurement.what))
+                          .microseconds());
+    }
+  }
+  return times;
+}
+
+std::string commonest(const std::vector<std::string>& names) {
+  return names.empty() ? "" : *std::ranges::max_element(names, {}, [&](const std::string& name) {
+    return std::ranges::count(names, name);
+  });
+}
+
+}  // namespace
+
+std::string catalogue_name(const std::string& product) {
+  // The first that matches.
+  constexpr std::array<std::pair<const char*, const char*>, 23> kProducts = {{{"V100.SXM", "v100-sxm"},
+                                                                              {R"(\bT4\b)", "t4"},
+                                                                              {"A100.SXM4.40", "a100-sxm-40gb"},
+                                                                              {"A100.SXM", "a100-sxm-80gb"},
+                                                                              {"A100.PCIE.40", "a100-pcie-40gb"},
+                                                                              {"A100.*PCIE", "a100-pcie-80gb"},
+                                                                              {"A800.SXM", "a800-sxm"},
+                                                                              {"H100.(PCIE|NVL)", "h100-pcie"},
+                                                                              {"H100", "h100-sxm"},
+                                                                              {"H800$", "h800-sxm"},
+                                                                              {"GH200", "gh200"},
+                                                                              {"H200$", "h200-sxm"},
+                                                                              {R"(H20\b)", "h20"},
+                                                                              {"GB200", "gb200"},
+                                                                              {"B200", "b200"},
+                                                                              {"L40S", "l40s"},
+                                                                              {"2080.TI", "rtx-2080-ti"},
+                                                                              {"3090", "rtx-3090"},
+                                                                              {"4090", "rtx-4090"},
+                                                                              {"5090", "rtx-5090"},
+                                                                              {"RTX.A6000", "rtx-a6000"},
+                                                                              {"6000.ADA", "rtx-6000-ada"},
+                                                                              {"PRO.6000", "rtx-pro-6000"}}};
+  const auto* found = std::ranges::find_if(kProducts, [&](const auto& entry) {
+    return std::regex_search(product, std::regex(entry.first, std::regex::icase));
+  });
+  return found == kProducts.end() ? "" : found->second;
+}
+
+input::Object machine_of(const Recording& recording, const std::optional<input::Object>& given,
+                         const std::string& path) {
+  input::Object file = given.value_or(input::Object(path));
+  const auto set = [&](std::string_view key, const std::string& value) {
+    file = file.with_text(key, value, fmt::format("{}: {}", path, key));
+  };
+  if (!given) {
+    const std::string product = commonest(recording.gpu_names);
+    if (catalogue_name(product).empty()) {
+      throw input::Error(path,
+                         (product.empty() ? "it names no GPU"
+                                          : fmt::format("'{}' is not in the catalogue", input::printable(product))) +
+                             "; give the machine with --cluster");
+    }
+    set("gpu", catalogue_name(product));
+    if (recording.p2p) set("p2p", *recording.p2p ? "true" : "false");
+    if (!recording.pcie.empty()) set("pcie", recording.pcie);
+  }
+  if (!recording.nccl_version.empty() && !file.has("nccl_version")) set("nccl_version", recording.nccl_version);
+  const bool has_collectives = std::ranges::any_of(recording.measurements, [](const Measurement& each) {
+    return std::holds_alternative<TimedCollective>(each.what);
+  });
+  if (recording.gpus == 0 || (given && !has_collectives) || file.has("node_types")) return file;
+  if (recording.gpus % recording.nodes != 0)
+    throw input::Error(path,
+                       fmt::format("its {} GPUs are spread unevenly over {} nodes", recording.gpus, recording.nodes));
+  set("nodes", std::to_string(recording.nodes));
+  if (!file.has("devices")) set("gpus_per_node", std::to_string(recording.gpus / recording.nodes));
+  return file;
+}
+
+std::vector<Observation> observations_of(const Recording& recording, const topology::Cluster& cluster,
+                                         const Profile& profile, const std::string& path,
+                                         std::vector<std::string>& warnings) {
+  const auto machine = std::make_shared<topology::Cluster>(cluster);
+  const std::string product = commonest(recording.gpu_names);
+  const auto is_foreign = [&](cost_models::CopyEnd end) {
+    return end && *end < std::ssize(recording.gpu_names) && recording.gpu_names[*end] != product;
+  };
+  std::map<std::string, std::vector<Measurement>> by_series;
+  for (const Measurement& measurement : recording.measurements) {
+    const auto* copy = std::get_if<TimedCopy>(&measurement.what);
+    const int needed =
+        copy != nullptr ? std::max(copy->request.from, copy->request.to).value_or(0) + 1 : recording.gpus;
+    if (needed > cluster.gpu_count())
+      throw input::Error(
+          path, fmt::format("it was measured on {} GPUs, but the cluster has {}", recording.gpus, cluster.gpu_count()));
+    if (copy == nullptr || !(is_foreign(copy->request.from) || is_foreign(copy->request.to)))
+      by_series[measurement.series].push_back(measurement);
+  }
+  if (std::ranges::count(recording.gpu_names, product) < std::ssize(recording.gpu_names))
+    warnings.push_back(
+        fmt::format("{}: it mixes GPUs; only copies of the {} are used", path, input::printable(product)));
+
+  std::vector<Observation> observations;
+  for (const auto& [name, all] : by_series) {
+    std::vector<double> predicted;
+    try {
+      predicted = predict_all(all, cluster, profile);
+    } catch (const input::Error& error) {
+      warnings.push_back(
+          fmt::format("{}: '{}' is left out, since the cluster cannot run it ({})", path, name, error.what()));
+      continue;
+    }
+    std::map<std::pair<float, std::size_t>, std::vector<Measurement>> alike;
+    for (std::size_t index = 0; index < all.size(); ++index)
+      alike[{predicted[index], std::holds_alternative<TimedCopy>(all[index].what) ? 0 : index}].push_back(all[index]);
+    std::vector<Measurement> kept;
+    std::vector<Point> points;
+    for (auto& [key, group] : alike) {
+      std::ranges::sort(group, {}, &Measurement::time);
+      points.push_back(local_point(kept.emplace_back(group[group.size() / 2]).time.microseconds(), group.size()));
+    }
+    observations.push_back({name, std::filesystem::path(path).filename(), points,
+                            [machine, kept](const Profile& trial) { return predict_all(kept, *machine, trial); }});
+  }
+  return observations;
+}
+
+// The lower bound follows a replay closely at a hundredth of the cost, so the fit scales it by one replay.
+Observation step_observation(const planner::Scenario& scenario, const Profile& start, std::vector<Point> points) {
+  const topology::Cluster& cluster = scenario.cluster;
+  const double step =
+      planner::predict(scenario, {cluster, start}, scenario.job, planner::Fidelity::folded, false).step.time.seconds();
+  const auto bound = [machine = std::make_shared<topology::Cluster>(cluster),
+                      trace = std::make_shared<traces::Trace>(generate_trace(
+                          scenario.model, scenario.job, cluster.gpu_count(), {cluster.type({}).gpu_count()}))](
+                         const Profile& profile) {
+    const cost_models::Nccl nccl(*machine, profile);
+    return planner::LowerBound(nccl).of(*trace).seconds();
+  };
+  const std::size_t count = points.size();
+  return {"step time", scenario.model.name, std::move(points),
+          [bound, count, scale = step / bound(start)](const Profile& profile) {
+            return std::vector(count, scale * bound(profile));
+          }};
+}
+
+}  // namespace hopcast::validate

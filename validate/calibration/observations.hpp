@@ -1,0 +1,32 @@
+// Turns what was measured into what can be fitted.
+#pragma once
+
+#include <cmath>
+
+#include "hopcast/planner/scenario.hpp"
+#include "hopcast/validate/fitter.hpp"
+#include "hopcast/validate/logs/recording.hpp"
+
+namespace hopcast::validate {
+
+// A time on the user's own machine, as the median of `count`. Short ones scatter more.
+inline Point local_point(double us, double count = 1) { return {us, us < 100 ? 0.05 : 0.025, std::sqrt(count)}; }
+
+// The catalogue's name for what the driver calls a GPU. Empty if it has none.
+std::string catalogue_name(const std::string& product);
+
+// A cluster file for the machine: `given` with the recording's size, or without one, that GPU's usual machine.
+input::Object machine_of(const Recording& recording, const std::optional<input::Object>& given,
+                         const std::string& path);
+
+// One for each series. Of copies that the model cannot tell apart only the median is kept, and what the cluster cannot
+// do is left out, with a warning.
+std::vector<Observation> observations_of(const Recording& recording, const topology::Cluster& cluster,
+                                         const cost_models::Profile& profile, const std::string& path,
+                                         std::vector<std::string>& warnings);
+
+// Measured step times of one job, in seconds.
+Observation step_observation(const planner::Scenario& scenario, const cost_models::Profile& start,
+                             std::vector<Point> points);
+
+}  // namespace hopcast::validate

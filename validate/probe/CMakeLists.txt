@@ -1,0 +1,31 @@
+# The one program that links CUDA and NCCL. It uses no other folder, so that it can be copied to a cluster alone.
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  find_package(CUDAToolkit 12)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} $ENV{NCCL_ROOT}/include)
+  find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR} $ENV{NCCL_ROOT}/lib)
+endif()
+if(NOT (CUDAToolkit_FOUND AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY))
+  message(STATUS "hopcast-probe is left out: it needs CUDA 12 or later, and NCCL")
+  return()
+endif()
+
+# All but the kernels, which the tests also build for the CPU.
+add_library(hopcast_probe_host STATIC collectives.cpp compute.cpp copies.cpp exchange.cpp gemm.cpp main.cpp player.cpp
+                                      ranks.cpp session.cpp)
+hopcast_unite(hopcast_probe_host)
+target_include_directories(hopcast_probe_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+target_link_libraries(hopcast_probe_host PRIVATE nlohmann_json::nlohmann_json CLI11::CLI11)
+if(NOT HOPCAST_CUDA)
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES all-major)
+endif()
+enable_language(CUDA)
+add_executable(hopcast-probe kernels.cu)
+set_target_properties(hopcast-probe PROPERTIES CUDA_STANDARD 17 COMPILE_OPTIONS "")
+target_link_libraries(hopcast-probe PRIVATE hopcast_probe_host CUDA::cudart_static CUDA::cublasLt ${NCCL_LIBRARY})
+target_link_options(hopcast-probe PRIVATE -static-libstdc++ -static-libgcc)

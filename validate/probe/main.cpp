@@ -1,0 +1,152 @@
+// hopcast-probe: measures a machine, or plays a script on it. docs/calibration.md describes it.
+#include <algorithm>
+#include <fstream>
+#include <iostream>
+
+#include <CLI/CLI.hpp>
+
+#include "ranks.hpp"
+
+namespace hopcast::probe {
+namespace {
+
+// Under torchrun, Open MPI, MPICH or Slurm.
+void read_launcher(Options& options) {
+  constexpr std::array<std::array<const char*, 3>, 4> kLaunchers = {
+      {{"RANK", "WORLD_SIZE", "LOCAL_RANK"},
+       {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
+       {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"},
+       {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"}}};
+  for (const auto& keys : kLaunchers) {
+    if (std::ranges::any_of(keys, [](const char* key) { return std::getenv(key) == nullptr; })) continue;
+    options.process = std::stoi(std::getenv(keys[0]));
+    options.processes = std::stoi(std::getenv(keys[1]));
+    options.local_process = std::stoi(std::getenv(keys[2]));
+    return;
+  }
+}
+
+// An idle link slows itself down, so it is the most that the device and its port both allow.
+std::string link_of(std::string bus) {
+  std::ranges::transform(bus, bus.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const auto least = [&](const char* name) {
+    double own = 0;
+    double port = 0;
+    std::ifstream("/sys/bus/pci/devices/" + bus + "/" + name) >> own;
+    std::ifstream("/sys/bus/pci/devices/" + bus + "/../" + name) >> port;
+    return port > 0 ? std::min(own, port) : own;
+  };
+  constexpr std::array kGigatransfers = {2.5, 5.0, 8.0, 16.0, 32.0, 64.0};
+  const auto generation = std::ranges::find(kGigatransfers, least("max_link_speed")) - kGigatransfers.begin() + 1;
+  const int lanes = static_cast<int>(least("max_link_width"));
+  return generation > 6 || lanes < 1 || lanes > 32 ? ""
+                                                   : "gen" + std::to_string(generation) + " x" + std::to_string(lanes);
+}
+
+Json describe_machine(const Options& options) {
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess || count == 0) {
+    throw std::invalid_argument(std::string("no GPU can be used: ") +
+                                (status == cudaSuccess ? "none was found" : cudaGetErrorString(status)));
+  }
+  int version = 0;
+  HOPCAST_CHECK(ncclGetVersion(&version));
+  Json machine = {{"format_version", 1},
+                  {"probe", "hopcast-probe"},
+                  {"processes", options.processes},
+                  {"nccl_version", std::to_string(version / 10000) + "." + std::to_string(version / 100 % 100) + "." +
+                                       std::to_string(version % 100)}};
+  for (int device = 0; device < count; ++device) {
+    cudaDeviceProp properties = {};
+    HOPCAST_CHECK(cudaGetDeviceProperties(&properties, device));
+    std::array<char, 32> bus = {};
+    HOPCAST_CHECK(cudaDeviceGetPCIBusId(bus.data(), bus.size(), device));
+    std::vector<int> peers;
+    for (int other = 0; other < count; ++other) {
+      if (can_reach(device, other)) peers.push_back(other);
+    }
+    machine["gpus"].push_back({{"name", std::string(properties.name)},
+                               {"sms", properties.multiProcessorCount},
+                               {"memory_bytes", properties.totalGlobalMem},
+                               {"bus", std::string(bus.data())},
+                               {"pcie", link_of(bus.data())},
+                               {"peers", peers}});
+  }
+  return machine;
+}
+
+// The highest local rank tells how many a node has.
+void count_local_processes(Session& session) {
+  const Options& options = session.options();
+  on_each_rank(session, options.processes, [&](const Communicator& world) {
+    session.set("processes_per_node", static_cast<int>(largest_over(world, options.local_process + 1,
+                                                                    device_buffer(sizeof(float)), make_stream())));
+  });
+}
+
+int run(int argc, char** argv) {
+  Options options;
+  const std::vector<std::pair<std::string, void (*)(Session&)>> measures = {{"host", measure_host_copies},
+                                                                            {"peers", measure_peer_copies},
+                                                                            {"compute", measure_compute},
+                                                                            {"moe", measure_exchanges},
+                                                                            {"collectives", measure_collectives}};
+  std::vector<std::string> wanted = {"host", "peers", "compute", "moe", "collectives"};
+  std::string script;
+  bool describes = false;
+  CLI::App app("Measures copies, kernels, collectives and an MoE exchange, for `hopcast calibrate`.", "hopcast-probe");
+  app.add_option("--output", options.output, "The results; under a launcher, in a folder that all nodes share")
+      ->capture_default_str();
+  app.add_option("--only", wanted, "What to measure")->check(CLI::IsMember(std::vector(wanted)))->delimiter(',');
+  app.add_option("--largest", options.largest, "Largest copy or collective (256MiB)")
+      ->transform(CLI::AsSizeValue(false))
+      ->check(CLI::Range(1UL << 18, 1UL << 36));
+  app.add_option("--repeats", options.repeats, "Timings of each")->capture_default_str()->check(CLI::Range(1, 1000));
+  app.add_option("--timeout", options.timeout_s, "Seconds without progress before it gives up")
+      ->capture_default_str()
+      ->check(CLI::PositiveNumber);
+  app.add_option("--play", script, "Instead, play this script of `hopcast validate`")->check(CLI::ExistingFile);
+  app.add_flag("--describe", describes, "Instead, record only what the machine is");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+
+  // A kernel that waits for a peer must not hold up the loading of another, or share a hardware queue with one.
+  setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+  read_launcher(options);
+  Session session(options, describe_machine(options));
+  if (options.processes > 1) session.series("meeting the other processes", [&] { count_local_processes(session); });
+  if (!script.empty()) play(session, Json::parse(std::ifstream(script)));
+  for (const auto& [name, measure] : measures) {
+    if (describes || !script.empty() || std::ranges::count(wanted, name) == 0) continue;
+    if (options.processes == 1 || name == "collectives") measure(session);
+    if (options.processes > 1 && name != "collectives")
+      session.series(
+          name, [] { throw Unsupported("it needs the machine to itself; run the probe once without a launcher"); });
+  }
+  session.set("complete", true);
+  return 0;
+}
+
+}  // namespace
+}  // namespace hopcast::probe
+
+int main(int argc, char** argv) {
+  const auto fail = [](const std::exception& error, int status) {
+    std::cerr << "error: " << error.what() << "\n";
+    return status;
+  };
+  try {
+    return hopcast::probe::run(argc, argv);
+  } catch (const std::invalid_argument& error) {
+    return fail(error, 2);
+  } catch (const nlohmann::json::exception& error) {
+    return fail(error, 2);
+  } catch (const std::exception& error) {
+    return fail(error, 3);
+  }
+}

@@ -1,0 +1,14 @@
+// The part of a trace that the probe can play on so many GPUs.
+#pragma once
+
+#include <set>
+
+#include "hopcast/traces/trace.hpp"
+
+namespace hopcast::validate {
+
+// The first `ranks` ranks. Each operation of compute is one GEMM or one memory-bound kernel, and each exchange is
+// a collective, a message or a copy of one rank. What was left out or stood in for is added to `unconfirmed`.
+traces::Trace playable_part(const traces::Trace& trace, int ranks, std::set<std::string>& unconfirmed);
+
+}  // namespace hopcast::validate

@@ -1,0 +1,58 @@
+#include "hopcast/validate/rehearsal/verdict.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "hopcast/sim/symmetry.hpp"
+
+namespace hopcast::validate {
+
+nlohmann::ordered_json script_for(const std::vector<Rehearsal>& rehearsals) {
+  nlohmann::ordered_json script = {{"format_version", input::kFormatVersion}};
+  for (const Rehearsal& rehearsal : rehearsals) script["rehearsals"].push_back(rehearsal.script);
+  sim::Colour digest = 0;
+  for (const unsigned char byte : script.dump()) digest = sim::blend(digest, byte);
+  script["digest"] = fmt::format("x{:016x}", digest);
+  return script;
+}
+
+Verdict judge(const std::vector<Rehearsal>& rehearsals, const input::Object& results, double tolerance) {
+  // Plans that differ by less than this, or than their own spread, are level.
+  constexpr double kLevel = 0.01;
+  if (results.text("script", "") != script_for(rehearsals)["digest"])
+    results.fail("script", "these are the results of another script; give the same plans, --top and --gpus");
+  if (results.has("skipped"))
+    results.fail("skipped", "the probe could not play it all: " +
+                                input::printable(results.objects("skipped").at(0).text("reason")));
+  if (!results.flag("complete", false)) results.fail("complete", "the probe did not finish");
+  const std::vector<input::Object> runs = results.objects("runs");
+  Verdict verdict;
+  std::vector<double> spreads;
+  auto next = runs.begin();
+  for (const Rehearsal& rehearsal : rehearsals) {
+    if (runs.end() - next < std::ssize(rehearsal.runs)) results.fail("runs", "some are missing");
+    std::vector<Comparison>& kinds = verdict.plans.emplace_back();
+    for (const Expectation& run : rehearsal.runs) {
+      auto kind = std::ranges::find(kinds, run.kind, &Comparison::kind);
+      if (kind == kinds.end()) kind = kinds.insert(kind, {run.kind});
+      kind->predicted += run.predicted * run.count;
+      kind->measured += sim::microseconds((next++)->number("time_us", {1e-3, 1e12})) * run.count;
+    }
+    spreads.push_back(next[-1].number("spread", {0, 1e9}, 0));
+    verdict.within_tolerance = verdict.within_tolerance && std::abs(kinds.back().error()) <= tolerance;
+  }
+  for (std::size_t a = 0; a < spreads.size() && !verdict.inversion; ++a) {
+    for (std::size_t b = 0; b < spreads.size() && !verdict.inversion; ++b) {
+      const Comparison& first = verdict.plans[a].back();
+      const Comparison& second = verdict.plans[b].back();
+      if (first.predicted < second.predicted &&
+          first.measured > second.measured * (1 + std::max({kLevel, spreads[a], spreads[b]})))
+        verdict.inversion = {a, b};
+    }
+  }
+  return verdict;
+}
+
+}  // namespace hopcast::validate
