@@ -29,3 +29,9 @@ foreach(kind transfers collectives moe training)
            COMMAND Python3::Interpreter -B validate/accuracy.py ${kind} --program $<TARGET_FILE:hopcast>
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+
+foreach(check copies step threshold two_processes sanitizer)
+  add_test(NAME "On a GPU: ${check}"
+           COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/probe/on_gpu.py ${PROJECT_BINARY_DIR} ${check})
+  set_tests_properties("On a GPU: ${check}" PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON)
+endforeach()

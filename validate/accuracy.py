@@ -37,7 +37,9 @@ def read_cases(kind: str, held_out: Path | None) -> list[score.Json]:
     if held_out:
         profiles = json.loads((held_out / "index.json").read_text())
         for case in cases:
-            case["options"] = case.get("options", {}) | {"profile": held_out / profiles[case["id"]]}
+            # Runs that no fit uses, such as those that ran out of memory, go with the rest of their source.
+            name = profiles.get(case["id"], f"{kind}-without-{case.get('group')}.json")
+            case["options"] = case.get("options", {}) | {"profile": held_out / name}
     return cases
 
 

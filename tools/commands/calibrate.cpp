@@ -8,6 +8,7 @@
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/probe.hpp"
 #include "hopcast/validate/calibration/observations.hpp"
+#include "hopcast/topology/cluster_file.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -28,7 +29,10 @@ void add_files(std::vector<Observation>& observations, Answer& answer, Request& 
           paragraph(fmt::format("{} is {} {}.", input::printable(std::filesystem::path(path).filename().string()),
                                 given ? "of" : "taken to be of", describe(cluster)),
                     "  ");
-      if (answer.text.find(line) == std::string::npos) answer.text += line;
+      if (answer.text.find(line) == std::string::npos) {
+        answer.text += line;
+        answer.json["clusters"].push_back(Json::parse(cluster.spec().file.dump()));
+      }
       for (Observation& series : observations_of(recording, cluster, profile, path, request.warnings))
         observations.push_back(std::move(series));
     }

@@ -23,20 +23,52 @@ Observation without_points(Observation observation, std::size_t first, std::size
   return observation;
 }
 
+namespace {
+
+constexpr int kIterations = 12;
+
+std::vector<FittedConstant> fit_freely(Profile& profile, const std::vector<Observation>& observations) {
+  return fit(profile, observations, {.is_free = [](const Constant&) { return true; }, .iterations = kIterations});
+}
+
+// What a lenient fit cannot explain of a series counts as its noise. Otherwise the fit would match part of a curve
+// that the model cannot follow, and write off the rest. Neighbouring sizes err alike, so a long sweep is no surer.
+std::vector<Observation> with_their_noise(Profile profile, std::vector<Observation> observations) {
+  constexpr double kLenient = 0.15;
+  constexpr double kMostIndependent = 16;
+  std::vector<Observation> lenient = observations;
+  for (Observation& observation : lenient) {
+    for (Point& point : observation.points) point.noise = kLenient;
+  }
+  fit_freely(profile, lenient);
+  for (Observation& observation : observations) {
+    const std::vector<double> predicted = observation.predict(profile);
+    std::vector<double> misses;
+    for (std::size_t i = 0; i < predicted.size(); ++i) {
+      if (observation.points[i].weight > 0) misses.push_back(std::abs(std::log(predicted[i] / observation.points[i].measured)));
+    }
+    std::ranges::sort(misses);
+    for (Point& point : observation.points) {
+      // With few points the fit's pull towards its start is most of the miss.
+      if (misses.size() > 4) point.noise = std::max(point.noise, misses[misses.size() * 4 / 5]);
+      point.weight *= std::min(1.0, kMostIndependent / misses.size());
+    }
+  }
+  return observations;
+}
+
+}  // namespace
+
 // A trial fit shows which constants the data narrow down or clearly move. The fit is then made with those alone.
-std::vector<FittedConstant> fit_determined(Profile& profile, const std::vector<Observation>& observations) {
-  constexpr int kIterations = 12;
+std::vector<FittedConstant> fit_determined(Profile& profile, const std::vector<Observation>& measured) {
+  const std::vector<Observation> observations = with_their_noise(profile, measured);
   Profile trial = profile;
   std::set<std::string> determined;
-  for (const FittedConstant& constant :
-       fit(trial, observations, {.is_free = [](const Constant&) { return true; }, .iterations = kIterations})) {
+  for (const FittedConstant& constant : fit_freely(trial, observations)) {
     const bool is_moved = std::abs(std::log(constant.after / constant.before)) > 0.25 * constant.uncertainty;
-    if (constant.uncertainty < 0.7 * constant.prior || is_moved)
-      determined.insert(profile.constants()[constant.index].name);
+    if (constant.uncertainty < 0.7 * constant.prior || is_moved) determined.insert(profile.constants()[constant.index].name);
   }
-  return fit(profile, observations,
-             {.is_free = [&](const Constant& constant) { return determined.contains(constant.name); },
-              .iterations = kIterations});
+  return fit(profile, observations, {.is_free = [&](const Constant& constant) { return determined.contains(constant.name); }, .iterations = kIterations});
 }
 
 Calibration calibrate(const Profile& start, const std::vector<Observation>& observations) {

@@ -21,7 +21,7 @@ struct Calibration {
 };
 
 // Changes only the constants that the data determine.
-std::vector<FittedConstant> fit_determined(cost_models::Profile& profile, const std::vector<Observation>& observations);
+std::vector<FittedConstant> fit_determined(cost_models::Profile& profile, const std::vector<Observation>& measured);
 
 Calibration calibrate(const cost_models::Profile& start, const std::vector<Observation>& observations);
 

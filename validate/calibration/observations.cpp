@@ -10,6 +10,7 @@
 #include "hopcast/cost_models/links/copy.hpp"
 #include "hopcast/planner/predict.hpp"
 #include "hopcast/planner/search/bound.hpp"
+#include "hopcast/topology/cluster_file.hpp"
 
 namespace hopcast::validate {
 namespace {
@@ -41,6 +42,21 @@ std::string commonest(const std::vector<std::string>& names) {
   return names.empty() ? "" : *std::ranges::max_element(names, {}, [&](const std::string& name) {
     return std::ranges::count(names, name);
   });
+}
+
+// Where a log rules out the GPU's usual machine. Empty if it does not.
+std::string evident_wiring(const Recording& recording, const std::string& gpu) {
+  const topology::Cluster usual = topology::read_cluster(input::Object().with_text("gpu", gpu, ""));
+  const topology::NodeType& type = usual.type({});
+  if (type.gpu(0).nvlinks == 0 || type.nvswitch_hop(0)) return "";
+  const bool is_meshed = type.gpu_count() > 1 && !type.nvlink_route(0, 1).hops.empty();
+  if (is_meshed) return recording.gpus > std::max(1, recording.nodes) * 8 ? "nvswitch" : "";
+  const sim::Bandwidth pcie = type.link(type.host_route(0, type.memory_of(0)).hops[0]).rate;
+  const bool outruns_pcie = std::ranges::any_of(recording.measurements, [&](const Measurement& each) {
+    const auto* copy = std::get_if<TimedCopy>(&each.what);
+    return copy != nullptr && copy->request.from && copy->request.to && copy->request.size / each.time > pcie;
+  });
+  return outruns_pcie ? "nvlink-bridge" : "";
 }
 
 }  // namespace
@@ -93,6 +109,9 @@ input::Object machine_of(const Recording& recording, const std::optional<input::
     set("gpu", catalogue_name(product));
     if (recording.p2p) set("p2p", *recording.p2p ? "true" : "false");
     if (!recording.pcie.empty()) set("pcie", recording.pcie);
+    if (!recording.network.empty()) set("network", recording.network);
+    if (const std::string wiring = evident_wiring(recording, catalogue_name(product)); !wiring.empty())
+      set("intra_node", wiring);
   }
   if (!recording.nccl_version.empty() && !file.has("nccl_version")) set("nccl_version", recording.nccl_version);
   const bool has_collectives = std::ranges::any_of(recording.measurements, [](const Measurement& each) {

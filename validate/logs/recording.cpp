@@ -40,6 +40,8 @@ std::vector<Recording> read_recordings(const std::string& path, const LogHints& 
     recordings = {read_nvbandwidth(input::Object::parse(text, path))};
   } else if (has("busbw") || has("nThread")) {
     recordings = read_nccl_tests(words_of(text), path, hints, warnings);
+    for (Recording& recording : recordings)
+      recording.network = has("rovider is efa") ? "efa" : has("rovider is cxi") ? "slingshot" : "";
   } else if (has("P2P=")) {
     recordings = {read_p2p_test(words_of(text))};
   } else if (has("_memcpy_")) {

@@ -34,6 +34,7 @@ struct Recording {
   int gpus = 0;
   std::optional<bool> p2p;
   std::string pcie;
+  std::string network;  // as a cluster file names it, if NCCL names a plugin of its own
   std::string nccl_version;
   std::vector<Measurement> measurements;
 };

@@ -1,0 +1,72 @@
+#include "hopcast/validate/calibration/calibrate.hpp"
+
+#include <fmt/format.h>
+
+#include "hopcast/input/files.hpp"
+#include "hopcast/validate/reference.hpp"
+#include "tests/tools/running.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+TEST_CASE(
+    "Calibration recovers a machine's constants from a noisy log with an outlier, and predicts other operations") {
+  const testing::TempFolder folder;
+  const std::string machine =
+      " --cluster " + folder.write("pair.json", R"({"gpu": "a100-pcie-80gb", "gpus_per_node": 1, "nodes": 2})");
+  const std::string truth =
+      " --profile " + folder.write("truth.json", R"({"constants": {"network.share/verbs": 0.62}})");
+  testing::Random random(3);
+  std::string log =
+      "# Collective test starting: all_reduce_perf\n# size count type redop root time algbw busbw #wrong\n";
+  const nlohmann::json sweep = json_of("collective --sizes 1K:1G" + machine + truth);
+  for (const nlohmann::json& point : sweep["points"]) {
+    const double noise = point["bytes"] == 1 << 26 ? 4 : random.real(0.98, 1.02);
+    log += fmt::format("{} 1 float sum -1 {} 1 1 0\n", point["bytes"].dump(), point["time_us"].get<double>() * noise);
+  }
+  const std::string site = folder.path() + "/site.json";
+  const nlohmann::json answer = json_of("calibrate " + folder.write("a.log", log) + machine + " --output " + site);
+  CHECK(answer["profile"]["constants"]["network.share/verbs"] == testing::near(0.62, 0.03));
+  for (const nlohmann::json& constant : answer["constants"])
+    CHECK(!constant["name"].get<std::string>().starts_with("nvlink"));
+  const auto gather = [&](const std::string& profile) {
+    return json_of("collective --op all_gather --sizes 256M" + machine + profile)["points"][0]["time_us"].get<double>();
+  };
+  CHECK(gather(" --profile " + site) == testing::near(gather(truth), 0.03));
+  CHECK(gather("") < 0.8 * gather(truth));
+}
+
+TEST_CASE("Calibrating on every other size of a published sweep predicts the rest") {
+  std::vector<double> errors;
+  const std::vector<validate::Observation> sweeps = validate::collective_observations("validate/reference", false);
+  for (const validate::Observation& sweep : sweeps) {
+    if (sweep.id.find("-2gpu-") == std::string::npos || sweep.points.size() < 10 || errors.size() == 3) continue;
+    cost_models::Profile profile = cost_models::Profile::guesses();
+    validate::fit_determined(profile, {validate::without_points(sweep, 1, 2)});
+    errors.push_back(validate::mean_error(profile, sweep, 1, 2));
+    CHECK(errors.back() < validate::mean_error(cost_models::Profile::guesses(), sweep, 1, 2));
+  }
+  REQUIRE(errors.size() == 3);
+  std::ranges::sort(errors);
+  CHECK(errors[1] < 0.08);
+}
+
+TEST_CASE("A measured step time anchors the compute model") {
+  const testing::TempFolder folder;
+  const std::string job = " --cluster dgx-a100 --model llama-3.2-1b --seq-len 4k --global-batch 16";
+  const double measured = 1.2 * json_of("simulate" + job)["step_time_s"].get<double>();
+  json_of(fmt::format("calibrate{} --step-time {} --output {}/site.json", job, measured, folder.path()));
+  CHECK(json_of(fmt::format("simulate{} --profile {}/site.json", job, folder.path()))["step_time_s"] ==
+        testing::near(measured, 0.02));
+}
+
+TEST_CASE("Calibration never overwrites its measurements") {
+  const testing::TempFolder folder;
+  const std::string log = folder.write("a.log", "precious");
+  CHECK(hopcast("calibrate " + log + " --output " + log).status == 2);
+  CHECK_THAT(hopcast("calibrate --measurements " + log).err, contains("already there"));
+  CHECK(input::read_file(log, sim::kibibytes(1)) == "precious");
+}
+
+}  // namespace
+}  // namespace hopcast::tools

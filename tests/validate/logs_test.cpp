@@ -1,0 +1,112 @@
+#include <regex>
+
+#include "hopcast/validate/calibration/observations.hpp"
+#include "hopcast/validate/logs/recording.hpp"
+#include "tests/fixtures.hpp"
+
+namespace hopcast::validate {
+namespace {
+
+using testing::contains;
+using traces::CollectiveOp;
+
+std::vector<Recording> read_log(const std::string& text, LogHints hints = {}, const std::string& name = "run.log") {
+  const testing::TempFolder folder;
+  std::vector<std::string> warnings;
+  return read_recordings(folder.write(name, text), hints, warnings);
+}
+
+constexpr const char* kRanks = R"(# nThread 1 nGpus 1 minBytes 1024 maxBytes 1048576 step: 2(factor)
+#  Rank  0 Group  0 Pid 11 on     a device  0 [0x07] NVIDIA A100-SXM4-80GB
+#  Rank  1 Group  0 Pid 12 on     a device  1 [0x0a] NVIDIA A100-SXM4-80GB
+#  Rank  2 Group  0 Pid 13 on     b device  0 [0x07] NVIDIA A100-SXM4-80GB
+#  Rank  3 Group  0 Pid 14 on     b device  1 [0x0a] NVIDIA A100-SXM4-80GB
+)";
+constexpr const char* kHeader =
+    "#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong\n";
+constexpr const char* kRows = R"(      0       0  float  sum  -1   0.20   0.00   0.00  0   0.20   0.00   0.00  0
+   1024     256  float  sum  -1  20.48   0.05   0.08  0  21.00   0.05   0.07  0
+1048576  262144  float  sum  -1  104.9  10.00  15.00  0  99.00  10.59  15.89  0
+)";
+
+TEST_CASE("An nccl-tests log reads the same however it was launched, saved or cut") {
+  const std::string clean = std::string(kRanks) + kHeader + kRows;
+  const auto each_line = [&](const char* with) { return std::regex_replace(clean, std::regex("([^\n]*)\n"), with); };
+  const std::string text = GENERATE_COPY(
+      as<std::string>(), clean, each_line("$1\r\n"), "\xef\xbb\xbf" + clean, each_line("[1,0]<stdout>:$1\n"),
+      each_line(" 0: $1\n"), each_line("\x1b[32m$1\x1b[0m\n"), each_line("$1\na:1:2 [0] NCCL INFO 5 6 7\n"),
+      std::regex_replace(clean, std::regex("  104"), "[1,0]<stdout>:  104"), clean + "2097152 524288 float sum -1 20");
+  const std::vector<Recording> recordings = read_log(text);
+  REQUIRE(recordings.size() == 1);
+  CHECK(recordings[0].nodes == 2);
+  CHECK(recordings[0].gpus == 4);
+  REQUIRE(recordings[0].measurements.size() == 2);
+  const Measurement& last = recordings[0].measurements[1];
+  CHECK(std::get<TimedCollective>(last.what).op == CollectiveOp::all_reduce);
+  CHECK(std::get<TimedCollective>(last.what).size == sim::mebibytes(1));
+  CHECK(last.time == sim::microseconds(104.9));
+}
+
+TEST_CASE("An older log's operation is told from its columns, or asked for") {
+  const auto op_in = [](const std::string& table, LogHints hints = {}) {
+    return std::get<TimedCollective>(read_log(kRanks + table, hints)[0].measurements[0].what).op;
+  };
+  CHECK(op_in("# size count type time algbw busbw error time algbw busbw error\n4096 256 float 10 .4 .3 0e+00 10 .4 .3 "
+              "0e+00\n") == CollectiveOp::all_gather);
+  CHECK(op_in("# size count type root time algbw busbw error time algbw busbw error\n4096 1024 float 0 10 .4 .4 0e+00 "
+              "10 .4 .4 0e+00\n") == CollectiveOp::broadcast);
+  CHECK(op_in(std::string(kHeader) + "4096 256 float sum -1 10 .4 .3 0 10 .4 .3 0\n") == CollectiveOp::reduce_scatter);
+  CHECK(op_in(std::string(kHeader) + "4096 256 float none -1 10 .4 .3 0 10 .4 .3 N/A\n") == CollectiveOp::all_to_all);
+  const std::string unchecked = std::string(kHeader) + "4096 256 float none -1 10 .4 .3 N/A 10 .4 .3 N/A\n";
+  CHECK_THROWS_WITH(op_in(unchecked), contains("all_gather or all_to_all; say which with --op"));
+  CHECK(op_in(unchecked, {CollectiveOp::all_gather}) == CollectiveOp::all_gather);
+}
+
+TEST_CASE("A log with too little in it says what is missing") {
+  CHECK_THROWS_WITH(read_log(std::string(kHeader) + kRows), contains("give the machine with --cluster"));
+  CHECK(read_log(std::string(kHeader) + kRows, {.gpus = 4})[0].measurements.size() == 2);
+  CHECK_THROWS_WITH(read_log(std::string(kRanks) + "Test NCCL failure common.cu:958\n"), contains("failed before"));
+  CHECK_THROWS_WITH(read_log("hello\n"), contains("expected the output of"));
+}
+
+TEST_CASE("The P2P test's matrices become copies, and rates beyond PCIe show a bridge") {
+  const Recording recording = read_log(R"(Device: 0, NVIDIA A100 80GB PCIe, pciBusID: 1, pciDeviceID: 0, pciDomainID:0
+Device: 1, NVIDIA A100 80GB PCIe, pciBusID: 2, pciDeviceID: 0, pciDomainID:0
+Unidirectional P2P=Enabled Bandwidth (P2P Writes) Matrix (GB/s)
+   D\D     0      1
+     0 1500.0 250.00
+     1 200.00 1500.0
+Bidirectional P2P=Disabled Bandwidth Matrix (GB/s)
+   D\D     0      1
+     0 1500.0  32.00
+     1  32.00 1500.0
+)")[0];
+  REQUIRE(recording.measurements.size() == 4);
+  // 160 MB at 250 GB/s; and at half of 32 GB/s, each way.
+  CHECK(recording.measurements[0].time == sim::microseconds(640));
+  CHECK(recording.measurements[3].time == sim::microseconds(10'000));
+  CHECK(std::get<TimedCopy>(recording.measurements[3].what).request.duplex);
+  const input::Object machine = machine_of(recording, {}, "log");
+  CHECK(machine.text("gpu") == "a100-pcie-80gb");
+  CHECK(machine.text("intra_node") == "nvlink-bridge");
+}
+
+TEST_CASE("nvbandwidth reads the same as text and as JSON") {
+  const std::string text = GENERATE(
+      as<std::string>(), R"(Device 0: NVIDIA H100 80GB HBM3 (00000000:18:00)
+Running host_to_device_memcpy_ce.
+memcpy CE CPU(row) -> GPU(column) bandwidth (GB/s)
+           0         1
+ 0     50.00       N/A
+)",
+      R"({"nvbandwidth": {"testcases": [{"name": "host_to_device_memcpy_ce", "bandwidth_matrix": [["50.00", "N/A"]]}]}})");
+  const std::vector<Measurement> measurements = read_log(text)[0].measurements;
+  REQUIRE(measurements.size() == 1);
+  const cost_models::CopyRequest& copy = std::get<TimedCopy>(measurements[0].what).request;
+  CHECK(!copy.from);
+  CHECK(copy.to == 0);
+  CHECK((copy.size / measurements[0].time).gigabytes_per_second() == testing::near(50, 1e-6));
+}
+
+}  // namespace
+}  // namespace hopcast::validate
