@@ -39,7 +39,8 @@ def read_cases(kind: str, held_out: Path | None) -> list[score.Json]:
         for case in cases:
             # Runs that no fit uses, such as those that ran out of memory, go with the rest of their source.
             name = profiles.get(case["id"], f"{kind}-without-{case.get('group')}.json")
-            case["options"] = case.get("options", {}) | {"profile": held_out / name}
+            if (held_out / name).exists():
+                case["options"] = case.get("options", {}) | {"profile": held_out / name}
     return cases
 
 

@@ -13,7 +13,8 @@ TEST_CASE(
     "Calibration recovers a machine's constants from a noisy log with an outlier, and predicts other operations") {
   const testing::TempFolder folder;
   const std::string machine =
-      " --cluster " + folder.write("pair.json", R"({"gpu": "a100-pcie-80gb", "gpus_per_node": 1, "nodes": 2})");
+      " --cluster " +
+      folder.write("pair.json", R"({"gpu": "a100-pcie-80gb", "gpus_per_node": 1, "nodes": 2, "nic_gbps": 100})");
   const std::string truth =
       " --profile " + folder.write("truth.json", R"({"constants": {"network.share/verbs": 0.62}})");
   testing::Random random(3);

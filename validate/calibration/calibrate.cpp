@@ -45,7 +45,8 @@ std::vector<Observation> with_their_noise(Profile profile, std::vector<Observati
     const std::vector<double> predicted = observation.predict(profile);
     std::vector<double> misses;
     for (std::size_t i = 0; i < predicted.size(); ++i) {
-      if (observation.points[i].weight > 0) misses.push_back(std::abs(std::log(predicted[i] / observation.points[i].measured)));
+      if (observation.points[i].weight > 0)
+        misses.push_back(std::abs(std::log(predicted[i] / observation.points[i].measured)));
     }
     std::ranges::sort(misses);
     for (Point& point : observation.points) {
@@ -66,9 +67,12 @@ std::vector<FittedConstant> fit_determined(Profile& profile, const std::vector<O
   std::set<std::string> determined;
   for (const FittedConstant& constant : fit_freely(trial, observations)) {
     const bool is_moved = std::abs(std::log(constant.after / constant.before)) > 0.25 * constant.uncertainty;
-    if (constant.uncertainty < 0.7 * constant.prior || is_moved) determined.insert(profile.constants()[constant.index].name);
+    if (constant.uncertainty < 0.7 * constant.prior || is_moved)
+      determined.insert(profile.constants()[constant.index].name);
   }
-  return fit(profile, observations, {.is_free = [&](const Constant& constant) { return determined.contains(constant.name); }, .iterations = kIterations});
+  return fit(profile, observations,
+             {.is_free = [&](const Constant& constant) { return determined.contains(constant.name); },
+              .iterations = kIterations});
 }
 
 Calibration calibrate(const Profile& start, const std::vector<Observation>& observations) {
