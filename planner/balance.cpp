@@ -101,7 +101,7 @@ void price_move(Balance& balance, const Scenario& scenario, const cost_models::N
 sim::Duration monitoring_time(const cost_models::Nccl& nccl, const Job& job) {
   std::vector<traces::Rank> ranks(nccl.cluster().gpu_count());
   std::iota(ranks.begin(), ranks.end(), 0);
-  const cost_models::HostCosts host = host_costs(nccl.machine().profile(), job.framework.constants);
+  const cost_models::HostCosts host = cost_models::host_costs(nccl.machine().profile(), job.framework.constants);
   if (ranks.size() == 1) return host.pass;
   return host.collective + host.pass +
          PricedGroup(nccl, ranks)

@@ -36,7 +36,7 @@ class StageSizer {
 
   StageMemory of(int stage) const {
     StageMemory memory = {.stage = stage};
-    add_activations(memory);
+    job_.serves() ? add_requests(memory) : add_activations(memory);
     std::array<int, Part::kCount> counts = {};
     for (int chunk = 0; chunk < job_.chunks(); ++chunk) {
       for (const Part part : parts_[slot_of(job_, stage, chunk)]) ++counts[part.index()];
@@ -62,6 +62,19 @@ class StageSizer {
       }
     }
     return sizes;
+  }
+
+  // Serving keeps every request's keys and values, and one layer's tensors for each micro-batch under way.
+  void add_requests(StageMemory& memory) const {
+    const double under_way = job_.pairs_passes() ? 2 : 1;
+    const double tokens = 1.0 * job_.global_batch / job_.dp(gpus_) * job_.seq_len / job_.cp;
+    for (const Part part : parts_[memory.stage]) {
+      if (part.kind == traces::PartKind::loss)
+        memory.logits = Bytes(under_way * job_.micro_batch * model_.vocab * (2 + 4));
+      if (!part.is_layer()) continue;
+      memory.kv_cache += kv_bytes(model_, job_) * tokens;
+      memory.activations = std::max(memory.activations, Bytes(under_way * footprints_[part.index()].kept));
+    }
   }
 
   // Walks the stage's passes for the moment when the most is held. Activations stay until their weight gradients.

@@ -1,4 +1,4 @@
-// Peak GPU memory of a training step. docs/models/training.md has the formulas.
+// Peak GPU memory of a step. docs/models/training.md has the formulas.
 #pragma once
 
 #include <vector>
@@ -22,7 +22,9 @@ struct StageMemory {
   sim::Bytes capacity;  // of the stage's smallest GPU
   sim::Bytes host;      // offloaded
 
-  sim::Bytes allocated() const { return weights + gradients + optimizer + activations + logits + buffers; }
+  sim::Bytes kv_cache;
+
+  sim::Bytes allocated() const { return weights + gradients + optimizer + activations + logits + buffers + kv_cache; }
   // Negative if it does not fit.
   sim::Bytes headroom() const { return capacity - allocated() - reserve; }
 };

@@ -5,16 +5,17 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/planner/replay/price_book.hpp"
+
 namespace hopcast::planner {
 namespace {
 
 // Sync by deadline leaves for the next step's forward pass what the backward pass cannot hide.
-Course settled_course(const Scenario& scenario, const cost_models::Nccl& nccl, const traces::Job& job,
-                      Fidelity fidelity) {
+Course settled_course(const Scenario& scenario, PriceBook& book, const traces::Job& job, Fidelity fidelity) {
   const topology::Cluster& cluster = scenario.cluster;
   const auto with_deferred = [&](double share) {
     Course course = {job, {cluster.type(cluster.place(0)).gpu_count(), share}};
-    course.step = replay(generate_trace(scenario.model, job, cluster.gpu_count(), course.arrangement), nccl, fidelity);
+    course.step = replay(generate_trace(scenario.model, job, cluster.gpu_count(), course.arrangement), book, fidelity);
     return course;
   };
   Course best = with_deferred(0);
@@ -49,12 +50,37 @@ void check_size(const traces::Model& model, const traces::Job& job, int gpus) {
                              job.micro_batches(gpus), model.layers, kMostOperations));
 }
 
+double peak_flops(const topology::Cluster& cluster) {
+  double peak = 0;
+  for (const auto& [type, count] : cluster.spec().groups) {
+    for (int gpu = 0; gpu < type.gpu_count(); ++gpu) peak += count * type.gpu(gpu).fp16_flops;
+  }
+  return peak;
+}
+
+double model_flops_per_token(const traces::Model& model, const traces::Job& job) {
+  // A decoded token meets the whole context, as the mean token of a sequence twice as long does.
+  if (job.serves())
+    return training_flops_per_token(model, job.seq_len * (job.phase == traces::Workload::decode ? 2 : 1)) / 3;
+  // Of the three passes over a weight, an adapted one has two and a frozen one has one.
+  const traces::FineTuning& tuning = job.options.tuning;
+  const double frozen = 1.0 * tuning.frozen_layers / model.layers;
+  return training_flops_per_token(model, job.seq_len) * (frozen + (1 - frozen) * (tuning.lora_rank > 0 ? 2 : 3)) / 3;
+}
+
 Prediction predict(const Scenario& scenario, const cost_models::Nccl& nccl, const traces::Job& job, Fidelity fidelity,
                    bool samples_jitter) {
+  PriceBook book(nccl);
+  return predict(scenario, book, job, fidelity, samples_jitter);
+}
+
+Prediction predict(const Scenario& scenario, PriceBook& book, const traces::Job& job, Fidelity fidelity,
+                   bool samples_jitter) {
+  const cost_models::Nccl& nccl = book.nccl();
   const topology::Cluster& cluster = scenario.cluster;
   check_job(scenario, job);
   check_size(scenario.model, job, cluster.gpu_count());
-  Course course = settled_course(scenario, nccl, job, fidelity);
+  Course course = settled_course(scenario, book, job, fidelity);
   Prediction prediction = {job};
   const traces::Balancing& balancing = job.options.balancing;
   if (balancing.rebalance_interval > 0 || balancing.work_stealing)
@@ -66,16 +92,8 @@ Prediction predict(const Scenario& scenario, const cost_models::Nccl& nccl, cons
   }
   prediction.step = std::move(course.step);
   prediction.memory = estimate_memory(scenario.model, course.job, scenario.profile, cluster);
-  double peak = 0;
-  for (const auto& [type, count] : cluster.spec().groups) {
-    for (int gpu = 0; gpu < type.gpu_count(); ++gpu) peak += count * type.gpu(gpu).fp16_flops;
-  }
-  // Of the three passes over a weight, an adapted one has two and a frozen one has one.
-  const traces::FineTuning& tuning = job.options.tuning;
-  const double frozen = 1.0 * tuning.frozen_layers / scenario.model.layers;
-  const double passes = frozen + (1 - frozen) * (tuning.lora_rank > 0 ? 2 : 3);
-  prediction.tokens_per_s = static_cast<double>(job.global_batch) * job.seq_len / prediction.step.time.seconds();
-  prediction.mfu = prediction.tokens_per_s * training_flops_per_token(scenario.model, job.seq_len) * passes / 3 / peak;
+  prediction.tokens_per_s = static_cast<double>(job.global_batch) * job.new_tokens() / prediction.step.time.seconds();
+  prediction.mfu = prediction.tokens_per_s * model_flops_per_token(scenario.model, job) / peak_flops(cluster);
   return prediction;
 }
 

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/traces/job_check.hpp"
+#include "hopcast/traces/serving.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -43,6 +44,17 @@ Scenario make_scenario(topology::Cluster cluster, cost_models::Profile profile, 
                   job_file.has("ep") ? job.ep : std::min(model.experts.count, cluster.gpu_count()), job_file);
   if (job.options.sync.by_deadline && !job.overlap_gradients)
     job_file.fail("deadline_sync", "this needs overlap_gradients");
+  if (job.serves()) {
+    // Speculative decoding is not modelled.
+    model.mtp_layers = 0;
+    job.framework.dropout = false;
+    const int replicas = std::max(1, job.dp(cluster.gpu_count()));
+    if (!job_file.has("overlap_ep") && job.global_batch / replicas / job.micro_batch % 2 == 1) job.overlap_ep = false;
+    if (!job_file.has("micro_batch")) job.micro_batch = served_micro_batch(job, cluster.gpu_count());
+  }
+  if (job.exchange.sms > 0.9 * cluster.gpu(0).sms)
+    job_file.fail("sms", fmt::format("compute needs some of the GPU's {} SMs; use at most {}", cluster.gpu(0).sms,
+                                     static_cast<int>(0.9 * cluster.gpu(0).sms)));
   Scenario scenario = {std::move(cluster), std::move(profile), std::move(model), std::move(job), job_file};
   scenario.job = with_feasible_overlap(scenario, scenario.job);
   return scenario;

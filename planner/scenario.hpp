@@ -1,4 +1,4 @@
-// Everything that a question about training is asked of.
+// Everything that a question about a job is asked of.
 #pragma once
 
 #include "hopcast/cost_models/profile.hpp"

@@ -33,8 +33,8 @@ Partition equitable_partition(std::vector<Colour> colours, const std::deque<Rela
     for (std::size_t vertex = 0; vertex < colours.size(); ++vertex) colours[vertex] = blend(0, classes[vertex]);
     for (const Relation& relation : relations) {
       const Colour label = blend(1, relation.label);
-      colours[relation.a] += blend(label, classes[relation.b]);
-      colours[relation.b] += blend(label, classes[relation.a]);
+      colours[relation.a] += relation.from_a * blend(label, classes[relation.b]);
+      colours[relation.b] += relation.from_b * blend(label, classes[relation.a]);
     }
     Partition finer = by_colour(colours);
     if (finer.size.size() == partition.size.size()) return finer;

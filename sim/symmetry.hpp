@@ -27,6 +27,9 @@ struct Relation {
   std::uint32_t a = 0;
   std::uint32_t b = 0;
   Colour label = 0;
+  // Where the vertices stand for classes: how many such neighbours each member of `a` has in `b`, and the reverse.
+  std::uint32_t from_a = 1;
+  std::uint32_t from_b = 1;
 };
 
 struct Partition {

@@ -6,6 +6,7 @@
 
 #include "hopcast/traces/data_plane.hpp"
 #include "hopcast/traces/layers.hpp"
+#include "hopcast/traces/serving.hpp"
 
 namespace hopcast::traces {
 namespace {
@@ -28,13 +29,6 @@ void append(std::vector<Call>& calls, int block, int times = 1) {
 
 void append(std::vector<Call>& calls, const std::vector<int>& blocks) {
   for (const int block : blocks) append(calls, block);
-}
-
-Trace finished(TraceBuilder& builder, const Model& model, const Job& job) {
-  Trace trace = builder.take();
-  trace.input = job.options.input;
-  if (job.ep > 1) trace.experts = std::make_shared<ExpertTraffic>(model, job.exchange, job.routing, job.ep);
-  return trace;
 }
 
 class Generator {
@@ -65,7 +59,7 @@ class Generator {
         program_of_rank[rank] = known->second;
       }
     }
-    Trace trace = finished(builder_, model_, job_);
+    Trace trace = builder_.take(model_);
     trace.programs = std::move(programs);
     trace.program_of_rank = std::move(program_of_rank);
     trace.staggered = job_.schedule == Schedule::zb2p && job_.pp > 1;
@@ -245,7 +239,7 @@ class Generator {
 }  // namespace
 
 Trace generate_trace(const Model& model, const Job& job, int gpus, const Arrangement& arrangement) {
-  return Generator(model, job, gpus, arrangement).run();
+  return job.serves() ? serving_trace(model, job, gpus) : Generator(model, job, gpus, arrangement).run();
 }
 
 Trace layer_trace(const Model& model, const Job& job, int gpus) {
@@ -257,7 +251,7 @@ Trace layer_trace(const Model& model, const Job& job, int gpus) {
   for (const PassKind kind : {PassKind::forward, PassKind::backward}) {
     if (!job.pairs_passes()) program.calls.push_back({builder.add(part_block(context, layer, kind))});
   }
-  Trace trace = finished(builder, model, job);
+  Trace trace = builder.take(model);
   trace.programs = {program};
   trace.program_of_rank = {0};
   return trace;

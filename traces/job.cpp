@@ -41,6 +41,40 @@ std::vector<int> read_layer_split(const input::Object& file) {
   return split;
 }
 
+// From names with spaces between them; all, if there is no such key.
+unsigned bits_of(const input::Object& runs, std::string_view key, const input::Names& names) {
+  unsigned bits = runs.has(key) ? 0 : ~0U;
+  std::istringstream words(runs.text(key, ""));
+  for (std::string word; words >> word;) bits |= 1U << (std::ranges::find(names, word) - names.begin());
+  return bits;
+}
+
+Repertoire read_repertoire(const input::Object& runs) {
+  const auto all = [](const auto& names) { return input::Names(names.begin(), names.end()); };
+  return {bits_of(runs, "schedule", all(kScheduleNames)), bits_of(runs, "zero", {"0", "1", "2", "3"}),
+          bits_of(runs, "cp_mode", all(kContextModeNames)), bits_of(runs, "moe_backend", all(kBackendNames)),
+          bits_of(runs, "overlap_ep", {"false", "true"})};
+}
+
+// Serving has no gradients or optimizer, so keys for those would be ignored without a word.
+input::Object serving_defaults(const input::Object& file, Workload phase) {
+  for (const std::string_view key : {"zero", "virtual_stages", "recompute", "schedule", "bucket_bytes"}) {
+    const std::string value = file.text(key, "0");
+    if (value != "0" && value != "none" && value != "1f1b" && !(key == "virtual_stages" && value == "1"))
+      file.fail(key, "this is for training; leave it out");
+  }
+  for (const Key& key : option_keys()) {
+    if (file.has(key.name) && !key.name.starts_with("jitter"))
+      file.fail(key.name, "this is for training; leave it out");
+  }
+  if (phase == Workload::decode && file.count("cp", {1, 4096}, 1) > 1)
+    file.fail("cp", "one new token cannot be split; use 1");
+  if (phase == Workload::decode && file.flag("sequence_parallel", false))
+    file.fail("sequence_parallel", "one new token cannot be split; use false");
+  return file.over(input::Object::parse(
+      R"({"zero": 0, "sequence_parallel": false, "attention": "cudnn", "overlap_gradients": false})", "serving"));
+}
+
 Framework read_framework(const std::string& name, const input::Object& traits) {
   return {.name = name,
           .constants = traits.text("constants", name),
@@ -53,7 +87,8 @@ Framework read_framework(const std::string& name, const input::Object& traits) {
           .dropout = traits.flag("dropout"),
           .balances_layers = traits.flag("balances_layers", false),
           .narrow_activations = traits.flag("narrow_activations", false),
-          .scatter_gather = traits.flag("scatter_gather")};
+          .scatter_gather = traits.flag("scatter_gather"),
+          .runs = read_repertoire(traits.object("runs"))};
 }
 
 }  // namespace
@@ -97,13 +132,15 @@ std::vector<Key> job_keys() {
       {"overlap_tp", "BOOL", "Pipeline sequence-parallel traffic with its GEMMs"},
       {"overlap_pp", "BOOL", "Send between interleaved stages beside compute"},
       {"bucket_bytes", "SIZE", "Gradient bucket, such as 200MB; 0 for Megatron's rule"},
-      {"phase", "NAME", ""},
+      {"phase", "NAME", "train, prefill or decode, where seq_len is the context held"},
+      {"kv_dtype", "NAME", "Of the KV cache: bf16 or fp8"},
   };
   const std::vector<Key> of_experts = {
       {"ep", "N", "Expert-parallel degree"},
       {"expert_tp", "N", "Tensor-parallel degree within an expert"},
       {"moe_backend", "NAME", "all-to-all, all-gather, deepep, deepep-low-latency,\nthunderep or aggregated"},
-      {"overlap_ep", "BOOL", "Run one micro-batch's exchanges beside another's compute"}};
+      {"overlap_ep", "BOOL", "Run one micro-batch's exchanges beside another's compute"},
+      {"expert_waves", "N", "In serving, pipeline the experts with their exchanges"}};
   for (const std::vector<Key>& list : {of_experts, routing_keys(), exchange_keys()}) {
     for (const Key& key : list) keys.push_back({key.name, key.value, key.help, "Experts"});
   }
@@ -115,7 +152,10 @@ Job read_job(const input::Object& file) {
   input::Names keys;
   for (const Key& key : job_keys()) keys.push_back(key.name);
   file.allow_only(keys);
-  if (file.text("phase", "train") != "train") file.fail("phase", "only 'train' is modelled");
+  const auto phase = file.choice<Workload>("phase", kWorkloadNames, Workload::train);
+  for (const std::string_view key : {"expert_waves", "kv_dtype"}) {
+    if (phase == Workload::train && file.has(key)) file.fail(key, "this is for phase prefill or decode");
+  }
 
   const input::Object frameworks = input::Object::parse(
 #include "frameworks.json.inc"
@@ -124,7 +164,13 @@ Job read_job(const input::Object& file) {
 
   const std::string name = file.text("framework", names[0]);
   const input::Object traits = input::look_up(frameworks, name, "framework", file.where("framework"));
-  const input::Object job = file.over(traits.object("defaults"));
+  input::Object job = (phase == Workload::train ? file : serving_defaults(file, phase)).over(traits.object("defaults"));
+  const int waves = job.count("expert_waves", {1, 64}, 1);
+  if (waves > 1 && file.flag("overlap_ep", false))
+    file.fail("expert_waves", "waves and overlap_ep are alternatives; keep one");
+  if (waves > 1) job = job.with("overlap_ep", "false", "");
+  if (phase == Workload::decode && !file.has("moe_backend") && job.text("moe_backend", "") == "deepep")
+    job = job.with("moe_backend", "deepep-low-latency", "");
 
   const int virtual_stages = job.count("virtual_stages", {1, 4096}, 1);
   const auto schedule = job.choice<Schedule>("schedule", kScheduleNames,
@@ -163,6 +209,9 @@ Job read_job(const input::Object& file) {
       .exchange = read_exchange(job, job.choice<Backend>("moe_backend", kBackendNames, Backend::all_to_all), payload),
       .routing = std::make_shared<RoutingSpec>(read_routing(job)),
       .options = read_options(job),
+      .phase = phase,
+      .expert_waves = waves,
+      .kv_dtype = job.choice<Precision>("kv_dtype", kPrecisionNames, Precision::bf16),
   };
 }
 
@@ -185,7 +234,7 @@ nlohmann::ordered_json to_json(const Job& job) {
       {"schedule", name_of(job.schedule)},
       {"zero", job.zero},
       {"sequence_parallel", job.sequence_parallel},
-      {"phase", "train"},
+      {"phase", name_of(job.phase)},
       {"recompute", name_of(job.recompute)},
       {"precision", name_of(job.precision)},
       {"framework", job.framework.name},
@@ -199,6 +248,7 @@ nlohmann::ordered_json to_json(const Job& job) {
       {"moe_backend", name_of(job.exchange.backend)},
   };
   if (!job.layer_split.empty()) json["layer_split"] = job.layer_split;
+  if (job.serves()) json.update({{"expert_waves", job.expert_waves}, {"kv_dtype", name_of(job.kv_dtype)}});
   write_keys(json, job.exchange);
   write_keys(json, *job.routing);
   write_keys(json, job.options);
@@ -210,6 +260,7 @@ std::vector<std::string> changes_to_numerics(const Job& job) {
   std::vector<std::string> changes;
   if (options.sync.compression != Compression::none) changes.emplace_back("gradient compression");
   if (options.sync.by_deadline) changes.emplace_back("updating layers before the whole gradient's norm is known");
+  if (job.kv_dtype == Precision::fp8) changes.emplace_back("an 8-bit KV cache");
   if (job.routing->capacity_factor > 0) changes.emplace_back("token dropping");
   if (options.tuning.base_weights != WeightFormat::bf16) changes.emplace_back("quantised base weights");
   if (job.ep > 1 && job.precision != Precision::fp8 && std::ranges::max(job.exchange.payload) >= Payload::fp8)

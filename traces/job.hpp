@@ -23,10 +23,23 @@ enum class ContextMode { ring, all_to_all };
 inline constexpr std::array<std::string_view, 2> kContextModeNames = {"ring", "all-to-all"};
 constexpr std::string_view name_of(ContextMode value) { return kContextModeNames[static_cast<int>(value)]; }
 
+enum class Workload { train, prefill, decode };
+inline constexpr std::array<std::string_view, 3> kWorkloadNames = {"train", "prefill", "decode"};
+constexpr std::string_view name_of(Workload value) { return kWorkloadNames[static_cast<int>(value)]; }
+
 // A rank's coordinates.
 enum Dimension { kTensor, kContext, kData, kPipeline };
 inline constexpr std::array<std::string_view, 4> kDimensionNames = {"tp", "cp", "dp", "pp"};
 using RankOrder = std::array<Dimension, kDimensionNames.size()>;  // the first varies fastest
+
+// The values of each searched key that a framework can run, as a bit for each.
+struct Repertoire {
+  unsigned schedules = ~0U;
+  unsigned zeros = ~0U;
+  unsigned cp_modes = ~0U;
+  unsigned backends = ~0U;
+  unsigned overlap_ep = ~0U;
+};
 
 // What a framework does that no job key changes. Weights always take two bytes.
 struct Framework {
@@ -42,6 +55,7 @@ struct Framework {
   bool balances_layers = false;     // a last stage that the loss would overload is given fewer layers
   bool narrow_activations = false;  // in fp8: 8 bits for dispatch and MLPs' activations, 12 for attention's
   bool scatter_gather = false;      // each tensor rank sends a slice between stages, and the receivers gather it
+  Repertoire runs;
 };
 
 // Routed experts have fewer replicas than the other weights, and so data-parallel groups of their own.
@@ -78,16 +92,23 @@ struct Job {
   ExchangeSpec exchange;
   std::shared_ptr<const RoutingSpec> routing = std::make_shared<RoutingSpec>();
   JobOptions options;
+  Workload phase = Workload::train;
+  int expert_waves = 1;  // these two are of serving
+  Precision kv_dtype = Precision::bf16;
 
+  bool serves() const { return phase != Workload::train; }
+  // Of each sequence, in a step.
+  int new_tokens() const { return phase == Workload::decode ? 1 : seq_len; }
   int dp(int gpus) const { return gpus / tp / cp / pp; }
   int micro_batches(int gpus) const { return global_batch / dp(gpus) / micro_batch; }
   bool splits_sequence() const { return sequence_parallel && tp > 1; }
   // Of one micro-batch, on one context-parallel rank.
-  double tokens() const { return static_cast<double>(micro_batch) * seq_len / cp; }
+  double tokens() const { return static_cast<double>(micro_batch) * new_tokens() / cp; }
   // Those that one rank holds between the tensor-parallel blocks, and those that it routes to experts.
   double local_tokens() const { return tokens() / (splits_sequence() ? tp : 1); }
   double routed_tokens() const { return tokens() / tp; }
-  // The forward pass of one micro-batch runs beside the backward pass of another.
+  // The forward pass of one micro-batch runs beside the backward pass of another, or in serving, beside its forward
+  // one.
   bool pairs_passes() const { return overlap_ep && ep > 1; }
 
   // DualPipe is two V-shaped pipelines that mirror each other, each of half the ranks and half the micro-batches.

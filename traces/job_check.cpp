@@ -29,7 +29,7 @@ std::optional<Rule> broken_degree(const Model& model, const Job& job, int gpus) 
   const int experts = model.experts.count > 0 ? model.experts.count + job.routing->redundant_experts : 1;
   if (job.ep > experts || std::max(1, model.experts.ffn_hidden) % job.expert_tp != 0) return Rule::experts_divide_model;
   if (gpus / job.pp % (job.ep * job.expert_tp) != 0) return Rule::experts_divide_stage;
-  if (job.seq_len % (job.cp * (job.splits_sequence() ? job.tp : 1)) != 0) return Rule::tp_divides_sequence;
+  if (job.new_tokens() % (job.cp * (job.splits_sequence() ? job.tp : 1)) != 0) return Rule::tp_divides_sequence;
   if (job.global_batch % job.dp(gpus) != 0) return Rule::dp_divides_batch;
   return std::nullopt;
 }
@@ -85,6 +85,7 @@ std::optional<Rule> broken_rule(const Model& model, const Job& job, int gpus) {
   if (ill_sharded(job, gpus)) return Rule::shards_divide_replicas;
   const int micro_batches = job.micro_batches(gpus);
   if (job.virtual_stages > 1 && micro_batches % job.pp != 0) return Rule::pp_divides_micro_batches;
+  if (job.serves() && job.pairs_passes() && micro_batches % 2 != 0) return Rule::pairs_have_micro_batches;
   if (job.is_v_shaped() && (micro_batches < 2 * job.pp || micro_batches % job.halves() != 0))
     return Rule::v_has_micro_batches;
   return std::nullopt;
@@ -127,6 +128,10 @@ Complaint explain(Rule rule, const Model& model, const Job& job, int gpus) {
       return {"layer_split", fmt::format("expected {} counts that add up to {} layers", job.slots(), slots - 2)};
     case Rule::frozen_layers_exist:
       return {"frozen_layers", fmt::format("the model has {} layers; use at most that", model.layers)};
+    case Rule::pairs_have_micro_batches:
+      return {"overlap_ep", fmt::format("this needs an even count of micro-batches, and a replica has {}; use false, "
+                                        "or change global_batch or micro_batch",
+                                        job.micro_batches(gpus))};
     case Rule::v_has_micro_batches:
       return complain("global_batch", &Job::global_batch, most_batch * job.micro_batch, rule,
                       fmt::format("{} needs {}at least {} micro-batches, and a replica has {}", name_of(job.schedule),

@@ -31,6 +31,7 @@ enum class Rule {
   frozen_layers_exist,
   shards_divide_replicas,
   pp_divides_micro_batches,
+  pairs_have_micro_batches,
   v_has_micro_batches,
 };
 

@@ -113,15 +113,7 @@ Block paired_layer_block(const PartContext& context) {
   out.attention_backward();
   out.out().join(kExpertStream);
   out.sum();
-  // DeepEP's kernel cannot start on SMs that a persistent GEMM holds, so they are set aside for as long as it may run.
-  Block block = out.out().take();
-  const ExchangeSpec& exchange = context.job.exchange;
-  for (Op& op : block.ops) {
-    auto* compute = std::get_if<Compute>(&op.action);
-    if (compute != nullptr && exchange.backend == Backend::deepep)
-      compute->spare_sms = exchange.sms > 0 ? exchange.sms : kUsualDeepEpSms;
-  }
-  return block;
+  return out.take_beside_exchanges();
 }
 
 }  // namespace hopcast::traces

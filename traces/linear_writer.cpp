@@ -4,7 +4,7 @@ namespace hopcast::traces {
 namespace {
 
 Gemm forward_gemm(const Linear& linear) {
-  return {linear.rows, linear.out, linear.in, linear.precision, linear.matrices};
+  return {linear.rows, linear.out, linear.in, linear.precision, linear.matrices, kHalf, linear.weight_bytes};
 }
 Gemm input_gradient(const Linear& linear) {
   return {linear.rows, linear.in, linear.out, linear.precision, linear.matrices};
@@ -37,8 +37,8 @@ double LinearWriter::activation_bytes(double width, Precision precision) const {
 
 // What goes with a GEMM on `elements` of input.
 void LinearWriter::prepare(const Linear& linear, double elements, bool backward) {
-  // An fp8 operand is cast once, and written both ways round.
-  if (linear.precision == Precision::fp8) elementwise(elements, kHalf + 2);
+  // An fp8 operand is cast once, and for training written both ways round.
+  if (linear.precision == Precision::fp8) elementwise(elements, kHalf + (job_.serves() ? 1 : 2));
   // Scaled in tiles of 1 x 128, the weight gradient's operands must both be quantised again along the other axis.
   if (linear.precision == Precision::fp8 && backward && job_.framework.narrow_activations)
     elementwise(linear.matrices * linear.rows, kHalf * linear.out + 2 * linear.in, 2);
@@ -53,8 +53,11 @@ void LinearWriter::prepare(const Linear& linear, double elements, bool backward)
   run(Gemm{linear.rows, to, rank, Precision::bf16, linear.matrices, 2 * kHalf});
 }
 
-// The host launches an expert's GEMM from a loop in C++, at about half the cost of a call from Python.
-void LinearWriter::run_gemm(const Linear& linear, const Gemm& gemm) { run(gemm, (1 + linear.matrices) / 2); }
+// The host launches an expert's GEMM from a loop in C++, at about half the cost of a call from Python. Serving
+// engines have one kernel for them all.
+void LinearWriter::run_gemm(const Linear& linear, const Gemm& gemm) {
+  run(gemm, job_.serves() ? 1 : (1 + linear.matrices) / 2);
+}
 
 void LinearWriter::weight_gradient(const Linear& linear) {
   const double rank = job_.options.tuning.lora_rank;

@@ -16,8 +16,9 @@ struct Linear {
   double in = 0;
   double out = 0;
   Precision precision = Precision::bf16;
-  double matrices = 1;   // one for each expert
-  bool in_layer = true;  // and so it may be quantised, or have an adapter
+  double matrices = 1;      // one for each expert
+  bool in_layer = true;     // and so it may be quantised, or have an adapter
+  double weight_bytes = 0;  // if they are stored narrower than `precision`
 };
 
 class LinearWriter {

@@ -93,6 +93,10 @@ std::vector<ByFamily<Weights>> weights_by_part(const Model& model, const Job& jo
     for (const Family family : {kCommon, kRouted}) {
       Weights& weights = table[index][family];
       weights.trained = std::move(tensors[family]);
+      if (job.serves()) {
+        weights = {{}, sim::Bytes(weights.trained_count() * (part.is_layer() ? served_bytes(model, job, family) : 2))};
+        continue;
+      }
       // In fp8 training a layer's weights are a copy and its transpose, which take the same two bytes.
       if (part.frozen || tuning.lora_rank > 0) {
         weights.stored =
@@ -105,6 +109,20 @@ std::vector<ByFamily<Weights>> weights_by_part(const Model& model, const Job& jo
     }
   }
   return table;
+}
+
+double served_bytes(const Model& model, const Job& job, Family family) {
+  return std::min(job.precision == Precision::fp8 ? 1.0 : 2.0,
+                  family == kRouted ? weight_bytes(model.experts.weights) : 2);
+}
+
+// Every tensor-parallel rank holds all the latents, and DeepSeek-V4's keys are also its values.
+sim::Bytes kv_bytes(const Model& model, const Job& job) {
+  const Latents& latents = model.latents;
+  const double heads = std::max(1.0, 1.0 * model.kv_heads / job.tp);
+  const double elements =
+      latents.kv_rank > 0 ? latents.kv_rank + latents.rope_dim : heads * model.head_dim * (latents.o_rank > 0 ? 1 : 2);
+  return sim::Bytes(elements * (job.kv_dtype == Precision::fp8 ? 1 : 2));
 }
 
 ExpertLoad expert_load(const Model& model, const Job& job) {

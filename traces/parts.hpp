@@ -42,6 +42,10 @@ struct Weights {
 // By Part::index(). Tied embeddings are held once if one stage has both ends, and otherwise at each end.
 std::vector<ByFamily<Weights>> weights_by_part(const Model& model, const Job& job);
 
+// In serving: the bytes of one weight of a layer, and what a rank caches of one token in one layer.
+double served_bytes(const Model& model, const Job& job, Family family);
+sim::Bytes kv_bytes(const Model& model, const Job& job);
+
 // The experts of the busiest rank, which every rank waits for. Counts are for one micro-batch.
 struct ExpertLoad {
   double held = 0;            // on the fullest rank

@@ -85,8 +85,23 @@ void Sublayers::core_kernels(double batch, double seq_len, double split, bool ba
   elementwise(job_.tokens() * shard_.context, 2 * kHalf);
 }
 
+// The query heads that share a key-value head are the rows of a product with its whole cache, which is read once.
+// Latent attention works on the latents themselves (arXiv:2405.04434, section 2.1.2), so all its heads share them.
+void Sublayers::attend_to_cache() {
+  const Latents& latents = model_.latents;
+  const double keys = latents.span > 0 ? std::min(latents.span, job_.seq_len) : job_.seq_len;
+  const double caches = latents.kv_rank > 0 ? 1 : shard_.kv_heads;
+  const double depth = latents.kv_rank > 0 ? 2.0 * latents.kv_rank + latents.rope_dim : model_.head_dim + shard_.v_dim;
+  run(Gemm{shard_.heads / caches, keys, depth, Precision::bf16, job_.micro_batch * caches, 0,
+           kv_bytes(model_, job_).count() / caches / depth});
+  // Keys are split over the SMs, and the parts merged.
+  elementwise(job_.tokens() * shard_.heads * (latents.kv_rank > 0 ? latents.kv_rank : shard_.v_dim), 2 * 4 + kHalf);
+}
+
 void Sublayers::core(bool backward) {
   if (is_muted()) return;
+  if (job_.serves()) elementwise(job_.tokens(), 2 * kv_bytes(model_, job_).count());
+  if (job_.phase == Workload::decode) return attend_to_cache();
   if (job_.cp == 1) return core_kernels(job_.micro_batch, job_.seq_len, 1, backward);
   const double tokens = job_.tokens();
   if (job_.cp_mode == ContextMode::all_to_all) {
@@ -119,12 +134,20 @@ void Sublayers::to_heads_forward() {
 }
 
 void Sublayers::attention_forward() {
+  attention_inputs();
+  attention_outputs();
+}
+
+void Sublayers::attention_inputs() {
   norm(false);
   if (shard_.latent > 0) {
     plain_forward(to_latent());
     elementwise(job_.local_tokens() * shard_.latent, 2 * kHalf, 2);
   }
   to_heads_forward();
+}
+
+void Sublayers::attention_outputs() {
   core(false);
   if (shard_.from_heads.size() > 1) plain_forward(linear(shard_.from_heads[0].in, shard_.from_heads[0].out));
   row_forward(linear(shard_.from_heads.back().in, model_.hidden));
@@ -147,21 +170,30 @@ void Sublayers::attention_backward() {
   norm(true);
 }
 
-Linear Sublayers::expert_linear(double in, double out) const {
-  return {load_.rows / load_.active, in, out, job_.precision, load_.active};
+// A share of less than one expert is a part of its tokens.
+Linear Sublayers::expert_linear(double in, double out, double share) const {
+  const double experts = share < 1 ? std::max(1.0, load_.active * share) : load_.active;
+  return {load_.rows * share / experts,
+          in,
+          out,
+          job_.precision,
+          experts,
+          true,
+          job_.serves() ? served_bytes(model_, job_, kRouted) : 0};
 }
 
 // The sender sorts its tokens by rank, unless the back end reads them in place, and the receiver by expert.
-void Sublayers::permute(bool at_sender) {
+void Sublayers::permute(bool at_sender, double share) {
   const Backend backend = job_.exchange.backend;
   const bool sorts_here = at_sender ? job_.ep > 1 && (backend == Backend::all_to_all || backend == Backend::aggregated)
                                     : load_.held > 1 && backend != Backend::deepep_low_latency;
   if (sorts_here)
-    elementwise((at_sender ? job_.routed_tokens() * model_.experts.top_k : load_.rows) * model_.hidden, 2 * kHalf, 2);
+    elementwise((at_sender ? job_.routed_tokens() * model_.experts.top_k : load_.rows * share) * model_.hidden,
+                2 * kHalf, 2);
 }
 
-void Sublayers::over_expert_tp(CollectiveOp op) {
-  if (job_.expert_tp > 1) blocking(trace_.expert_tensor_group(), op, load_.rows * model_.hidden * kHalf);
+void Sublayers::over_expert_tp(CollectiveOp op, double share) {
+  if (job_.expert_tp > 1) blocking(trace_.expert_tensor_group(), op, load_.rows * share * model_.hidden * kHalf);
 }
 
 void Sublayers::fetch_cold_experts() {
@@ -180,29 +212,59 @@ void Sublayers::exchange(Phase phase, bool beside_compute) {
   out().add(std::string(kPhaseNames[phase]), action);
 }
 
-void Sublayers::route_forward() {
+// DeepEP's kernel cannot start on SMs that a persistent GEMM holds, so they are set aside for as long as it may run.
+Block Sublayers::take_beside_exchanges() {
+  Block block = out().take();
+  const ExchangeSpec& exchange = job_.exchange;
+  for (Op& op : block.ops) {
+    auto* compute = std::get_if<Compute>(&op.action);
+    if (compute != nullptr && exchange.backend == Backend::deepep)
+      compute->spare_sms = exchange.sms > 0 ? exchange.sms : kUsualDeepEpSms;
+  }
+  return block;
+}
+
+void Sublayers::score_experts() {
   norm(false);
   plain_forward(router());
   elementwise(job_.routed_tokens() * model_.experts.count, 32, 4);
+}
+
+// Unless they are padded or left on the GPU, the host needs the counts to size its buffers.
+void Sublayers::await_counts() {
+  if (!job_.routing->pad_to_capacity && !job_.pairs_passes() && job_.exchange.backend != Backend::deepep_low_latency &&
+      job_.phase != Workload::decode)
+    out().add("token counts", Synchronize());
+}
+
+void Sublayers::route_forward() {
+  score_experts();
   out().route();
-  // Unless they are padded or left on the GPU, the host needs the counts to size its buffers.
-  const bool waits =
-      !job_.routing->pad_to_capacity && !job_.pairs_passes() && job_.exchange.backend != Backend::deepep_low_latency;
-  if (waits) out().add("token counts", Synchronize());
-  if (shard_.shared_ffn > 0) mlp_forward(shard_.shared_ffn);
+  await_counts();
+  shared_forward();
   permute(true);
 }
 
-void Sublayers::experts_forward() {
+void Sublayers::gate_forward() {
+  score_experts();
+  if (job_.ep > 1) await_counts();
+  permute(true);
+}
+
+void Sublayers::shared_forward() {
+  if (shard_.shared_ffn > 0) mlp_forward(shard_.shared_ffn);
+}
+
+void Sublayers::experts_forward(double share) {
   const double width = 1.0 * model_.experts.ffn_hidden / job_.expert_tp;
-  over_expert_tp(CollectiveOp::all_gather);
-  permute(false);
+  over_expert_tp(CollectiveOp::all_gather, share);
+  permute(false, share);
   fetch_cold_experts();
-  plain_forward(expert_linear(model_.hidden, width * model_.gates()));
-  activation(load_.rows * width, false);
-  plain_forward(expert_linear(width, model_.hidden));
-  permute(false);
-  over_expert_tp(CollectiveOp::reduce_scatter);
+  plain_forward(expert_linear(model_.hidden, width * model_.gates(), share));
+  activation(load_.rows * share * width, false);
+  plain_forward(expert_linear(width, model_.hidden, share));
+  permute(false, share);
+  over_expert_tp(CollectiveOp::reduce_scatter, share);
 }
 
 // Without sequence parallelism each tensor rank routes a slice of the tokens, and they are gathered again.

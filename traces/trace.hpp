@@ -66,6 +66,8 @@ struct ExpertExchange {
   Backend backend = Backend::all_to_all;
   Phase phase = kDispatch;
   double tokens = 0;  // of each rank
+  Wave wave;
+  const ExpertTraffic* traffic = nullptr;  // if not the trace's own
 
   auto operator<=>(const ExpertExchange&) const = default;
 };
@@ -138,6 +140,7 @@ struct Trace {
   InputPipeline input;
   // No rank waits for the others at the end, so a step lasts as long as the busiest stream or link is in use.
   bool staggered = false;
+  bool graphed = false;  // each pass is one CUDA graph, so the host pays for nothing within it
 };
 
 }  // namespace hopcast::traces

@@ -12,6 +12,12 @@ TraceBuilder::TraceBuilder(const Job& job, int gpus) : job_(job), gpus_(gpus), l
                     "gradient", "pp forward", "pp backward", "input"};
 }
 
+Trace TraceBuilder::take(const Model& model) {
+  trace_.input = job_.options.input;
+  if (job_.ep > 1) trace_.experts = std::make_shared<ExpertTraffic>(model, job_.exchange, job_.routing, job_.ep);
+  return std::move(trace_);
+}
+
 int TraceBuilder::add(Block block) {
   trace_.blocks.push_back(std::move(block));
   return static_cast<int>(trace_.blocks.size()) - 1;

@@ -29,7 +29,8 @@ class TraceBuilder {
   int gpus() const { return gpus_; }
   int add(Block block);
   const Block& block(int index) const { return trace_.blocks[index]; }
-  Trace take() { return std::move(trace_); }
+  // Without its programs.
+  Trace take(const Model& model);
 
   int tensor_group();
   int context_group();

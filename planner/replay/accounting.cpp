@@ -102,7 +102,7 @@ class Accountant {
   };
 
   const std::vector<sim::Use>& loads_of(const WorkInfo& info) const {
-    return folding_.groups[info.group].loads[info.price->wiring];
+    return folding_.groups[info.group].loads.at(info.price->wiring);
   }
 
   void find_rival(AxisTraffic& own, sim::WorkId main, const std::vector<Total>& totals,
@@ -191,9 +191,15 @@ Replay account(const traces::Trace& trace, const cost_models::Nccl& nccl, const 
   Replay result = {.time = time,
                    .critical_path = accountant.critical_split(),
                    .links = link_uses(nccl.machine(), folding, works, time),
-                   .simulated_ranks = static_cast<int>(folding.ranks.size())};
+                   .simulated_ranks = static_cast<int>(folding.ranks.size()),
+                   .ends = std::vector<Duration>(trace.programs.size())};
   for (int id = 0; id < result.simulated_ranks; ++id) {
     const TimeSplit split = accountant.split_of(id, time);
+    sim::Duration& end = result.ends[trace.program_of_rank[folding.ranks[id].first]];
+    for (std::size_t stream = 0; stream < trace.streams.size(); ++stream) {
+      const std::vector<TaskId>& tasks = timeline.streams[id * trace.streams.size() + stream];
+      if (!tasks.empty()) end = std::max(end, timeline.end_of(tasks.back()));
+    }
     const double share = static_cast<double>(folding.ranks[id].size) / trace.program_of_rank.size();
     result.split.compute += split.compute * share;
     result.split.bubble += split.bubble * share;

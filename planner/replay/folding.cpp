@@ -28,142 +28,269 @@ Exchanges exchanges_of(const traces::Trace& trace, const traces::Program& progra
   return exchanges;
 }
 
-// Vertices are the ranks, and then groups and links as they are met.
+// What the groups of one shape, communicator and mix of programs have in common.
+struct Pattern {
+  struct Load {
+    std::uint32_t place = 0;  // among the group's sites
+    std::uint32_t index = 0;
+    std::uint32_t wiring = 0;
+    double per_unit = 0;
+  };
+
+  std::shared_ptr<PricedGroup> priced;
+  Colour colour = 0;  // of its prices
+  std::vector<const cost_models::Wiring*> wirings;
+  std::vector<Load> loads;
+  std::vector<Colour> labels;  // of the loads on each site; zero for none
+};
+
+// In both steps the vertices are the ranks, the groups, and then the sites or the links.
 class Folder {
  public:
-  Folder(const traces::Trace& trace, const cost_models::Nccl& nccl)
-      : trace_(trace),
-        nccl_(nccl),
-        link_vertices_(nccl.machine().resource(nccl.cluster().gpu_count(), {}), sim::kNone) {
+  Folder(const traces::Trace& trace, PriceBook& book, bool merge)
+      : trace_(trace), book_(book), merge_(merge), ranks_(trace.program_of_rank.size()) {
     for (const traces::Program& program : trace.programs) exchanges_.push_back(exchanges_of(trace, program));
-    add_ranks();
-    for (int communicator = 0; communicator < static_cast<int>(trace.communicators.size()); ++communicator) {
-      for (int group = 0; group < trace.communicators[communicator].group_count(); ++group)
-        add_group(communicator, group);
-    }
+    for (const traces::Communicator& communicator : trace.communicators)
+      first_groups_.push_back(first_groups_.back() + communicator.group_count());
   }
 
-  Folding fold(bool merge) {
+  Folding fold() {
+    by_sites_ = partition_by_sites();
+    add_classes();
     const sim::Partition kinds = sim::equitable_partition(std::move(colours_), relations_);
-    const sim::Partition partition = merge ? kinds : sim::discrete_partition(kinds.class_of.size());
-    Folding folding = {
-        .class_of_rank = {partition.class_of.begin(), partition.class_of.begin() + trace_.program_of_rank.size()}};
-    std::vector<cost_models::ResourceId> first_link(partition.size.size(), sim::kNone);  // by class
-    for (cost_models::ResourceId link = 0; link < link_vertices_.size(); ++link) {
-      if (link_vertices_[link] == sim::kNone || first_link[partition.class_of[link_vertices_[link]]] != sim::kNone)
-        continue;
-      first_link[partition.class_of[link_vertices_[link]]] = link;
-      folding.links[link] = static_cast<int>(partition.size[partition.class_of[link_vertices_[link]]]);
+    const sim::Partition by_links = merge_ ? kinds : sim::discrete_partition(kinds.class_of.size());
+    std::vector<double> sizes(by_links.size.size());
+    for (std::size_t vertex = 0; vertex < counts_.size(); ++vertex) sizes[by_links.class_of[vertex]] += counts_[vertex];
+
+    Folding folding;
+    for (std::uint32_t rank = 0; rank < ranks_; ++rank) {
+      const std::uint32_t vertex = by_sites_.class_of[rank];
+      folding.class_of_rank.push_back(static_cast<int>(by_links.class_of[vertex]));
+      if (by_links.class_of[vertex] < folding.ranks.size()) continue;
+      folding.ranks.push_back({static_cast<Rank>(rank), static_cast<int>(sizes[by_links.class_of[vertex]]),
+                               std::vector<int>(trace_.communicators.size(), -1), kinds.class_of[vertex]});
     }
-    // Classes are numbered by their first vertex, so those of the ranks come first.
-    for (std::size_t c = 0; c < partition.first.size() && partition.first[c] < trace_.program_of_rank.size(); ++c) {
-      folding.ranks.push_back({static_cast<Rank>(partition.first[c]), static_cast<int>(partition.size[c]),
-                               std::vector<int>(trace_.communicators.size(), -1), kinds.class_of[partition.first[c]]});
+    std::vector<cost_models::ResourceId> first_link(sizes.size(), sim::kNone);  // by class
+    for (const auto& [link, vertex] : link_vertices_)
+      first_link[by_links.class_of[vertex]] = std::min(first_link[by_links.class_of[vertex]], link);
+    for (std::size_t id = 0; id < sizes.size(); ++id) {
+      if (first_link[id] != sim::kNone) folding.links[first_link[id]] = static_cast<int>(sizes[id]);
     }
     for (const Group& group : groups_) {
-      const std::uint32_t c = partition.class_of[group.vertex];
-      if (partition.first[c] != group.vertex) continue;
-      const std::span<const Rank> members = trace_.communicators[group.communicator].group(group.index);
-      GroupClass folded = {
-          group.communicator, static_cast<int>(partition.size[c]), {}, std::make_unique<PricedGroup>(nccl_, members)};
-      for (const Rank member : members) {
-        int& its_group = folding.ranks[partition.class_of[member]].groups[group.communicator];
-        if (its_group < 0) folded.members.push_back(static_cast<int>(partition.class_of[member]));
+      const std::uint32_t id = by_links.class_of[group.vertex];
+      if (by_links.first[id] != group.vertex) continue;
+      GroupClass folded = {group.communicator,          static_cast<int>(sizes[id]), {}, group.pattern->priced, {},
+                           kinds.class_of[group.vertex]};
+      for (const Rank member : group.members) {
+        int& its_group = folding.ranks[folding.class_of_rank[member]].groups[group.communicator];
+        if (its_group < 0) folded.members.push_back(folding.class_of_rank[member]);
         its_group = static_cast<int>(folding.groups.size());
       }
-      folded.kind = kinds.class_of[group.vertex];
-      price(*folded.first, group.communicator, members);
-      for (const cost_models::Wiring& wiring : folded.first->wirings()) {
-        std::vector<sim::Use> loads;
-        for (const sim::Use& load : wiring.loads) {
-          const std::uint32_t link_class = partition.class_of[link_vertices_[load.resource]];
-          loads.push_back({first_link[link_class], load.per_unit * folded.size / partition.size[link_class]});
-        }
-        folded.loads.push_back(sim::merged(std::move(loads)));
+      for (const cost_models::Wiring* wiring : group.pattern->wirings) folded.loads[wiring];
+      for (const Strain& strain : group.strains) {
+        const std::uint32_t link = by_links.class_of[strain.link];
+        folded.loads[group.pattern->wirings[strain.wiring]].push_back(
+            {first_link[link], strain.per_unit * strain.links * folded.size / sizes[link]});
       }
+      for (auto& [wiring, loads] : folded.loads) loads = sim::merged(std::move(loads));
       folding.groups.push_back(std::move(folded));
     }
     return folding;
   }
 
  private:
+  // Equal loads of one group on the links of one class.
+  struct Strain {
+    std::uint32_t link = 0;
+    std::uint32_t wiring = 0;
+    double per_unit = 0;
+    std::uint32_t links = 1;
+
+    auto key() const { return std::tuple(link, wiring, fact(per_unit)); }
+  };
+  // The first of a class.
   struct Group {
-    int communicator = 0;
-    int index = 0;
     std::uint32_t vertex = 0;
+    int communicator = 0;
+    std::span<const Rank> members;
+    const Pattern* pattern = nullptr;
+    std::vector<Strain> strains;
   };
   enum Kind : Colour { kRank, kGroup, kLink };
 
-  std::uint32_t add_vertex(Kind kind, Colour colour) {
-    colours_.push_back(blend(kind, colour));
-    return colours_.size() - 1;
-  }
-
-  void add_ranks() {
-    std::vector<const topology::Gpu*> kinds;
-    std::unordered_map<const topology::Gpu*, std::size_t> kind_of;
-    for (Rank rank = 0; rank < static_cast<Rank>(trace_.program_of_rank.size()); ++rank) {
-      const topology::Gpu* gpu = &nccl_.cluster().gpu(rank);
-      const auto [known, is_new] = kind_of.try_emplace(gpu);
-      if (is_new)
-        known->second =
-            std::ranges::find_if(kinds, [&](const topology::Gpu* other) { return *other == *gpu; }) - kinds.begin();
-      if (known->second == kinds.size()) kinds.push_back(gpu);
-      add_vertex(kRank, blend(blend(trace_.program_of_rank[rank], known->second), fact(nccl_.cluster().speed(rank))));
-    }
-  }
-
-  // Prices all that the group's members do in it. Returns a colour of those prices.
-  Colour price(PricedGroup& group, int communicator, std::span<const Rank> members) {
-    Colour colour = communicator;
+  // Prices all that the members do in their group.
+  Pattern make_pattern(int communicator, std::span<const Rank> members, Colour shape) {
+    Pattern pattern = {merge_ ? book_.group(shape, members) : std::make_shared<PricedGroup>(book_.nccl(), members),
+                       Colour(communicator)};
     int last_program = -1;
     for (const Rank member : members) {
-      if (trace_.program_of_rank[member] == last_program) continue;
-      last_program = trace_.program_of_rank[member];
+      if (std::exchange(last_program, trace_.program_of_rank[member]) == trace_.program_of_rank[member]) continue;
       for (const Exchange& exchange : exchanges_[last_program][communicator]) {
-        const Price& priced = group.price(exchange, trace_);
-        const cost_models::Timing& timing = priced.timing;
-        for (const Colour each : {Colour(priced.wiring), Colour(timing.latency.picoseconds()),
-                                  Colour(timing.choice.channels), fact(timing.volume.count()), fact(timing.cap)}) {
-          colour = blend(colour, each);
+        const Price& price = pattern.priced->price(exchange, trace_);
+        const cost_models::Timing& timing = price.timing;
+        const Colour wiring = std::ranges::find(pattern.wirings, price.wiring) - pattern.wirings.begin();
+        if (wiring == pattern.wirings.size()) pattern.wirings.push_back(price.wiring);
+        for (const Colour each : {wiring, Colour(timing.latency.picoseconds()), Colour(timing.choice.channels),
+                                  fact(timing.volume.count()), fact(timing.cap)})
+          pattern.colour = blend(pattern.colour, each);
+      }
+    }
+    std::vector<std::uint32_t> sites;
+    book_.sites().shape(pattern.priced->members(), sites);
+    std::unordered_map<std::uint32_t, std::uint32_t> places;
+    for (const std::uint32_t site : sites) places.emplace(site, places.size());
+    pattern.labels.resize(sites.size());
+    for (std::uint32_t wiring = 0; wiring < pattern.wirings.size(); ++wiring) {
+      for (const sim::Use& use : pattern.wirings[wiring]->loads) {
+        const Spot spot = book_.sites().spot_of(use.resource);
+        pattern.loads.push_back({places.at(spot.site), spot.index, wiring, use.per_unit});
+        pattern.labels[pattern.loads.back().place] += blend(blend(wiring, spot.index), fact(use.per_unit));
+      }
+    }
+    return pattern;
+  }
+
+  // Leaves the group's sites in `sites_`.
+  const Pattern& pattern_of(int communicator, std::span<const Rank> members) {
+    const Colour shape = book_.sites().shape(members, sites_);
+    Colour key = blend(merge_ ? shape : members[0], communicator);
+    for (const Rank member : members) key = blend(key, trace_.program_of_rank[member]);
+    const auto known = patterns_.find(key);
+    return known != patterns_.end() ? known->second : patterns_[key] = make_pattern(communicator, members, shape);
+  }
+
+  void colour_ranks() {
+    const topology::Cluster& cluster = book_.nccl().cluster();
+    std::vector<const topology::Gpu*> kinds;
+    for (const auto& [type, count] : cluster.spec().groups) {
+      std::vector<Colour> own;
+      for (int gpu = 0; gpu < type.gpu_count(); ++gpu) {
+        own.push_back(std::ranges::find_if(
+                          kinds, [&, &type = type](const topology::Gpu* other) { return *other == type.gpu(gpu); }) -
+                      kinds.begin());
+        if (own.back() == kinds.size()) kinds.push_back(&type.gpu(gpu));
+      }
+      for (int node = 0; node < count; ++node) rank_colours_.insert(rank_colours_.end(), own.begin(), own.end());
+    }
+    for (const auto& [rank, speed] : cluster.flaws().gpu_speeds)
+      rank_colours_[rank] = blend(rank_colours_[rank], fact(speed));
+    rank_colours_.resize(ranks_);
+    for (std::uint32_t rank = 0; rank < ranks_; ++rank)
+      rank_colours_[rank] = blend(blend(kRank, trace_.program_of_rank[rank]), rank_colours_[rank]);
+  }
+
+  sim::Partition partition_by_sites() {
+    colour_ranks();
+    const std::uint32_t first_site = ranks_ + first_groups_.back();
+    if (!merge_) return sim::discrete_partition(first_site + book_.sites().count());
+    std::vector<Colour> colours = rank_colours_;
+    std::deque<sim::Relation> relations;
+    for (int id = 0; id < std::ssize(trace_.communicators); ++id) {
+      for (int index = 0; index < trace_.communicators[id].group_count(); ++index) {
+        const std::span<const Rank> members = trace_.communicators[id].group(index);
+        const Pattern& pattern = pattern_of(id, members);
+        const auto vertex = static_cast<std::uint32_t>(colours.size());
+        colours.push_back(blend(kGroup, pattern.colour));
+        for (const Rank member : members) relations.push_back({vertex, static_cast<std::uint32_t>(member)});
+        for (std::size_t place = 0; place < sites_.size(); ++place) {
+          if (pattern.labels[place] != 0)
+            relations.push_back({vertex, first_site + sites_[place], pattern.labels[place]});
         }
       }
     }
-    return colour;
+    for (std::uint32_t site = 0; site < book_.sites().count(); ++site)
+      colours.push_back(blend(kLink, book_.sites().colour(site)));
+    return sim::equitable_partition(std::move(colours), relations);
   }
 
-  void add_group(int communicator, int index) {
-    const std::span<const Rank> members = trace_.communicators[communicator].group(index);
-    PricedGroup group(nccl_, members);
-    const std::uint32_t vertex = add_vertex(kGroup, price(group, communicator, members));
-    groups_.push_back({communicator, index, vertex});
-    for (const Rank member : members) relations_.push_back({vertex, static_cast<std::uint32_t>(member)});
-    for (std::size_t wiring = 0; wiring < group.wirings().size(); ++wiring) {
-      for (const sim::Use& load : group.wirings()[wiring].loads) {
-        std::uint32_t& link = link_vertices_[load.resource];
-        if (link == sim::kNone) {
-          const cost_models::Machine& machine = nccl_.machine();
-          link = add_vertex(kLink, blend(std::hash<std::string_view>()(machine.kind(load.resource)),
-                                         fact(machine.capacity(load.resource))));
-        }
-        relations_.push_back({vertex, link, blend(wiring, fact(load.per_unit))});
+  std::uint32_t link_vertex(Spot spot) {
+    const std::uint32_t first_site = ranks_ + first_groups_.back();
+    const std::uint32_t sites = by_sites_.class_of[first_site + spot.site];
+    const cost_models::ResourceId link = book_.sites().resource_at({by_sites_.first[sites] - first_site, spot.index});
+    const auto [known, is_new] = link_vertices_.try_emplace(link, colours_.size());
+    if (!is_new) return known->second;
+    const cost_models::Machine& machine = book_.nccl().machine();
+    colours_.push_back(
+        blend(blend(kLink, std::hash<std::string_view>()(machine.kind(link))), fact(machine.capacity(link))));
+    counts_.push_back(by_sites_.size[sites]);
+    return known->second;
+  }
+
+  // Each member of `group` has so many such neighbours in `other`.
+  void relate(std::uint32_t group, std::uint32_t other, Colour label, std::uint64_t count) {
+    relations_.push_back({group, other, label, static_cast<std::uint32_t>(count),
+                          static_cast<std::uint32_t>(count * counts_[group] / counts_[other])});
+  }
+
+  void add_group(std::uint32_t vertex, std::uint32_t number) {
+    const auto id = static_cast<int>(std::ranges::upper_bound(first_groups_, number) - first_groups_.begin()) - 1;
+    const std::span<const Rank> members = trace_.communicators[id].group(static_cast<int>(number - first_groups_[id]));
+    Group& group = groups_.emplace_back(Group{vertex, id, members, &pattern_of(id, members)});
+    colours_[vertex] = blend(kGroup, group.pattern->colour);
+    std::map<std::uint32_t, int> in_class;
+    for (const Rank member : members) ++in_class[by_sites_.class_of[member]];
+    for (const auto& [ranks, count] : in_class) relate(vertex, ranks, 0, count);
+
+    // Sites of one class that carry the same loads are taken together.
+    const std::uint32_t first_site = ranks_ + first_groups_.back();
+    std::unordered_map<Colour, std::uint32_t> firsts;
+    std::vector<std::uint32_t> times(sites_.size());
+    for (std::uint32_t place = 0; place < sites_.size(); ++place)
+      ++times[firsts
+                  .try_emplace(blend(group.pattern->labels[place], by_sites_.class_of[first_site + sites_[place]]),
+                               place)
+                  .first->second];
+    std::vector<Strain> strains;
+    for (const Pattern::Load& load : group.pattern->loads) {
+      if (times[load.place] > 0)
+        strains.push_back(
+            {link_vertex({sites_[load.place], load.index}), load.wiring, load.per_unit, times[load.place]});
+    }
+    std::ranges::sort(strains, {}, &Strain::key);
+    for (const Strain& strain : strains) {
+      if (group.strains.empty() || group.strains.back().key() != strain.key()) {
+        group.strains.push_back(strain);
+      } else {
+        group.strains.back().links += strain.links;
       }
+    }
+    for (const Strain& strain : group.strains)
+      relate(vertex, strain.link, blend(strain.wiring, fact(strain.per_unit)), strain.links);
+  }
+
+  // A vertex of the second step for each class of ranks and of groups, which keep their numbers.
+  void add_classes() {
+    const auto sites =
+        std::ranges::lower_bound(by_sites_.first, ranks_ + first_groups_.back()) - by_sites_.first.begin();
+    counts_.assign(by_sites_.size.begin(), by_sites_.size.begin() + sites);
+    colours_.resize(sites);
+    for (std::uint32_t vertex = 0; vertex < sites; ++vertex) {
+      const std::uint32_t first = by_sites_.first[vertex];
+      if (first < ranks_) colours_[vertex] = rank_colours_[first];
+      if (first >= ranks_) add_group(vertex, first - ranks_);
     }
   }
 
   const traces::Trace& trace_;
-  const cost_models::Nccl& nccl_;
-  std::vector<Exchanges> exchanges_;  // by program
+  PriceBook& book_;
+  bool merge_;
+  std::uint32_t ranks_;
+  std::vector<Exchanges> exchanges_;               // by program
+  std::vector<std::uint32_t> first_groups_ = {0};  // of each communicator, and the end
+  std::vector<Colour> rank_colours_;
+  std::unordered_map<Colour, Pattern> patterns_;
+  std::vector<std::uint32_t> sites_;
+  sim::Partition by_sites_;
+  // Of the second step.
   std::vector<Colour> colours_;
+  std::vector<std::uint32_t> counts_;  // how many each vertex stands for
   std::deque<sim::Relation> relations_;
   std::vector<Group> groups_;
-  std::vector<std::uint32_t> link_vertices_;  // by resource
+  std::unordered_map<cost_models::ResourceId, std::uint32_t> link_vertices_;  // by the first link of each class
 };
 
 }  // namespace
 
-Folding fold(const traces::Trace& trace, const cost_models::Nccl& nccl, bool merge) {
-  return Folder(trace, nccl).fold(merge);
-}
+Folding fold(const traces::Trace& trace, PriceBook& book, bool merge) { return Folder(trace, book, merge).fold(); }
 
 }  // namespace hopcast::planner

@@ -3,12 +3,16 @@
 // They are the vertices of one graph: a rank is joined to its groups, and a group to the links that its operations
 // load. In an equitable partition of it every link of a class carries the same load from each class of groups, so
 // one link, with the load of all those groups, gives exactly the rates of the whole machine.
+//
+// That graph is too large to build, so it is found in two steps. The first has whole sites in place of links, and
+// prices one group of each shape. The second refines the classes of the first, link by link, and merges what it can.
 #pragma once
 
 #include <memory>
 #include <unordered_map>
 #include <vector>
 
+#include "hopcast/planner/replay/price_book.hpp"
 #include "hopcast/planner/replay/priced_group.hpp"
 
 namespace hopcast::planner {
@@ -23,10 +27,10 @@ struct RankClass {
 struct GroupClass {
   int communicator = 0;
   int size = 1;
-  std::vector<int> members;  // classes of rank, each once, in the order of the group
-  std::unique_ptr<PricedGroup> first;
-  // For each of its wirings, what all the groups of the class put on one link of each class.
-  std::vector<std::vector<sim::Use>> loads;
+  std::vector<int> members;             // classes of rank, each once, in the order of the group
+  std::shared_ptr<PricedGroup> priced;  // a group of the same shape
+  // For each wiring in use, what all the groups of the class put on one link of each class.
+  std::map<const cost_models::Wiring*, std::vector<sim::Use>> loads;
   std::uint32_t kind = 0;
 };
 
@@ -37,7 +41,7 @@ struct Folding {
   std::unordered_map<cost_models::ResourceId, int> links;  // how many each stands for
 };
 
-// Without `merge` every class has one member.
-Folding fold(const traces::Trace& trace, const cost_models::Nccl& nccl, bool merge);
+// Without `merge` every class has one member, and every group is priced on its own links.
+Folding fold(const traces::Trace& trace, PriceBook& book, bool merge);
 
 }  // namespace hopcast::planner

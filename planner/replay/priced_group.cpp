@@ -40,18 +40,18 @@ Price PricedGroup::over_nccl(CollectiveOp op, sim::Bytes size, traces::Pattern p
   // A ring is wired alike for gathering and for scattering.
   const CollectiveOp wired =
       choice.algorithm == Algorithm::ring && cost_models::is_sharded(op) ? CollectiveOp::all_gather : op;
-  const auto [known, is_new] = wiring_of_.try_emplace({choice.algorithm, wired, one_way}, wirings_.size());
-  if (is_new)
-    wirings_.push_back(one_way ? wire_send(nccl_, members_[0], members_[1])
-                               : wire(nccl_, team_, wired, choice.algorithm));
-  const cost_models::Timing timing = time_collective(nccl_, team_, wirings_[known->second], op, choice, size);
-  return {known->second,
+  const cost_models::Wiring*& wiring = wiring_of_[{choice.algorithm, wired, one_way}];
+  if (wiring == nullptr)
+    wiring = &wirings_.emplace_back(one_way ? wire_send(nccl_, members_[0], members_[1])
+                                            : wire(nccl_, team_, wired, choice.algorithm));
+  const cost_models::Timing timing = time_collective(nccl_, team_, *wiring, op, choice, size);
+  return {wiring,
           timing,
           one_way ? "send" : name_of(op),
           name_of(choice.algorithm),
           size,
           size * (one_way ? 0.5 : cost_models::bus_factor(op, team_.size)),
-          limit_of(nccl_, wirings_[known->second], timing)};
+          limit_of(nccl_, *wiring, timing)};
 }
 
 // Its volume is what it puts on its busiest link, so that it competes as a collective of as many channels would.
@@ -65,7 +65,7 @@ Price PricedGroup::of_haul(const cost_models::Haul& haul) {
     if (seconds > longest * (1 + 1e-9)) std::tie(longest, volume) = std::pair(seconds, load.per_unit);
   }
   for (sim::Use& load : wiring.loads) load.per_unit /= volume;
-  return {.wiring = wirings_.size() - 1,
+  return {.wiring = &wiring,
           .timing = {.choice = {Algorithm::direct, cost_models::Protocol::simple, haul.sms},
                      .volume = sim::Bytes(volume),
                      .latency = haul.handshake + haul.setup + haul.delay,
@@ -78,14 +78,22 @@ Price PricedGroup::of_experts(const traces::ExpertExchange& exchange, const trac
   if (!experts_) experts_.emplace(nccl_, members_);
   const traces::ExchangeSpec& spec = traffic.exchange();
   if (const std::string_view cause = obstacle(*experts_, spec); !cause.empty()) {
-    throw Unrunnable("moe_backend", fmt::format("'{}' cannot run on these {} ranks: {}; use all-to-all",
-                                                name_of(spec.backend), members_.size(), cause));
+    throw Unrunnable("moe_backend",
+                     fmt::format("'{}' cannot run on these {} ranks: {}; all-to-all and all-gather run anywhere",
+                                 name_of(spec.backend), members_.size(), cause));
   }
-  const traces::Fanout& fanout = traffic.fanout(experts_->nodes(), exchange.tokens);
-  const cost_models::Shipment shipment = {exchange.phase, exchange.tokens, traffic.token(exchange.phase),
-                                          copies_of(spec.backend, fanout, false), fanout.to_node};
+  const traces::Fanout& fanout = traffic.fanout(experts_->nodes(), exchange.tokens, exchange.wave);
+  const bool is_fused = spec.backend == traces::Backend::deepep && exchange.wave.count > 1;
+  const cost_models::Shipment shipment = {exchange.phase,
+                                          exchange.tokens,
+                                          traffic.token(exchange.phase),
+                                          copies_of(spec.backend, fanout, is_fused),
+                                          fanout.to_node,
+                                          {},
+                                          is_fused};
   cost_models::Haul haul = haul_of(*experts_, spec, shipment);
-  if (exchange.phase == traces::kCombine || traffic.routing().pad_to_capacity) haul.handshake = {};
+  if (exchange.phase == traces::kCombine || exchange.wave.index > 0 || traffic.routing().pad_to_capacity)
+    haul.handshake = {};
   Price price = of_haul(haul);
   price.op = traces::kPhaseNames[exchange.phase];
   price.way = name_of(spec.backend);
@@ -95,7 +103,14 @@ Price PricedGroup::of_experts(const traces::ExpertExchange& exchange, const trac
 }
 
 const Price& PricedGroup::price(const Exchange& exchange, const traces::Trace& trace) {
-  if (const auto known = prices_.find(exchange); known != prices_.end()) return known->second;
+  const auto* tokens = std::get_if<traces::ExpertExchange>(&exchange);
+  const traces::ExpertTraffic* traffic = tokens == nullptr            ? nullptr
+                                         : tokens->traffic != nullptr ? tokens->traffic
+                                                                      : trace.experts.get();
+  const decltype(prices_)::key_type key = {exchange, traffic != nullptr ? traffic->exchange() : traces::ExchangeSpec(),
+                                           traffic != nullptr ? &traffic->routing() : nullptr};
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = prices_.find(key); known != prices_.end()) return known->second;
   Price price;
   if (const auto* collective = std::get_if<traces::Collective>(&exchange)) {
     price = over_nccl(collective->op, collective->bytes, collective->pattern, false);
@@ -107,9 +122,9 @@ const Price& PricedGroup::price(const Exchange& exchange, const traces::Trace& t
     price.size = transfer->bytes;
     price.sent = transfer->work == traces::HostWork::update ? sim::Bytes() : transfer->bytes;
   } else {
-    price = of_experts(std::get<traces::ExpertExchange>(exchange), *trace.experts);
+    price = of_experts(*tokens, *traffic);
   }
-  return prices_[exchange] = std::move(price);
+  return prices_[key] = std::move(price);
 }
 
 double sm_share(const topology::Gpu& gpu, const cost_models::Choice& choice) {

@@ -28,7 +28,7 @@ struct Unrunnable : input::Error {
 };
 
 struct Price {
-  std::size_t wiring = 0;  // among the group's; one without connections is a haul, and has no steps
+  const cost_models::Wiring* wiring = nullptr;  // one without connections is a haul, and has no steps
   cost_models::Timing timing;
   std::string_view op;   // "all_gather", "dispatch"
   std::string_view way;  // "ring", "deepep"
@@ -37,17 +37,16 @@ struct Price {
   std::string limit;
 };
 
-// One group of a communicator on the machine. Refers to `nccl`, which must outlive it.
+// One group of a communicator on the machine. Refers to `nccl`, which must outlive it. Safe to share between threads.
 class PricedGroup {
  public:
   PricedGroup(const cost_models::Nccl& nccl, std::span<const traces::Rank> members)
       : nccl_(nccl), members_(members.begin(), members.end()) {}
   PricedGroup(const PricedGroup&) = delete;
 
-  // Remembered, so every trace must have the same experts and input.
+  // Remembered, so every trace must have the same model and input, and its routing must outlive this.
   const Price& price(const Exchange& exchange, const traces::Trace& trace);
-  const Price& known_price(const Exchange& exchange) const { return prices_.at(exchange); }
-  const std::deque<cost_models::Wiring>& wirings() const { return wirings_; }
+  std::span<const traces::Rank> members() const { return members_; }
 
  private:
   Price over_nccl(traces::CollectiveOp op, sim::Bytes size, traces::Pattern pattern, bool one_way);
@@ -60,8 +59,9 @@ class PricedGroup {
   std::optional<cost_models::Tuner> tuner_;
   std::optional<cost_models::ExpertGroup> experts_;
   std::deque<cost_models::Wiring> wirings_;
-  std::map<std::tuple<cost_models::Algorithm, traces::CollectiveOp, bool>, std::size_t> wiring_of_;
-  std::map<Exchange, Price> prices_;
+  std::map<std::tuple<cost_models::Algorithm, traces::CollectiveOp, bool>, const cost_models::Wiring*> wiring_of_;
+  std::map<std::tuple<Exchange, traces::ExchangeSpec, const traces::RoutingSpec*>, Price> prices_;
+  std::mutex mutex_;
 };
 
 // The share of a GPU's SMs that a communication kernel takes. It leaves compute at least a tenth.

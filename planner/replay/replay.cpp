@@ -149,7 +149,9 @@ void refuse_past(double count, double limit, std::string_view what, Fidelity fid
       : fidelity == Fidelity::exact ? "--exact"
                                     : "--no-fold",
       fmt::format("this step takes {:.0f} {}, over the limit of {:.0f}; use a smaller {}", count, what, limit,
-                  is_folded ? "global_batch or a larger micro_batch" : "job, or leave this flag out"));
+                  is_folded ? "global_batch or a larger micro_batch, or a cluster without ECMP or flaws, which keep "
+                              "ranks from folding"
+                            : "job, or leave this flag out"));
 }
 
 double task_count(const traces::Trace& trace, const traces::Program& program) {
@@ -175,7 +177,7 @@ double flow_count(const traces::Trace& trace, const Folding& folding, Works& wor
   return count;
 }
 
-Folding checked_fold(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity) {
+Folding checked_fold(const traces::Trace& trace, PriceBook& book, Fidelity fidelity) {
   std::vector<double> tasks;
   for (const traces::Program& program : trace.programs) tasks.push_back(task_count(trace, program));
   double total = 0;
@@ -183,7 +185,7 @@ Folding checked_fold(const traces::Trace& trace, const cost_models::Nccl& nccl, 
     for (const int program : trace.program_of_rank) total += tasks[program];
     refuse_past(total, kMostOperations, "operations", fidelity);
   }
-  Folding folding = fold(trace, nccl, fidelity == Fidelity::folded);
+  Folding folding = fold(trace, book, fidelity == Fidelity::folded);
   total = 0;
   for (const RankClass& ranks : folding.ranks) total += tasks[trace.program_of_rank[ranks.first]];
   refuse_past(total, kMostOperations, "operations", fidelity);
@@ -214,12 +216,18 @@ double normal_draw(std::uint64_t stream) {
 }  // namespace
 
 Replay replay(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity) {
-  return run_folded(trace, nccl, checked_fold(trace, nccl, fidelity), fidelity, {});
+  PriceBook book(nccl);
+  return replay(trace, book, fidelity);
+}
+
+Replay replay(const traces::Trace& trace, PriceBook& book, Fidelity fidelity) {
+  return run_folded(trace, book.nccl(), checked_fold(trace, book, fidelity), fidelity, {});
 }
 
 std::vector<sim::Duration> sample_steps(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity,
                                         Jitter jitter) {
-  const Folding folding = checked_fold(trace, nccl, fidelity);
+  PriceBook book(nccl);
+  const Folding folding = checked_fold(trace, book, fidelity);
   std::vector<sim::Duration> times(jitter.steps);
   tbb::parallel_for(0, jitter.steps, [&](int step) {
     std::vector<double> slowdowns(folding.ranks.size());

@@ -70,10 +70,15 @@ struct Replay {
   ByAxis<AxisTraffic> traffic;
   std::vector<LinkUse> links;  // the busiest first
   int simulated_ranks = 0;
+  std::vector<sim::Duration> ends;  // by program
 };
 
 // Throws TooLarge past kMostOperations, and sim::Deadlock if the trace cannot finish.
 Replay replay(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity = Fidelity::folded);
+
+class PriceBook;
+// With the groups that earlier replays have priced.
+Replay replay(const traces::Trace& trace, PriceBook& book, Fidelity fidelity = Fidelity::folded);
 
 struct Jitter {
   double deviation = 0;  // of the logarithm of a GPU's speed

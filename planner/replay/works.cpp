@@ -7,6 +7,11 @@
 
 namespace hopcast::planner {
 
+cost_models::HostCosts host_costs(const cost_models::Profile& profile, const traces::Trace& trace) {
+  const cost_models::HostCosts costs = cost_models::host_costs(profile, trace.framework);
+  return trace.graphed ? cost_models::HostCosts{.pass = costs.pass} : costs;
+}
+
 BoundOp with_host_costs(const traces::Op& op, const cost_models::HostCosts& host) {
   BoundOp bound = {&op};
   if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
@@ -34,7 +39,7 @@ Works::Works(const traces::Trace& trace, const cost_models::Nccl& nccl, const Fo
       stepwise_(stepwise),
       engine_(engine),
       graph_(graph),
-      host_(host_costs(nccl.machine().profile(), trace.framework)),
+      host_(host_costs(nccl.machine().profile(), trace)),
       resources_(nccl.machine(), engine) {
   // A GPU's SMs are one resource of capacity 1, on which compute moves seconds of work.
   for (const RankClass& ranks : folding.ranks) {
@@ -84,10 +89,9 @@ sim::WorkId Works::exchange_work(int group, const Exchange& exchange, const std:
   const auto [known, is_new] = exchanges_.try_emplace({group, exchange});
   if (!is_new) return known->second;
   const GroupClass& groups = folding_.groups[group];
-  const Price& price = groups.first->known_price(exchange);
-  const std::size_t wiring = price.wiring;
+  const Price& price = groups.priced->price(exchange, trace_);
   const cost_models::Timing& timing = price.timing;
-  const bool by_steps = stepwise_ && !groups.first->wirings()[wiring].connections.empty();
+  const bool by_steps = stepwise_ && !price.wiring->connections.empty();
   sim::Work work = {.name = name, .latency = by_steps ? timing.fixed : timing.latency};
   if (timing.choice.channels > 0) {
     sim::Demand hold = {.cap = 1, .priority = 1};
@@ -99,14 +103,13 @@ sim::WorkId Works::exchange_work(int group, const Exchange& exchange, const std:
   }
   WorkInfo info = {.group = group, .price = &price};
   if (by_steps) {
-    const auto& collective =
-        collectives_.emplace_back(nccl_, groups.first->wirings()[wiring], timing, engine_, resources_);
+    const auto& collective = collectives_.emplace_back(nccl_, *price.wiring, timing, engine_, resources_);
     work.body = [&collective](sim::Callback done) { collective.run(std::move(done)); };
     info.flows = collective.flow_count();
   } else {
     // Each channel is a connection of its own, so it has a share of its own.
     work.demand =
-        resources_.add_demand({groups.loads.at(wiring), timing.cap, std::max<double>(1, timing.choice.channels)});
+        resources_.add_demand({groups.loads.at(price.wiring), timing.cap, std::max<double>(1, timing.choice.channels)});
     work.amount = timing.volume.count();
   }
   return known->second = define(std::move(work), info);

@@ -29,6 +29,7 @@ struct BoundOp {
   sim::Duration host_time;  // until the host moves on
 };
 
+cost_models::HostCosts host_costs(const cost_models::Profile& profile, const traces::Trace& trace);
 // The host's part of any operation.
 BoundOp with_host_costs(const traces::Op& op, const cost_models::HostCosts& host);
 

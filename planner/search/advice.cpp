@@ -89,7 +89,7 @@ std::vector<std::string> what_would_fit(const Scenario& scenario, const Shortfal
   free_each_key(scenario, advice);
   if (scenario.cluster.spec().groups.size() == 1) add_nodes(scenario, advice);
   shorten_sequences(scenario, advice);
-  lighten_state(scenario, advice);
+  if (!scenario.job.serves()) lighten_state(scenario, advice);
   advice.push_back(fmt::format("GPUs with {:.0f} GiB each",
                                std::ceil((closest.memory.allocated() + closest.memory.reserve).gibibytes())));
   return advice;

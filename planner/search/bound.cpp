@@ -103,11 +103,11 @@ std::optional<Closed> close(const std::vector<TimedOp>& ops, std::size_t streams
 
 class Walk {
  public:
-  Walk(const traces::Trace& trace, const cost_models::Nccl& nccl, LowerBound::Groups& groups, bool with_host)
+  Walk(const traces::Trace& trace, PriceBook& book, bool with_host)
       : trace_(trace),
-        nccl_(nccl),
-        groups_(groups),
-        host_(with_host ? host_costs(nccl.machine().profile(), trace.framework) : cost_models::HostCosts()),
+        nccl_(book.nccl()),
+        book_(book),
+        host_(with_host ? host_costs(nccl_.machine().profile(), trace) : cost_models::HostCosts()),
         messages_(trace.communicators.size()),
         is_fed_(trace.communicators.size()),
         walker_of_(trace.programs.size(), -1) {
@@ -170,7 +170,8 @@ class Walk {
       PricedGroup*& group = group_cache_[{use->communicator, rank}];
       if (group == nullptr) {
         const std::span<const Rank> members = group_of(use->communicator, rank);
-        group = &groups_.try_emplace({members.begin(), members.end()}, nccl_, members).first->second;
+        std::vector<std::uint32_t> sites;
+        group = book_.group(book_.sites().shape(members, sites), members).get();
       }
       const cost_models::Timing& timing = group->price(use->exchange, trace_).timing;
       result.time = timing.alone.seconds();
@@ -228,7 +229,7 @@ class Walk {
 
   const traces::Trace& trace_;
   const cost_models::Nccl& nccl_;
-  LowerBound::Groups& groups_;
+  PriceBook& book_;
   cost_models::HostCosts host_;
   std::vector<Walker> walkers_;
   std::vector<std::deque<double>> messages_;  // by communicator: when they arrive
@@ -241,9 +242,9 @@ class Walk {
 
 }  // namespace
 
-sim::Duration LowerBound::of(const traces::Trace& trace, bool with_host) {
+sim::Duration lower_bound(const traces::Trace& trace, PriceBook& book, bool with_host) {
   // The margin covers the engine's rounding to picoseconds.
-  return sim::seconds(Walk(trace, nccl_, groups_, with_host).run() * (1 - 1e-6));
+  return sim::seconds(Walk(trace, book, with_host).run() * (1 - 1e-6));
 }
 
 }  // namespace hopcast::planner

@@ -7,23 +7,12 @@
 #include <map>
 #include <vector>
 
+#include "hopcast/planner/replay/price_book.hpp"
 #include "hopcast/planner/replay/priced_group.hpp"
 
 namespace hopcast::planner {
 
-// Remembers the groups that it has priced, so it is best given the traces of one layout. Refers to `nccl`.
-class LowerBound {
- public:
-  explicit LowerBound(const cost_models::Nccl& nccl) : nccl_(nccl) {}
-
-  // Without the host, launches cost nothing.
-  sim::Duration of(const traces::Trace& trace, bool with_host = true);
-
-  using Groups = std::map<std::vector<traces::Rank>, PricedGroup>;
-
- private:
-  const cost_models::Nccl& nccl_;
-  Groups groups_;
-};
+// Without the host, launches cost nothing.
+sim::Duration lower_bound(const traces::Trace& trace, PriceBook& book, bool with_host = true);
 
 }  // namespace hopcast::planner

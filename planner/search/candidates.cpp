@@ -1,7 +1,9 @@
 #include "hopcast/planner/search/candidates.hpp"
 
 #include <algorithm>
+#include <functional>
 
+#include "hopcast/traces/serving.hpp"
 #include "hopcast/traces/sublayers.hpp"
 
 namespace hopcast::planner {
@@ -34,12 +36,13 @@ class Lister {
     }
     traces::RoutingSpec routing = *base.routing;
     routing.capacity_factor = 1;
+    if (held.has("framework") && !base.serves()) runs_ = base.framework.runs;
     dropping_ = std::make_shared<traces::RoutingSpec>(std::move(routing));
   }
 
   Candidates list() {
     each("tp", &Job::tp, divisors(gpus_, model_.heads), [&] {
-      each("cp", &Job::cp, divisors(std::max(1, gpus_ / job_.tp), base_.seq_len / kLeastContextTokens), [&] {
+      each("cp", &Job::cp, divisors(std::max(1, gpus_ / job_.tp), base_.new_tokens() / kLeastContextTokens), [&] {
         each("pp", &Job::pp, divisors(std::max(1, gpus_ / job_.tp / job_.cp), model_.layers + 2),
              [&] { vary_experts(); });
       });
@@ -61,6 +64,15 @@ class Lister {
     if (!free.empty()) job_.*member = free[0];
   }
 
+  // Those that the framework runs, or else the first such of `others`.
+  template <class T>
+  static std::vector<T> runnable(unsigned bits, std::vector<T> values, const std::vector<T>& others = {}) {
+    const auto runs = [&](T value) { return (bits >> static_cast<int>(value) & 1) == 1; };
+    std::erase_if(values, std::not_fn(runs));
+    if (const auto other = std::ranges::find_if(others, runs); values.empty() && other != others.end()) return {*other};
+    return values;
+  }
+
   // Counts the job against the first rule that it breaks, of those up to `last`.
   bool keeps_rules(Rule last) {
     const std::optional<Rule> rule = broken_rule(model_, job_, gpus_);
@@ -77,12 +89,14 @@ class Lister {
     const int experts = model_.experts.count + base_.routing->redundant_experts;
     if (!is_held("sequence_parallel")) job_.sequence_parallel = false;
     each("cp_mode", &Job::cp_mode,
-         job_.cp > 1 ? std::vector{ContextMode::ring, ContextMode::all_to_all} : std::vector{ContextMode::ring}, [&] {
+         job_.cp > 1 ? runnable(runs_.cp_modes, std::vector{ContextMode::ring, ContextMode::all_to_all})
+                     : std::vector{ContextMode::ring},
+         [&] {
            each("ep", &Job::ep, divisors(std::gcd(width, std::max(1, experts)), 1024), [&] {
              each("expert_tp", &Job::expert_tp,
                   divisors(width / job_.ep, experts > 0 && (job_.ep == experts || is_held("ep")) ? kMostExpertTp : 1),
                   [&] {
-                    if (keeps_rules(Rule::dp_divides_batch)) vary_schedule();
+                    if (keeps_rules(Rule::dp_divides_batch)) job_.serves() ? vary_serving() : vary_schedule();
                   });
            });
          });
@@ -102,7 +116,9 @@ class Lister {
       return {{base_.schedule, base_.virtual_stages}};
     if (is_held("virtual_stages") && base_.virtual_stages > 1) return {{base_.schedule, base_.virtual_stages}};
     std::erase_if(all, [&](const auto& each) {
-      return is_held("schedule") ? each.first != base_.schedule : is_held("virtual_stages") && each.second > 1;
+      if (is_held("schedule")) return each.first != base_.schedule;
+      return (is_held("virtual_stages") && each.second > 1) ||
+             runnable(runs_.schedules, std::vector{each.first}).empty();
     });
     return all.empty() ? std::vector{std::pair(Schedule::interleaved, 2)} : all;
   }
@@ -128,38 +144,61 @@ class Lister {
     const std::vector<bool> splits = job_.tp == 1             ? std::vector{false}
                                      : is_plain || !can_split ? std::vector{false, true}
                                                               : std::vector{true};
-    each("zero", &Job::zero, zeros, [&] {
+    each("zero", &Job::zero, runnable(runs_.zeros, zeros, {2}), [&] {
       each("sequence_parallel", &Job::sequence_parallel, splits, [&] {
         if (keeps_rules(Rule::v_has_micro_batches)) vary_exchange();
       });
     });
   }
 
+  std::vector<Backend> backends() const {
+    if (job_.ep == 1 || is_held("moe_backend")) return {base_.exchange.backend};
+    std::vector all = {Backend::all_to_all, Backend::deepep};
+    if (job_.phase == traces::Workload::decode) all.push_back(Backend::deepep_low_latency);
+    // With few ranks a token goes to most of them anyway.
+    if (job_.ep <= 2 * model_.experts.top_k) {
+      all.push_back(Backend::all_gather);
+      all.push_back(Backend::thunderep);
+    }
+    return runnable(runs_.backends, all);
+  }
+
   void vary_exchange() {
     const bool can_pair = job_.ep > 1 && job_.schedule != Schedule::gpipe && job_.schedule != Schedule::zb1p &&
                           job_.schedule != Schedule::zb2p;
-    std::vector backends = {base_.exchange.backend};
-    if (job_.ep > 1 && !is_held("moe_backend")) backends = {Backend::all_to_all, Backend::deepep};
-    // With few ranks a token goes to most of them anyway.
-    if (backends.size() > 1 && job_.ep <= 2 * model_.experts.top_k)
-      backends.insert(backends.end(), {Backend::all_gather, Backend::thunderep});
-    each("overlap_ep", &Job::overlap_ep,
-         !can_pair            ? std::vector{false}
-         : job_.is_v_shaped() ? std::vector{true}
-                              : std::vector{false, true},
-         [&] {
-           for (const Backend backend : backends) {
-             job_.exchange.backend = backend;
-             add();
-           }
-         });
+    const std::vector<bool> pairings = !can_pair            ? std::vector{false}
+                                       : job_.is_v_shaped() ? std::vector{true}
+                                                            : std::vector{false, true};
+    each("overlap_ep", &Job::overlap_ep, runnable(runs_.overlap_ep, pairings, {false}), [&] { add_each_backend(); });
+  }
+
+  // Pairs and waves are alternatives. A prefill's pipeline may fill sooner with smaller micro-batches.
+  void vary_serving() {
+    const bool can_pair = job_.ep > 1 && base_.expert_waves == 1;
+    each("overlap_ep", &Job::overlap_ep, can_pair ? std::vector{false, true} : std::vector{false}, [&] {
+      each("expert_waves", &Job::expert_waves, job_.ep > 1 && !job_.overlap_ep ? std::vector{1, 4} : std::vector{1},
+           [&] {
+             std::vector sizes = {served_micro_batch(job_, gpus_)};
+             if (job_.pp > 1 && job_.phase == traces::Workload::prefill && sizes[0] > 1) sizes.push_back(1);
+             each("micro_batch", &Job::micro_batch, sizes, [&] {
+               if (keeps_rules(Rule::v_has_micro_batches)) add_each_backend();
+             });
+           });
+    });
+  }
+
+  void add_each_backend() {
+    for (const Backend backend : backends()) {
+      job_.exchange.backend = backend;
+      add();
+    }
   }
 
   void add() {
     const std::size_t first = result_.jobs.size();
     result_.jobs.push_back(job_);
     if (!lossy_) return;
-    if (job_.replicas(gpus_) > 1 && !is_held("gradient_compression"))
+    if (job_.replicas(gpus_) > 1 && !is_held("gradient_compression") && !job_.serves())
       result_.jobs.emplace_back(job_).options.sync.compression = traces::Compression::bits8;
     if (job_.ep == 1 || base_.routing->skew == traces::Skew::balanced || is_held("capacity_factor")) return;
     for (std::size_t index = first, end = result_.jobs.size(); index < end; ++index)
@@ -170,6 +209,7 @@ class Lister {
   std::vector<std::string> held_keys_;
   int gpus_;
   bool lossy_;
+  traces::Repertoire runs_;
   const Job& base_;
   Job job_;
   std::shared_ptr<const traces::RoutingSpec> dropping_;
@@ -179,9 +219,10 @@ class Lister {
 }  // namespace
 
 input::Names searched_keys() {
-  return {
-      "tp",          "cp",   "cp_mode",           "pp",        "ep",          "expert_tp", "schedule", "virtual_stages",
-      "micro_batch", "zero", "sequence_parallel", "recompute", "moe_backend", "overlap_ep"};
+  return {"tp",          "cp",         "cp_mode",           "pp",
+          "ep",          "expert_tp",  "schedule",          "virtual_stages",
+          "micro_batch", "zero",       "sequence_parallel", "recompute",
+          "moe_backend", "overlap_ep", "expert_waves"};
 }
 
 Candidates list_candidates(const traces::Model& model, const Job& base, const input::Object& held, int gpus,
@@ -191,7 +232,7 @@ Candidates list_candidates(const traces::Model& model, const Job& base, const in
 
 std::vector<Job> with_each_recompute(const traces::Model& model, const Job& job, const input::Object& held) {
   std::vector<Job> jobs = {job};
-  if (held.has("recompute")) return jobs;
+  if (held.has("recompute") || job.serves()) return jobs;
   jobs.emplace_back(job).recompute = traces::Recompute::selective;
   // A fused attention kernel keeps no scores, so a plain model has nothing selective to save.
   if (job.attention != traces::AttentionKernel::unfused && !recomputes_lightly(model, jobs.back())) jobs.pop_back();

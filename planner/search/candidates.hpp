@@ -18,7 +18,8 @@ struct Candidates {
   std::optional<traces::Job> nearest;  // of those, the one that kept the most rules
 };
 
-// With `lossy`, it also tries 8-bit gradients, and under skewed routing, dropping tokens.
+// If `held` names a framework, only what that can run. With `lossy`, it also tries 8-bit gradients, and under skewed
+// routing, dropping tokens.
 Candidates list_candidates(const traces::Model& model, const traces::Job& base, const input::Object& held, int gpus,
                            bool lossy = false);
 

@@ -28,7 +28,7 @@ sim::Duration Floors::layer_time(const traces::Job& job) {
     lock.unlock();
     std::pair<sim::Duration, std::exception_ptr> found;
     try {
-      found.first = LowerBound(nccl_).of(layer_trace(model_, job, nccl_.cluster().gpu_count()), false);
+      found.first = lower_bound(layer_trace(model_, job, nccl_.cluster().gpu_count()), book_, false);
     } catch (const Unrunnable&) {
       found.second = std::current_exception();
     }
@@ -41,6 +41,7 @@ sim::Duration Floors::layer_time(const traces::Job& job) {
 
 sim::Duration Floors::of(const traces::Job& job) {
   using traces::Schedule;
+  if (job.serves()) return {};
   const sim::Duration layer = layer_time(job);
   // Work that moves between ranks, or that has no backward pass, is not counted on.
   const traces::JobOptions& options = job.options;

@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "hopcast/planner/replay/price_book.hpp"
 #include "hopcast/planner/search/bound.hpp"
 #include "hopcast/traces/job.hpp"
 
@@ -12,7 +13,7 @@ namespace hopcast::planner {
 // Refers to both. Safe to share between threads.
 class Floors {
  public:
-  Floors(const traces::Model& model, const cost_models::Nccl& nccl) : model_(model), nccl_(nccl) {}
+  Floors(const traces::Model& model, PriceBook& book) : model_(model), nccl_(book.nccl()), book_(book) {}
 
   // Throws Unrunnable as a replay would.
   sim::Duration of(const traces::Job& job);
@@ -22,6 +23,7 @@ class Floors {
 
   const traces::Model& model_;
   const cost_models::Nccl& nccl_;
+  PriceBook& book_;
   std::mutex mutex_;
   std::map<std::array<int, 12>, std::pair<sim::Duration, std::exception_ptr>> layers_;
 };

@@ -12,9 +12,11 @@
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
 
+#include "hopcast/planner/replay/price_book.hpp"
 #include "hopcast/planner/search/bound.hpp"
 #include "hopcast/planner/search/candidates.hpp"
 #include "hopcast/planner/search/floor.hpp"
+#include "hopcast/planner/tuning/job_tuning.hpp"
 #include "hopcast/traces/generator.hpp"
 
 namespace hopcast::planner {
@@ -30,6 +32,7 @@ auto row_of(const Job& job) {
 struct Entry {
   Job job;
   Duration floor;
+  bool is_barred = false;
   bool is_sized = false;  // its recomputation is settled
   std::optional<Duration> bound;
   std::optional<StageMemory> overflow;  // with the most recomputation, if even that does not fit
@@ -42,9 +45,10 @@ struct Entry {
 // The best plan so far of each row. Ties go to the earlier candidate, so the order of arrival does not matter.
 class Leaders {
  public:
-  explicit Leaders(int top) : top_(top) {}
+  Leaders(int top, std::optional<Duration> ceiling) : top_(top), ceiling_(ceiling) {}
 
   void offer(Prediction plan, std::size_t index) {
+    if (ceiling_ && plan.step.time > *ceiling_) return;
     Leader offered = {{plan.step.time, index}, std::move(plan)};
     const auto same =
         std::ranges::find(leaders_, row_of(offered.plan.job), [](const Leader& each) { return row_of(each.plan.job); });
@@ -56,6 +60,7 @@ class Leaders {
   }
 
   bool could_enter(const Job& job, Duration bound) const {
+    if (ceiling_ && bound > *ceiling_) return false;
     if (leaders_.size() == top_ && bound > leaders_.back().plan.step.time) return false;
     return std::ranges::none_of(leaders_, [&](const Leader& each) {
       return row_of(each.plan.job) == row_of(job) && bound > each.plan.step.time;
@@ -74,34 +79,27 @@ class Leaders {
     Prediction plan;
   };
   std::size_t top_;
+  std::optional<Duration> ceiling_;
   std::vector<Leader> leaders_;
 };
 
 class Search {
  public:
-  Search(const Scenario& scenario, const cost_models::Nccl& nccl, const SearchOptions& options,
-         const std::vector<Job>& jobs)
-      : scenario_(scenario), nccl_(nccl), options_(options), leaders_(options.top) {
+  Search(const Scenario& scenario, PriceBook& book, const SearchOptions& options, const std::vector<Job>& jobs)
+      : scenario_(scenario), book_(book), options_(options), leaders_(options.top, options.ceiling) {
     for (const Job& job : jobs) entries_.push_back({with_feasible_overlap(scenario, job)});
   }
 
   void run() {
     tbb::parallel_for(std::size_t(), entries_.size(), [&](std::size_t index) {
-      attempt(entries_[index], [&] { entries_[index].floor = floors_.of(entries_[index].job); });
+      if (!is_interrupted()) attempt(entries_[index], [&] { entries_[index].floor = floors_.of(entries_[index].job); });
     });
     for (std::size_t index = 0; index < entries_.size(); ++index) {
       if (!entries_[index].refusal) queue_.emplace(entries_[index].floor, index);
     }
     // A worker may leave while another's entry is still to come back, but that one then sees it through.
     tbb::parallel_for(0, tbb::this_task_arena::max_concurrency(), [&](int /*worker*/) {
-      std::map<bool, LowerBound> bounds;  // by whether tokens are dropped
-      while (Entry* entry = next()) {
-        attempt(*entry, [&] {
-          entry->bound
-              ? simulate(*entry)
-              : screen(*entry, bounds.try_emplace(entry->job.routing != scenario_.job.routing, nccl_).first->second);
-        });
-      }
+      while (Entry* entry = next()) attempt(*entry, [&] { entry->bound ? simulate(*entry) : screen(*entry); });
     });
   }
 
@@ -112,7 +110,8 @@ class Search {
       Rejection reason = Rejection::slower;
       if (entry.refusal && (entry.refused_as == Rejection::back_end || leaders_.could_enter(entry.job, entry.least())))
         reason = entry.refused_as;
-      if (entry.overflow && leaders_.could_enter(entry.job, entry.floor)) reason = Rejection::memory;
+      if ((entry.overflow || entry.is_barred) && leaders_.could_enter(entry.job, entry.floor))
+        reason = entry.overflow ? Rejection::memory : Rejection::framework;
       ++result.rejected[static_cast<int>(reason)];
       if (entry.refusal && (!refusal || reason == Rejection::too_large)) refusal = entry.refusal;
       if (entry.overflow && (!result.closest || entry.overflow->headroom() > result.closest->memory.headroom()))
@@ -120,12 +119,16 @@ class Search {
     }
     result.plans = leaders_.take();
     result.rejected[static_cast<int>(Rejection::slower)] -= static_cast<int>(result.plans.size());
-    if (result.plans.empty() && (!result.closest || result.rejected[static_cast<int>(Rejection::too_large)] > 0))
-      std::rethrow_exception(refusal);
-    if (!result.plans.empty()) result.closest.reset();
+    result.interrupted = is_interrupted();
+    const auto count = [&](Rejection reason) { return result.rejected[static_cast<int>(reason)]; };
+    if (!result.plans.empty() || count(Rejection::slower) + count(Rejection::framework) > 0)
+      return result.closest.reset();
+    if (!result.closest || count(Rejection::too_large) > 0) std::rethrow_exception(refusal);
   }
 
  private:
+  bool is_interrupted() const { return options_.interrupted && options_.interrupted(); }
+
   template <class Step>
   void attempt(Entry& entry, const Step& step) const {
     try {
@@ -140,7 +143,7 @@ class Search {
   }
 
   // Finds the least recomputation that fits, and its bound.
-  void screen(Entry& entry, LowerBound& bounds) {
+  void screen(Entry& entry) {
     const int gpus = scenario_.cluster.gpu_count();
     for (const Job& job : with_each_recompute(scenario_.model, entry.job, scenario_.job_file)) {
       entry.job = job;
@@ -148,7 +151,8 @@ class Search {
       entry.overflow = memory.fits() ? std::nullopt : std::optional(memory.tightest());
       if (!entry.overflow) break;
     }
-    if (entry.overflow) return;
+    entry.is_barred = !entry.overflow && options_.allows && !options_.allows(entry.job);
+    if (entry.overflow || entry.is_barred) return;
     // Recomputation raises the floor, which is cheaper to find than the bound.
     Duration least = floors_.of(entry.job);
     if (least == entry.floor || entry.is_sized) {
@@ -159,7 +163,8 @@ class Search {
       entry.bound =
           is_rearranged
               ? least
-              : bounds.of(generate_trace(scenario_.model, entry.job, gpus, {scenario_.cluster.type({}).gpu_count()}));
+              : lower_bound(generate_trace(scenario_.model, entry.job, gpus, {scenario_.cluster.type({}).gpu_count()}),
+                            book_);
       least = std::max(least, *entry.bound);
     }
     entry.is_sized = true;
@@ -168,7 +173,7 @@ class Search {
   }
 
   void simulate(Entry& entry) {
-    Prediction plan = predict(scenario_, nccl_, entry.job, options_.fidelity, false);
+    Prediction plan = predict(scenario_, book_, entry.job, options_.fidelity, false);
     const std::scoped_lock lock(mutex_);
     leaders_.offer(std::move(plan), &entry - entries_.data());
     // A search simulates about two candidates for each plan.
@@ -178,7 +183,7 @@ class Search {
   // The bound holds for steady flows, so with `exact` it is given the 2% by which they may differ.
   Entry* next() {
     const std::scoped_lock lock(mutex_);
-    for (; !queue_.empty(); queue_.pop()) {
+    for (; !queue_.empty() && !is_interrupted(); queue_.pop()) {
       const auto [least, index] = queue_.top();
       if (options_.prune &&
           !leaders_.could_enter(entries_[index].job, least * (options_.fidelity == Fidelity::exact ? 0.98 : 1)))
@@ -192,10 +197,10 @@ class Search {
   using Prospect = std::pair<Duration, std::size_t>;
 
   const Scenario& scenario_;
-  const cost_models::Nccl& nccl_;
+  PriceBook& book_;
   const SearchOptions& options_;
   std::vector<Entry> entries_;
-  Floors floors_{scenario_.model, nccl_};
+  Floors floors_{scenario_.model, book_};
   std::mutex mutex_;  // guards what follows
   std::priority_queue<Prospect, std::vector<Prospect>, std::greater<>> queue_;
   Leaders leaders_;
@@ -220,14 +225,21 @@ SearchResult search(const Scenario& scenario, const cost_models::Nccl& nccl, con
                           rule == Rule::micro_batch_divides_batch || rule >= Rule::pp_divides_micro_batches;
     result.rejected[static_cast<int>(of_batch ? Rejection::batch_split : Rejection::model_split)] += count;
   }
-  Search work(scenario, nccl, options, candidates.jobs);
+  PriceBook book(nccl);
+  Search work(scenario, book, options, candidates.jobs);
   tbb::task_arena arena(options.threads > 0 ? std::min(options.threads, tbb::info::default_concurrency())
                                             : tbb::task_arena::automatic);
   arena.execute([&] {
     work.run();
     work.conclude(result);
+    if (result.interrupted) return;
+    tbb::parallel_for(0, std::min(options.tuned, static_cast<int>(result.plans.size())), [&](int place) {
+      result.plans[place] =
+          with_tuned_thresholds(scenario, book, result.plans[place], {options.fidelity, options.allows});
+    });
+    std::ranges::stable_sort(result.plans, {}, [](const Prediction& plan) { return plan.step.time; });
     for (Prediction& plan : result.plans) {
-      if (plan.job.options.balancing.jitter > 0) plan = predict(scenario, nccl, plan.job, options.fidelity);
+      if (plan.job.options.balancing.jitter > 0) plan = predict(scenario, book, plan.job, options.fidelity);
     }
   });
   return result;

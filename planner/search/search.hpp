@@ -19,11 +19,16 @@ struct SearchOptions {
   Fidelity fidelity = Fidelity::folded;
   // Called by one thread at a time, with the share of the work that is done.
   std::function<void(double)> progress;
+  // The rest may be empty. The first two are called from any thread.
+  std::function<bool()> interrupted;               // then the search ends with the plans in hand
+  std::function<bool(const traces::Job&)> allows;  // as a framework's settings may not
+  std::optional<sim::Duration> ceiling;            // past which a plan is of no use
+  int tuned = 3;                                   // the finalists whose thresholds are tuned
 };
 
-enum class Rejection { model_split, batch_split, memory, too_large, back_end, slower };
-inline constexpr std::array<std::string_view, 6> kRejectionNames = {"model_split", "batch_split", "memory",
-                                                                    "too_large",   "back_end",    "slower"};
+enum class Rejection { model_split, batch_split, memory, too_large, back_end, slower, framework };
+inline constexpr std::array<std::string_view, 7> kRejectionNames = {
+    "model_split", "batch_split", "memory", "too_large", "back_end", "slower", "framework"};
 
 struct Shortfall {
   traces::Job job;
@@ -36,6 +41,7 @@ struct SearchResult {
   std::vector<Prediction> plans;
   std::array<int, kRejectionNames.size()> rejected = {};
   std::optional<Shortfall> closest;  // if nothing fits
+  bool interrupted = false;
 
   int candidates() const;
 };

@@ -65,10 +65,10 @@ TEST_CASE("A step's parts add up, no link is over its capacity, and the bound is
     for (const LinkUse& link : step.links) CHECK(link.utilisation <= 1);
     const cost_models::Nccl nccl(given.cluster, given.profile);
     const traces::Arrangement arrangement = {given.cluster.type({}).gpu_count()};
-    CHECK(
-        LowerBound(nccl).of(generate_trace(given.model, given.job, given.cluster.gpu_count(), arrangement)).seconds() <=
-        step.time.seconds());
-    CHECK(Floors(given.model, nccl).of(given.job).seconds() <= step.time.seconds());
+    PriceBook book(nccl);
+    CHECK(lower_bound(generate_trace(given.model, given.job, given.cluster.gpu_count(), arrangement), book).seconds() <=
+          step.time.seconds());
+    CHECK(Floors(given.model, book).of(given.job).seconds() <= step.time.seconds());
   }
 }
 

@@ -7,8 +7,8 @@
 #include "hopcast/input/files.hpp"
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/probe.hpp"
-#include "hopcast/validate/calibration/observations.hpp"
 #include "hopcast/topology/cluster_file.hpp"
+#include "hopcast/validate/calibration/observations.hpp"
 
 namespace hopcast::tools {
 namespace {

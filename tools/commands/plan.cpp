@@ -66,7 +66,8 @@ std::string rejection_line(const SearchResult& result) {
       "do not fit in memory",
       "are too long to simulate",
       "need a back end that the machine cannot run",
-      "are slower"};
+      "are slower",
+      "cannot be written for the framework"};
   std::vector<std::string> parts;
   for (std::size_t reason = 0; reason < kReasons.size(); ++reason) {
     if (result.rejected[reason] > 0)
@@ -82,6 +83,9 @@ std::string simulate_line(const Request& request, const traces::Job& job) {
   const Json chosen = to_json(job);
   input::Names searched = planner::searched_keys();
   searched.insert(searched.end(), {"gradient_compression", "capacity_factor"});
+  for (const std::string_view key : {"bucket_bytes", "sms", "aggregate_bytes"}) {
+    if (chosen.value(key, 0LL) > 0 && !request.flags.has(key)) searched.push_back(key);
+  }
   const std::vector<traces::Key> keys = traces::job_keys();
   std::vector<std::pair<std::string, std::string>> flags;
   for (const std::string& key : request.flags.keys()) {

@@ -4,8 +4,12 @@
 #pragma once
 
 #include <array>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "hopcast/input/object.hpp"
@@ -16,6 +20,21 @@ namespace hopcast::traces {
 enum class Skew { balanced, zipf, hot_rank, measured };
 inline constexpr std::array<std::string_view, 4> kSkewNames = {"balanced", "zipf", "hot-rank", "measured"};
 constexpr std::string_view name_of(Skew value) { return kSkewNames[static_cast<int>(value)]; }
+
+struct Fanout;
+
+// What ExpertTraffic has sampled of one routing, which a whole search shares. A copy starts empty.
+struct FanoutMemo {
+  using Key = std::tuple<std::array<int, 5>, std::vector<int>, double>;
+
+  FanoutMemo() = default;
+  FanoutMemo(const FanoutMemo& /*other*/) {}
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): forgetting is always safe
+  FanoutMemo& operator=(const FanoutMemo& /*other*/) { return fanouts.clear(), *this; }
+
+  std::mutex mutex;
+  std::map<Key, std::shared_ptr<const Fanout>> fanouts;
+};
 
 struct RoutingSpec {
   Skew skew = Skew::balanced;
@@ -30,6 +49,7 @@ struct RoutingSpec {
   bool even_placement = false;  // experts are dealt out by load rather than in order
   double capacity_factor = 0;   // zero for no limit
   bool pad_to_capacity = false;
+  mutable FanoutMemo memo;
 };
 
 // From a job or the flags of `moe`. Reads the file of measured counts, if there is one.

@@ -23,6 +23,7 @@ struct Wave {
 
   // The share of the tokens of a rank's expert number `slot`, of `slots`, that belong to it.
   double share_of(int slot, int slots) const;
+  auto operator<=>(const Wave&) const = default;
 };
 
 class Routing {

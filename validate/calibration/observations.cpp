@@ -184,7 +184,8 @@ Observation step_observation(const planner::Scenario& scenario, const Profile& s
                           scenario.model, scenario.job, cluster.gpu_count(), {cluster.type({}).gpu_count()}))](
                          const Profile& profile) {
     const cost_models::Nccl nccl(*machine, profile);
-    return planner::LowerBound(nccl).of(*trace).seconds();
+    planner::PriceBook book(nccl);
+    return planner::lower_bound(*trace, book).seconds();
   };
   const std::size_t count = points.size();
   return {"step time", scenario.model.name, std::move(points),

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+
+#include "hopcast/planner/replay/priced_group.hpp"
+#include "hopcast/planner/replay/sites.hpp"
+
+namespace hopcast::planner {
+
+// One priced group of each shape, for any number of traces of one model. Refers to `nccl`. Safe to share between
+// threads.
+class PriceBook {
+ public:
+  explicit PriceBook(const cost_models::Nccl& nccl) : nccl_(nccl), sites_(nccl.machine()) {}
+
+  const cost_models::Nccl& nccl() const { return nccl_; }
+  const Sites& sites() const { return sites_; }
+
+  // The first group that was asked for under `shape`.
+  std::shared_ptr<PricedGroup> group(sim::Colour shape, std::span<const traces::Rank> members) {
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<PricedGroup>& known = groups_[shape];
+    if (!known) known = std::make_shared<PricedGroup>(nccl_, members);
+    return known;
+  }
+
+ private:
+  const cost_models::Nccl& nccl_;
+  Sites sites_;
+  std::mutex mutex_;
+  std::unordered_map<sim::Colour, std::shared_ptr<PricedGroup>> groups_;
+};
+
+}  // namespace hopcast::planner
