@@ -24,6 +24,10 @@ endif()
 catch_discover_tests(hopcast_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
 find_package(Python3 REQUIRED)
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  add_test(NAME "Reports show their answers in a browser"
+           COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/report/in_browser.py $<TARGET_FILE:hopcast>)
+endif()
 foreach(kind transfers collectives moe training)
   add_test(NAME "Accuracy on ${kind} has not regressed"
            COMMAND Python3::Interpreter -B validate/accuracy.py ${kind} --program $<TARGET_FILE:hopcast>

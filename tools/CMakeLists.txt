@@ -1,7 +1,12 @@
+find_file(HOPCAST_CHART_JS chart.min.js PATH_SUFFIXES share/javascript/chart.js REQUIRED
+          DOC "Chart.js 3, which reports carry within them")
+file(GLOB page CONFIGURE_DEPENDS report/page/*.html report/page/*.css report/page/*.js)
+
 hopcast_folder(tools
   EXCEPT cli/main.cpp fit/
   USES input sim topology traces cost_models planner validate
-  LIBRARIES CLI11::CLI11)
+  LIBRARIES CLI11::CLI11
+  DATA ${page} ${HOPCAST_CHART_JS})
 target_compile_definitions(hopcast_tools PRIVATE HOPCAST_VERSION="${PROJECT_VERSION}")
 
 add_executable(hopcast cli/main.cpp)

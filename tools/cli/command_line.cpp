@@ -8,6 +8,7 @@
 
 #include "hopcast/tools/cli/progress_bar.hpp"
 #include "hopcast/tools/commands/command.hpp"
+#include "hopcast/tools/report/report.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -45,6 +46,7 @@ Parser add_command(CLI::App& app, const Command& command) {
   parser.app->group("Commands")->footer("Examples:\n" + examples_of(command))->allow_extras();
   for (const Flag& flag : command.flags) parser.add(flag, "Options");
   parser.add({"json", "", "Print one JSON object instead of text"}, "Options");
+  if (has_report(command.name)) parser.add(kReportFlag, "Options");
   if (!command.files.empty())
     parser.files = parser.app->add_option("files")
                        ->description(std::string(command.files))
@@ -100,13 +102,15 @@ Request request_of(const Parser& parser) {
   return request;
 }
 
-int answer(const Parser& parser, Console console) {
+int answer(const Parser& parser, const std::vector<std::string>& arguments, Console console) {
   Request request = request_of(parser);
+  const std::string report = take_report_path(request);
   Answer result;
   {
     ProgressBar bar(console.err);
     if (console.err_is_terminal) request.progress = [&bar](double share) { bar.show(share); };
     result = parser.command.run(request);
+    if (!report.empty()) write_report(report, arguments, request, result);
   }
   for (const std::string& warning : request.warnings) console.err << "warning: " << warning << "\n";
   console.out << (request.flags.flag("json", false)
@@ -145,8 +149,7 @@ int parse_and_answer(std::vector<std::string> arguments, Console console) {
     throw input::Error(input::printable(arguments[0]), "not a command; " + input::suggestion(arguments[0], names));
   }
   try {
-    std::ranges::reverse(arguments);
-    app.parse(std::move(arguments));
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::Success& help) {
     return app.exit(help, console.out, console.err);
   } catch (const CLI::ParseError& error) {
@@ -155,7 +158,7 @@ int parse_and_answer(std::vector<std::string> arguments, Console console) {
   const auto chosen = std::ranges::find_if(parsers, [](const Parser& parser) { return parser.app->parsed(); });
   if (chosen == parsers.end())
     throw input::Error("command line", "a command is required; " + input::suggestion("", names));
-  return answer(*chosen, console);
+  return answer(*chosen, arguments, console);
 }
 
 }  // namespace

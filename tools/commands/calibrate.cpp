@@ -64,6 +64,15 @@ void add_constants(Answer& answer, const validate::Calibration& calibration) {
   answer.text += "\n" + (rows.size() > 1 ? table("<>>><", rows) : "These measurements determine no constant.\n");
 }
 
+// Each point, as measured and as predicted before and after the fit.
+void add_points(Json& json, const Observation& series, const cost_models::Profile& before,
+                const cost_models::Profile& after, double microseconds_each) {
+  const auto add = [&](const char* key, double time) { json[key].push_back(time * microseconds_each); };
+  for (const validate::Point& point : series.points) add("measured_us", point.measured);
+  for (const double time : series.predict(before)) add("before_us", time);
+  for (const double time : series.predict(after)) add("after_us", time);
+}
+
 void add_errors(Answer& answer, Request& request, const validate::Calibration& calibration,
                 const std::vector<Observation>& observations) {
   constexpr double kUnexplained = 0.25;
@@ -115,6 +124,10 @@ Answer run_calibrate(Request& request) {
   const validate::Calibration calibration = validate::calibrate(start, observations);
   add_constants(answer, calibration);
   add_errors(answer, request, calibration, observations);
+  for (std::size_t index = 0; index < observations.size(); ++index) {
+    const bool is_in_seconds = flags.has("step_time") && index + 1 == observations.size();
+    add_points(answer.json["series"][index], observations[index], start, calibration.profile, is_in_seconds ? 1e6 : 1);
+  }
   answer.json["profile"] = to_json(calibration.profile, cost_models::Basis::calibrated);
   if (!output.empty()) input::replace_file(output, answer.json["profile"].dump(2) + "\n");
   answer.text += output.empty() ? "\nNothing was saved; --output FILE writes the profile.\n"

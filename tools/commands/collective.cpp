@@ -1,3 +1,4 @@
+#include <map>
 #include <sstream>
 
 #include <fmt/core.h>
@@ -5,6 +6,7 @@
 #include "hopcast/cost_models/collectives/benchmark.hpp"
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/report/terminal_plot.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -92,6 +94,14 @@ std::string comparison_table(const Json& points) {
   return table("><" + std::string(rows[0].size() - 2, '>'), rows);
 }
 
+std::string bandwidth_plot(const Json& points) {
+  std::map<double, double> by_size;
+  for (const Json& point : points) by_size[point["bytes"]] = point["busbw_gb_s"];
+  Curve curve = {"Bus bandwidth against size", {}, [](double rate) { return fmt::format("{:.1f} GB/s", rate); }};
+  for (const auto& [size, rate] : by_size) curve.points.push_back({to_string(Bytes(size)), rate});
+  return terminal_plot(curve);
+}
+
 Answer run_collective(Request& request) {
   const input::Object& flags = request.flags;
   const topology::Cluster cluster = load_cluster(request);
@@ -124,7 +134,7 @@ Answer run_collective(Request& request) {
                                                     : "as NCCL would choose to run it";
   return {{{"op", name_of(op)}, {"gpus", cluster.gpu_count()}, {"points", points}},
           cluster_line(cluster) + fmt::format("Timing   {}, {}\n\n", name_of(op), how) +
-              (mode == Mode::all ? comparison_table(points) : sweep_table(points))};
+              (mode == Mode::all ? comparison_table(points) : sweep_table(points)) + bandwidth_plot(points)};
 }
 
 }  // namespace

@@ -57,6 +57,7 @@ Json to_json(const planner::LayerResult& result) {
           {"exposed_comm_us", result.exposed().microseconds()},
           {"median_latency_us", result.latency.median.microseconds()},
           {"p99_latency_us", result.latency.p99.microseconds()},
+          {"setting_name", setting_name(result.setting)},
           {"setting", to_json(result.setting)}};
 }
 

@@ -102,6 +102,7 @@ Json to_json(const Prediction& prediction, const planner::Scenario& scenario) {
                {"tokens_per_s", prediction.tokens_per_s},
                {"mfu", prediction.mfu},
                {"job", to_json(prediction.job)},
+               {"strategy", strategy_name(prediction.job, gpus)},
                {"gpus", gpus},
                {"dp", prediction.job.dp(gpus)},
                {"micro_batches", prediction.job.micro_batches(gpus)},

@@ -3,6 +3,7 @@
 #include "hopcast/cost_models/links/copy.hpp"
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/report/terminal_plot.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -32,6 +33,22 @@ void add_hops(Answer& answer, const cost_models::Machine& machine, const CopyReq
   answer.text += table("<>>>>>", rows);
 }
 
+// Over the sizes that halving and doubling this one leads to.
+std::string rate_plot(const cost_models::Machine& machine, CopyRequest copy) {
+  const sim::Bytes asked = copy.size;
+  const sim::Bytes most = std::max(asked, sim::gibibytes(1));
+  Curve curve = {"Rate against size on this path; * is this copy", {}, [](double rate) {
+                   return fmt::format("{:.1f} GB/s", rate);
+                 }};
+  while (copy.size >= sim::kibibytes(2)) copy.size = copy.size / 2;
+  for (; copy.size > sim::Bytes() && copy.size <= most; copy.size = copy.size * 2) {
+    if (copy.size == asked) curve.marked = curve.points.size();
+    curve.points.push_back(
+        {to_string(copy.size), (copy.size / simulate_copy(machine, copy).time).gigabytes_per_second()});
+  }
+  return terminal_plot(curve);
+}
+
 Answer run_transfer(Request& request) {
   const topology::Cluster cluster = load_cluster(request);
   const cost_models::Profile profile = load_profile(request);
@@ -58,6 +75,8 @@ Answer run_transfer(Request& request) {
                                        percent(result.limit_share))) +
                  "\n";
   add_hops(answer, machine, copy, result);
+  // In chunks, a larger copy could be past the limit of pieces.
+  if (copy.chunk == sim::Bytes() && !request.flags.flag("json", false)) answer.text += rate_plot(machine, copy);
   return answer;
 }
 

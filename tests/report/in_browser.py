@@ -1,0 +1,135 @@
+#!/usr/bin/env python3
+"""Opens each command's report in headless Chromium, and holds what it shows to the command's own JSON."""
+
+import csv
+import html
+import io
+import json
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+PROGRAM = Path(sys.argv.pop(1)).resolve()
+BROWSER = [
+    "chromium-headless-shell",
+    "--no-sandbox",  # which cannot be had as root
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--enable-logging=stderr",
+    "--window-size=1200,900",
+    "--virtual-time-budget=60000",
+    "--dump-dom",
+]
+INSPECT = (Path(__file__).parent / "inspect.js").read_text()
+MARKUP = '=1+"</script><img src=x>&amp;'
+SMALL = "--cluster dgx-a100:2 --model llama-3.2-1b --seq-len 2k --global-batch 16"
+
+
+class Reports(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+
+    def hopcast(self, line, status=0):
+        run = subprocess.run([PROGRAM, *shlex.split(line)], cwd=self.folder, capture_output=True, text=True)
+        self.assertEqual(run.returncode, status, run.stderr)
+        return run
+
+    def open(self, line, status=0):
+        """The command's JSON, and what its page shows. `data` in that is what the page was drawn from."""
+        answer = json.loads(self.hopcast(f"{line} --json --report page.html", status).stdout)
+        source = (self.folder / "page.html").read_text()
+        copy = self.folder / "inspected.html"
+        copy.write_text(f"{source}<script>{INSPECT}</script>")
+        command = [*BROWSER, f"--user-data-dir={self.folder}/browser", copy.as_uri()]
+        run = subprocess.run(command, capture_output=True, text=True, check=True)
+        self.assertNotIn(":CONSOLE", run.stderr)
+        page = json.loads(html.unescape(re.search("<body>(.*)</body>", run.stdout, re.S)[1]))
+        page["data"] = json.loads(re.search('id="report">(.*?)</script>', source)[1])
+        self.assertIn("Permission is hereby granted", source)
+        self.assertEqual(page["fetched"], [])
+        self.assertFalse(page["overflows"])
+        self.assertNotRegex(page["text"], r"undefined|NaN|Infinity|\bnull\b|\[object")
+        for title, section in page["sections"].items():
+            if "colours" in section:
+                self.assertGreater(section["colours"], 10, f"'{title}' is blank")
+        return answer, page
+
+    def test_plans_are_ranked_and_can_be_sorted(self):
+        answer, page = self.open(f"plan {SMALL} --cp 1 --top 5")
+        plans, table = answer["plans"], page["sections"]["Ranked plans"]
+        self.assertIn(plans[0]["strategy"], page["answer"])
+        self.assertEqual([row[1] for row in table["rows"]], [plan["strategy"] for plan in plans])
+        by_memory = sorted(plan["peak_memory_gib"] for plan in plans)
+        self.assertEqual([plans[int(row[0]) - 1]["peak_memory_gib"] for row in table["ascending"]["Memory"]], by_memory)
+        saved = list(csv.DictReader(io.StringIO(table["csv"])))
+        self.assertEqual([float(row["Step (s)"]) for row in saved], [plan["step_time_s"] for plan in plans])
+
+    def test_a_no_is_said_first(self):
+        large = "--cluster rtx-4090-x4 --model llama-3.1-70b --seq-len 2k --global-batch 4"
+        self.assertRegex(self.open(f"plan {large}", status=1)[1]["answer"], "^Nothing fits")
+        answer, page = self.open(f"simulate {large} --pp 4")
+        self.assertRegex(page["answer"], "^This job does not fit")
+        memory = page["sections"]["Memory by stage"]["series"]
+        self.assertEqual(memory["weights"], [stage["weights_gib"] for stage in answer["memory"]])
+
+    def test_a_sweep_is_drawn_by_algorithm(self):
+        answer, page = self.open("collective --cluster dgx-h100:2 --sizes 1K:1G --algorithm all")
+        self.assertIn("all_reduce of 1 GiB", page["answer"])
+        rings = [way for point in answer["points"] for way in point["alternatives"] if way["algorithm"] == "ring"]
+        drawn = page["sections"]["Bandwidth against size"]["series"]["ring"]
+        self.assertEqual(drawn, [{"x": way["bytes"], "y": way["busbw_gb_s"]} for way in rings])
+        self.open("collective --cluster dgx-h100 --sizes 0")
+
+    def test_the_best_threshold_is_marked(self):
+        line = "tune moe --cluster rtx-4090-x4 --model qwen3-30b-a3b --tokens 64 --backend aggregated --overlap none"
+        answer, page = self.open(line)
+        best = min(answer["curve"], key=lambda trial: trial["layer_us"])
+        marked = page["sections"]["Time against threshold"]["series"][f"best: {best['value']}"]
+        self.assertEqual([point["y"] for point in marked], [best["layer_us"]])
+        self.assertNotIn("--report", page["printed"])
+
+    def test_a_calibration_is_drawn_and_names_stay_text(self):
+        (self.folder / "model.json").write_text(
+            json.dumps({"name": MARKUP, "layers": 4, "hidden": 1024, "ffn_hidden": 4096, "heads": 8, "vocab": 4096})
+        )
+        job = "--cluster dgx-a100 --model model.json --seq-len 8k --global-batch 64"
+        step = json.loads(self.hopcast(f"simulate {job} --json").stdout)["step_time_s"]
+        _, page = self.open(f"calibrate {job} --step-time {1.2 * step}")
+        series = page["sections"]["Predicted against measured"]["series"]
+        self.assertAlmostEqual(series["before"][0]["y"] / series["before"][0]["x"], 1 / 1.2, 3)
+        self.assertAlmostEqual(series["after"][0]["y"] / 1e6 / step, 1.2, 1)
+        table = page["sections"]["Mean error by series"]
+        self.assertEqual(table["rows"][0][1], MARKUP)
+        self.assertEqual(list(csv.reader(io.StringIO(table["csv"])))[1][1], "'" + MARKUP)
+        self.assertNotIn("img", page["tags"])
+
+        _, page = self.open(f"simulate {job}")
+        self.assertIn(MARKUP, page["text"])
+        self.assertIn(MARKUP, page["printed"])
+        self.assertNotIn("img", page["tags"])
+
+    def test_a_validation_shows_what_was_measured(self):
+        line = "validate --cluster rtx-4090-x4 --model llama-3.2-1b --seq-len 2k --global-batch 8 --pp 2 --gpus 4"
+        self.assertRegex(self.open(f"{line} --script script.json")[1]["answer"], "^Nothing is measured")
+        digest = json.loads((self.folder / "script.json").read_text())["digest"]
+        results = {"script": digest, "complete": True, "gpus": [{"name": MARKUP}], "runs": [{"time_us": 1000}] * 100}
+        (self.folder / "results.json").write_text(json.dumps(results))
+        answer, page = self.open(f"{line} --measured results.json", status=1)
+        self.assertIn(f"Not confirmed: on {MARKUP}", page["answer"])
+        (drawn,) = page["sections"]["Predicted against measured"]["series"]["plans"]
+        self.assertEqual((drawn["x"], drawn["y"]), (1000, answer["plans"][0]["kinds"][-1]["predicted_s"] * 1e6))
+
+    def test_a_file_that_is_not_a_page_is_never_replaced(self):
+        (self.folder / "job.json").write_text("{}")
+        self.assertIn("report.html", self.hopcast(f"plan {SMALL} --report job.json", status=2).stderr)
+        self.assertEqual((self.folder / "job.json").read_text(), "{}")
+        self.assertIn("No such file", self.hopcast(f"plan {SMALL} --report none/page.html", status=2).stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()
