@@ -41,6 +41,7 @@ build() (
   exec 9>"$folder/.lock"
   flock 9
   [[ -f $folder/build.ninja ]] || quietly cmake --preset "$preset"
-  [[ $(ninja -C "$folder" -n "$target") == *"no work to do"* ]] ||
-    cmake --build --preset "$preset" --target "$target" --parallel "$(nproc)" >&2
+  # Ninja looks for new source files on every run, so a dry run cannot tell whether there is work.
+  cmake --build --preset "$preset" --target "$target" --parallel "$(nproc)" </dev/null |
+    sed -u '/Re-checking globbed directories/d; /^ninja: no work to do/d' >&2
 )
