@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "hopcast/input/files.hpp"
+#include "hopcast/input/inline_json.hpp"
 #include "hopcast/input/quantity.hpp"
 
 namespace hopcast::input {
@@ -76,7 +77,9 @@ Object Object::parse(std::string_view text, std::string source) {
   return object;
 }
 
-Object Object::load(const std::string& path) { return parse(read_file(path, kLargestFile), path); }
+Object Object::load(const std::string& path) {
+  return is_inline(path) ? parse(path, "inline JSON") : parse(read_file(path, kLargestFile), path);
+}
 
 Object Object::with(std::string_view key, std::string_view text, std::string origin) const {
   auto root = std::make_shared<Json>(*value_);
@@ -262,7 +265,7 @@ Object look_up(const Object& catalogue, const std::string& name, const std::stri
 
 bool names_a_file(const std::string& argument, const Object& presets) {
   std::error_code ignored;
-  return !presets.has(argument) && (argument.ends_with(".json") || argument.starts_with('/') ||
+  return !presets.has(argument) && (is_inline(argument) || argument.ends_with(".json") || argument.starts_with('/') ||
                                     argument.starts_with('.') || std::filesystem::exists(argument, ignored));
 }
 

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/input/inline_json.hpp"
 #include "hopcast/topology/flaws.hpp"
 #include "hopcast/topology/long_form.hpp"
 #include "hopcast/topology/short_form.hpp"
@@ -123,7 +124,8 @@ input::Object cluster_presets() {
 
 input::Object open_cluster(const std::string& argument) {
   std::error_code ignored;
-  const std::size_t colon = std::filesystem::exists(argument, ignored) ? std::string::npos : argument.rfind(':');
+  const bool is_whole = input::is_inline(argument) || std::filesystem::exists(argument, ignored);
+  const std::size_t colon = is_whole ? std::string::npos : argument.rfind(':');
   const std::string name = argument.substr(0, colon);
   const input::Object presets = cluster_presets();
   input::Object file = input::names_a_file(name, presets)

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/input/inline_json.hpp"
 #include "hopcast/traces/hugging_face.hpp"
 
 namespace hopcast::traces {
@@ -62,6 +63,7 @@ input::Object open_model(const std::string& argument, std::vector<std::string>& 
   input::Object file = input::Object::load(path);
   if (is_hugging_face_config(file)) file = from_hugging_face(file, warnings);
   if (file.has("name")) return file;
+  if (input::is_inline(argument)) return file.with_text("name", "custom", "--model");
   // Every config.json has the same name, so its folder says more.
   const std::filesystem::path folder = std::filesystem::absolute(path, ignored).lexically_normal().parent_path();
   return file.with_text("name", (path.filename() == "config.json" ? folder.filename() : path.stem()).string(), path);
