@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "hopcast/sim/watch.hpp"
+
 namespace hopcast::sim {
 namespace {
 
@@ -82,7 +84,8 @@ void Engine::set_rate(FlowId flow, double rate) {
 }
 
 void Engine::run() {
-  while (true) {
+  for (unsigned turn = 0;; ++turn) {
+    if (turn % 64 == 0) check_in();
     // Rates are solved once for everything that happens at one instant.
     if (flows_changed_ && (events_.empty() || events_.next_time() > now_)) {
       flows_changed_ = false;

@@ -17,6 +17,7 @@
 #include "hopcast/planner/search/candidates.hpp"
 #include "hopcast/planner/search/floor.hpp"
 #include "hopcast/planner/tuning/job_tuning.hpp"
+#include "hopcast/sim/watch.hpp"
 #include "hopcast/traces/generator.hpp"
 
 namespace hopcast::planner {
@@ -121,7 +122,7 @@ class Search {
     result.rejected[static_cast<int>(Rejection::slower)] -= static_cast<int>(result.plans.size());
     result.interrupted = is_interrupted();
     const auto count = [&](Rejection reason) { return result.rejected[static_cast<int>(reason)]; };
-    if (!result.plans.empty() || count(Rejection::slower) + count(Rejection::framework) > 0)
+    if (result.interrupted || !result.plans.empty() || count(Rejection::slower) + count(Rejection::framework) > 0)
       return result.closest.reset();
     if (!result.closest || count(Rejection::too_large) > 0) std::rethrow_exception(refusal);
   }
@@ -131,8 +132,14 @@ class Search {
 
   template <class Step>
   void attempt(Entry& entry, const Step& step) const {
+    struct Abandoned {};
+    const sim::Watch watch([&] {
+      if (is_interrupted()) throw Abandoned();
+    });
     try {
       step();
+    } catch (const Abandoned&) {
+      return;
     } catch (const TooLarge&) {
       if (options_.fidelity != Fidelity::folded) throw;
       entry.refusal = std::current_exception();

@@ -41,7 +41,7 @@ struct SearchResult {
   std::vector<Prediction> plans;
   std::array<int, kRejectionNames.size()> rejected = {};
   std::optional<Shortfall> closest;  // if nothing fits
-  bool interrupted = false;
+  bool interrupted = false;          // then `plans` may be empty, and what was not looked at counts as slower
 
   int candidates() const;
 };

@@ -18,7 +18,7 @@ struct Outcome {
   std::string err;
 };
 
-inline Outcome hopcast(const std::string& line) {
+inline Outcome hopcast(const std::string& line, const std::function<bool()>& interrupted = {}) {
   std::istringstream words(line);
   std::vector<std::string> arguments;
   for (std::string word; words >> word;) {
@@ -26,7 +26,7 @@ inline Outcome hopcast(const std::string& line) {
   }
   std::ostringstream out;
   std::ostringstream err;
-  const int status = run_command_line(arguments, {out, err});
+  const int status = run_command_line(arguments, {out, err, false, interrupted});
   return {status, out.str(), err.str()};
 }
 

@@ -1,11 +1,13 @@
 #include "hopcast/tools/cli/command_line.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
+#include "hopcast/tools/cli/description.hpp"
 #include "hopcast/tools/cli/progress_bar.hpp"
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/report/report.hpp"
@@ -102,15 +104,21 @@ Request request_of(const Parser& parser) {
   return request;
 }
 
-int answer(const Parser& parser, const std::vector<std::string>& arguments, Console console) {
+int answer(const Parser& parser, const std::vector<std::string>& arguments, const Console& console) {
   Request request = request_of(parser);
   const std::string report = take_report_path(request);
+  std::atomic<bool> is_cut_short = false;
+  if (console.interrupted) request.interrupted = [&] { return console.interrupted() && (is_cut_short = true); };
   Answer result;
   {
     ProgressBar bar(console.err);
     if (console.err_is_terminal) request.progress = [&bar](double share) { bar.show(share); };
     result = parser.command.run(request);
-    if (!report.empty()) write_report(report, arguments, request, result);
+    if (is_cut_short) {
+      result.json["interrupted"] = true;
+      request.warnings.emplace_back("interrupted; this is only the best so far");
+    }
+    if (!report.empty() && (result.verdict || !is_cut_short)) write_report(report, arguments, request, result);
   }
   for (const std::string& warning : request.warnings) console.err << "warning: " << warning << "\n";
   console.out << (request.flags.flag("json", false)
@@ -118,13 +126,17 @@ int answer(const Parser& parser, const std::vector<std::string>& arguments, Cons
                       : result.text)
               << std::flush;
   if (!console.out) throw input::Error("standard output", "cannot be written");
+  if (is_cut_short) return kInterrupted;
   return result.verdict ? kAnswered : kVerdictIsNo;
 }
 
-int parse_and_answer(std::vector<std::string> arguments, Console console) {
+int parse_and_answer(std::vector<std::string> arguments, const Console& console) {
   CLI::App app("hopcast predicts communication and step time on GPU clusters, and ranks parallel strategies.",
                "hopcast");
   app.set_version_flag("--version", "hopcast " HOPCAST_VERSION);
+  app.add_flag_callback(
+      "--describe", [&] { throw CLI::CallForVersion(describe_commands(app), kAnswered); },
+      "Print every command and flag as JSON, for other programs");
   app.get_formatter()->column_width(34);
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   app.require_subcommand(0, 1);
@@ -163,7 +175,7 @@ int parse_and_answer(std::vector<std::string> arguments, Console console) {
 
 }  // namespace
 
-int run_command_line(std::vector<std::string> arguments, Console console) {
+int run_command_line(std::vector<std::string> arguments, const Console& console) {
   const auto fail = [&](std::string_view prefix, const std::exception& error, Status status) {
     console.err << prefix << error.what() << "\n";
     return status;

@@ -21,6 +21,9 @@ struct Request {
   std::vector<std::string> sets;  // "cluster.nic_gbps=200"
   std::vector<std::string> files;
   std::function<void(double)> progress;
+  // For a search to ask, from any thread, whether to end with its best so far. If it is ever told so, the answer is
+  // marked as interrupted. May be empty.
+  std::function<bool()> interrupted;
   std::vector<std::string> warnings;
 };
 

@@ -68,6 +68,7 @@ std::string rejection_line(const SearchResult& result) {
       "need a back end that the machine cannot run",
       "are slower",
       "cannot be written for the framework"};
+  if (result.interrupted) return paragraph("The search was interrupted, so there may be better plans.");
   std::vector<std::string> parts;
   for (std::size_t reason = 0; reason < kReasons.size(); ++reason) {
     if (result.rejected[reason] > 0)
@@ -133,10 +134,12 @@ Answer run_plan(Request& request) {
                                       .threads = flags.count("threads", {1, 4096}, 0),
                                       .lossy = flags.flag("allow_lossy", false),
                                       .fidelity = read_fidelity(flags),
-                                      .progress = request.progress});
+                                      .progress = request.progress,
+                                      .interrupted = request.interrupted});
 
   Answer answer = {{{"plans", Json::array()}, {"candidates", result.candidates()}}, scenario_lines(scenario) + "\n"};
-  for (std::size_t reason = 0; reason < result.rejected.size(); ++reason) {
+  answer.json["rejected"] = Json::object();
+  for (std::size_t reason = 0; reason < result.rejected.size() && !result.interrupted; ++reason) {
     answer.json["rejected"][std::string(planner::kRejectionNames[reason])] = result.rejected[reason];
   }
   if (result.closest) {
@@ -144,6 +147,7 @@ Answer run_plan(Request& request) {
     answer.text += rejection_line(result);
     return answer;
   }
+  if (result.plans.empty()) return {answer.json, answer.text + "No plan had been simulated yet.\n", false};
 
   const int gpus = scenario.cluster.gpu_count();
   std::string names;

@@ -1,0 +1,29 @@
+#include "hopcast/tools/cli/description.hpp"
+
+#include <algorithm>
+
+#include "hopcast/tools/commands/command.hpp"
+
+namespace hopcast::tools {
+
+std::string describe_commands(const CLI::App& app) {
+  Json description = {{"version", HOPCAST_VERSION}};
+  for (const CLI::App* command : app.get_subcommands({})) {
+    Json& entry = description["commands"][command->get_name()];
+    entry["summary"] = command->get_description();
+    for (const CLI::Option* option : command->get_options()) {
+      std::string name = option->get_single_name();
+      std::ranges::replace(name, '-', '_');
+      std::string help = option->get_description();
+      std::ranges::replace(help, '\n', ' ');
+      Json& flag = entry["flags"][name];
+      flag["value"] = option->get_expected_max() == 0 ? "" : option->get_type_name();
+      flag["help"] = help;
+      flag["positional"] = option->get_positional();
+      flag["repeats"] = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
+    }
+  }
+  return description.dump(2);
+}
+
+}  // namespace hopcast::tools
