@@ -6,8 +6,10 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/input/files.hpp"
 #include "hopcast/input/inline_json.hpp"
 #include "hopcast/topology/flaws.hpp"
+#include "hopcast/topology/import/import.hpp"
 #include "hopcast/topology/long_form.hpp"
 #include "hopcast/topology/short_form.hpp"
 
@@ -41,8 +43,8 @@ input::Names cluster_keys() {
 input::Object add_group(ClusterSpec& cluster, const input::Object& node, input::Names keys,
                         const input::Object& catalogue) {
   const bool is_long = node.has("devices");
-  for (const std::string_view key : is_long ? input::Names{"devices", "links"} : short_form_keys()) keys.push_back(key);
-  keys.insert(keys.end(), {"nodes", "cpu_vendor", "p2p", "gpudirect", "acs"});
+  for (const std::string_view key : is_long ? long_form_keys() : short_form_keys()) keys.push_back(key);
+  keys.insert(keys.end(), {"nodes", "cpu_vendor", "p2p", "nvlink_p2p", "gpudirect", "acs"});
   node.allow_only(keys);
 
   input::Object filled = is_long ? node : with_usual_machine(node, catalogue);
@@ -50,7 +52,7 @@ input::Object add_group(ClusterSpec& cluster, const input::Object& node, input::
   spec.cpu_vendor = filled.choice<CpuVendor>("cpu_vendor", kCpuVendorNames, CpuVendor::intel);
   spec.p2p = filled.flag("p2p", true);
   // GeForce drivers refuse P2P over PCIe but allow it over a bridge, so only the user's own word turns that off.
-  spec.nvlink_p2p = node.flag("p2p", true);
+  spec.nvlink_p2p = node.flag("nvlink_p2p", node.flag("p2p", true));
   spec.gpudirect = filled.flag("gpudirect", true);
   spec.acs = filled.flag("acs", false);
   cluster.groups.push_back({NodeType(std::move(spec), node.where("links")), filled.count("nodes", {1, kMostGpus}, 1)});
@@ -122,17 +124,47 @@ input::Object cluster_presets() {
       , "cluster presets");
 }
 
-input::Object open_cluster(const std::string& argument) {
+OpenedCluster open_or_import(const std::string& argument, const std::string& gpu) {
   std::error_code ignored;
   const bool is_whole = input::is_inline(argument) || std::filesystem::exists(argument, ignored);
   const std::size_t colon = is_whole ? std::string::npos : argument.rfind(':');
   const std::string name = argument.substr(0, colon);
+  const auto with_nodes = [&](const input::Object& file) {
+    if (colon == std::string::npos) return file;
+    return file.with_text("nodes", argument.substr(colon + 1), "--cluster " + input::printable(argument) + ": nodes");
+  };
+  const auto as_written = [&](const input::Object& file) {
+    return OpenedCluster{with_nodes(gpu.empty() ? file : file.with("gpu", gpu, "--gpu"))};
+  };
   const input::Object presets = cluster_presets();
-  input::Object file = input::names_a_file(name, presets)
-                           ? input::Object::load(name)
-                           : input::look_up(presets, name, "file or preset", "--cluster");
-  if (colon == std::string::npos) return file;
-  return file.with_text("nodes", argument.substr(colon + 1), "--cluster " + input::printable(argument) + ": nodes");
+  if (!input::names_a_file(name, presets))
+    return as_written(input::look_up(presets, name, "file or preset", "--cluster"));
+  const bool is_json = input::is_inline(name) || name.ends_with(".json") || name.ends_with(".json.gz");
+  if (is_json) return as_written(input::Object::load(name));
+
+  const std::string text = input::read_file(name, kLargestTopologyFile);
+  Survey survey;
+  if (!add_to_survey(survey, text, name)) {
+    if (text.find('{') == std::string::npos) refuse_format(name, "a cluster file in JSON");
+    return as_written(input::Object::parse(text, name));
+  }
+  const Imported imported = assemble(survey, {gpu, with_nodes(input::Object()).count("nodes", {1, kMostGpus}, 0)});
+  return {imported.file, imported};
+}
+
+input::Object open_cluster(const std::string& argument, const std::string& gpu, std::vector<std::string>& warnings) {
+  const OpenedCluster opened = open_or_import(argument, gpu);
+  if (!opened.imported) return opened.file;
+  require_model(*opened.imported);
+  warnings.insert(warnings.end(), opened.imported->warnings.begin(), opened.imported->warnings.end());
+  warnings.push_back(
+      fmt::format("{}: what it does not say is assumed; `hopcast topology` lists that", opened.file.source()));
+  return opened.file;
+}
+
+input::Object open_cluster(const std::string& argument) {
+  std::vector<std::string> warnings;
+  return open_cluster(argument, "", warnings);
 }
 
 Cluster read_cluster(const input::Object& file) {

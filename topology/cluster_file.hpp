@@ -9,7 +9,9 @@ namespace hopcast::topology {
 
 input::Object cluster_presets();
 
-// What --cluster names: a file or a preset, either with an optional node count as in "dgx-h100:16".
+// What --cluster names: a preset, a cluster file or another tool's, each with an optional node count as in
+// "dgx-h100:16". `gpu` is the value of --gpu, or empty.
+input::Object open_cluster(const std::string& argument, const std::string& gpu, std::vector<std::string>& warnings);
 input::Object open_cluster(const std::string& argument);
 
 Cluster read_cluster(const input::Object& file);

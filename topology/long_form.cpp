@@ -24,12 +24,14 @@ DeviceIds add_devices(NodeSpec& spec, const input::Object& node, const input::Ob
     Device device = {entry.text("name"), entry.choice<DeviceKind>("kind", kDeviceKindNames)};
     if (ids.contains(device.name)) entry.fail("name", fmt::format("'{}' is used twice", input::printable(device.name)));
     if (device.kind == DeviceKind::gpu) {
-      device.gpu = read_gpu(gpu_entry(entry, catalogue));
+      device.gpu = read_gpu(gpu_entry(entry.has("gpu") || !node.has("gpu") ? entry : node, catalogue));
     } else if (entry.has("gpu")) {
       entry.fail("gpu", "only a device of kind 'gpu' has this");
     }
     if (device.kind == DeviceKind::nic) {
-      device.port_rate = sim::gigabits_per_second(entry.number("gbps", {0.1, 1e5}));
+      const bool is_own = entry.has("gbps") || !node.has("nic_gbps");
+      device.port_rate =
+          sim::gigabits_per_second((is_own ? entry : node).number(is_own ? "gbps" : "nic_gbps", {0.1, 1e5}));
     } else if (entry.has("gbps")) {
       entry.fail("gbps", "only a device of kind 'nic' has this");
     }
@@ -89,7 +91,25 @@ Link read_link(const input::Object& entry, const NodeSpec& spec, const DeviceIds
   return link;
 }
 
+bool says_its_kind(const input::Object& link) { return link.has("pcie") || link.has("nvlinks") || link.has("gb_s"); }
+
+// A default that nothing takes would be silently ignored.
+void refuse_unused_defaults(const input::Object& node) {
+  const auto any_lacks = [&](std::string_view kind, std::string_view key) {
+    return std::ranges::any_of(node.objects("devices"), [&](const input::Object& entry) {
+      return entry.text("kind") == kind && !entry.has(key);
+    });
+  };
+  if (node.has("gpu") && !any_lacks("gpu", "gpu")) node.fail("gpu", "every GPU among the devices names its own model");
+  if (node.has("nic_gbps") && !any_lacks("nic", "gbps"))
+    node.fail("nic_gbps", "no NIC among the devices lacks its own 'gbps'");
+  if (node.has("pcie") && std::ranges::all_of(node.objects("links"), says_its_kind))
+    node.fail("pcie", "every link has its own 'pcie', 'nvlinks' or 'gb_s'");
+}
+
 }  // namespace
+
+input::Names long_form_keys() { return {"devices", "links", "gpu", "nic_gbps", "pcie"}; }
 
 NodeSpec read_long_form(const input::Object& node, const input::Object& catalogue) {
   NodeSpec spec;
@@ -97,7 +117,9 @@ NodeSpec read_long_form(const input::Object& node, const input::Object& catalogu
   std::map<std::pair<DeviceId, DeviceId>, std::size_t> joined;
   std::vector<int> nvlinks_used(spec.devices.size());
   for (const input::Object& entry : node.objects("links")) {
-    const Link link = read_link(entry, spec, ids);
+    const bool is_own = says_its_kind(entry) || !node.has("pcie");
+    const Link link =
+        read_link(is_own ? entry : entry.with_text("pcie", node.text("pcie"), node.where("pcie")), spec, ids);
     for (const DeviceId end : {link.a, link.b}) {
       const Device& device = spec.devices[end];
       if (device.kind != DeviceKind::gpu || (nvlinks_used[end] += link.nvlinks) <= device.gpu.nvlinks) continue;
@@ -115,6 +137,7 @@ NodeSpec read_long_form(const input::Object& node, const input::Object& catalogu
       entry.fail("to", "these two devices are already linked; one link carries both directions");
     }
   }
+  refuse_unused_defaults(node);
   return spec;
 }
 

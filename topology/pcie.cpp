@@ -1,6 +1,5 @@
 #include "hopcast/topology/pcie.hpp"
 
-#include <array>
 #include <bit>
 #include <cstdio>
 
@@ -9,7 +8,6 @@
 namespace hopcast::topology {
 
 sim::Bandwidth line_rate(const Pcie& link) {
-  constexpr std::array kGigatransfers = {2.5, 5.0, 8.0, 16.0, 32.0, 64.0};
   const double coding = link.generation <= 2 ? 8.0 / 10 : link.generation <= 5 ? 128.0 / 130 : 242.0 / 256;
   return sim::gigabits_per_second(kGigatransfers.at(link.generation - 1) * coding * link.lanes);
 }

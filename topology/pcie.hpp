@@ -1,11 +1,15 @@
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "hopcast/input/object.hpp"
 #include "hopcast/sim/units.hpp"
 
 namespace hopcast::topology {
+
+// GT/s of each generation.
+inline constexpr std::array kGigatransfers = {2.5, 5.0, 8.0, 16.0, 32.0, 64.0};
 
 // A PCIe link as it is configured. Sizes are in bytes.
 struct Pcie {

@@ -8,8 +8,6 @@
 namespace hopcast::topology {
 namespace {
 
-constexpr int kMostGpusPerNode = 128;
-
 enum class IntraNode { nvswitch, nvlink_direct, nvlink_bridge, pcie };
 constexpr std::array<std::string_view, 4> kIntraNodeNames = {"nvswitch", "nvlink-direct", "nvlink-bridge", "pcie"};
 

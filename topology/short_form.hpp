@@ -5,6 +5,8 @@
 
 namespace hopcast::topology {
 
+inline constexpr int kMostGpusPerNode = 128;
+
 input::Names short_form_keys();
 
 // `node` with every default filled in, those of the network included.

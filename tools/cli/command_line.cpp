@@ -59,6 +59,7 @@ Parser add_command(CLI::App& app, const Command& command) {
   if (!command.takes_cluster) return parser;
 
   parser.add({"cluster", "FILE|PRESET[:NODES]", "See `hopcast list`"}, "Inputs");
+  parser.add({"gpu", "NAME", "The GPU, for a topology file that names none"}, "Inputs");
   if (command.takes_job) {
     parser.add({"model", "FILE|PRESET", "A Hugging Face config.json or its folder, a model file or a preset"},
                "Inputs");
@@ -143,9 +144,9 @@ int parse_and_answer(std::vector<std::string> arguments, const Console& console)
   std::vector<Parser> parsers;
   input::Names names;
   std::string examples;
-  for (const Command& command :
-       {plan_command(), simulate_command(), moe_command(), tune_command(), transfer_command(), collective_command(),
-        traffic_command(), calibrate_command(), validate_command(), list_command()}) {
+  for (const Command& command : {plan_command(), simulate_command(), moe_command(), tune_command(), transfer_command(),
+                                 collective_command(), traffic_command(), topology_command(), doctor_command(),
+                                 calibrate_command(), validate_command(), list_command()}) {
     parsers.push_back(add_command(app, command));
     names.push_back(command.name);
     examples += fmt::format("  hopcast {} {}\n", command.name, command.examples[0]);

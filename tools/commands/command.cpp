@@ -32,11 +32,14 @@ input::Object with_sets(input::Object file, std::string_view part, const Request
   return file;
 }
 
-topology::Cluster cluster_with(const Request& request, const input::Names& parts) {
+input::Object open_cluster(Request& request) {
+  return topology::open_cluster(request.flags.text("cluster"), request.flags.text("gpu", ""), request.warnings);
+}
+
+topology::Cluster cluster_with(Request& request, const input::Names& parts) {
   if (!request.flags.has("cluster"))
     throw input::Error("--cluster", "this is required: a file, or a preset such as dgx-h100:8 (see `hopcast list`)");
-  return topology::read_cluster(
-      with_sets(topology::open_cluster(request.flags.text("cluster")), "cluster", request, parts));
+  return topology::read_cluster(with_sets(open_cluster(request), "cluster", request, parts));
 }
 
 }  // namespace
@@ -56,15 +59,13 @@ std::string command_text(std::string_view command, const std::vector<std::pair<s
   return text + "\n";
 }
 
-input::Object cluster_file(const Request& request) {
-  return with_cluster_sets(topology::open_cluster(request.flags.text("cluster")), request);
-}
+input::Object cluster_file(Request& request) { return with_cluster_sets(open_cluster(request), request); }
 
 input::Object with_cluster_sets(const input::Object& file, const Request& request) {
   return with_sets(file, "cluster", request, {"cluster", "model", "job"});
 }
 
-topology::Cluster load_cluster(const Request& request) { return cluster_with(request, {"cluster"}); }
+topology::Cluster load_cluster(Request& request) { return cluster_with(request, {"cluster"}); }
 
 cost_models::Profile load_profile(const Request& request) {
   cost_models::Profile profile = cost_models::Profile::defaults();
@@ -74,9 +75,12 @@ cost_models::Profile load_profile(const Request& request) {
 }
 
 planner::Scenario load_scenario(Request& request) {
+  return load_scenario(request, cluster_with(request, {"cluster", "model", "job"}));
+}
+
+planner::Scenario load_scenario(Request& request, topology::Cluster cluster) {
   const input::Object& flags = request.flags;
   const input::Names parts = {"cluster", "model", "job"};
-  topology::Cluster cluster = cluster_with(request, parts);
   if (!flags.has("model"))
     throw input::Error("--model",
                        "this is required: a config.json, or a preset such as llama-3.1-8b (see `hopcast list`)");

@@ -58,6 +58,8 @@ Command tune_command();
 Command transfer_command();
 Command collective_command();
 Command traffic_command();
+Command topology_command();
+Command doctor_command();
 Command calibrate_command();
 Command validate_command();
 Command list_command();
@@ -68,11 +70,12 @@ std::string flag_name(std::string_view key);
 std::string command_text(std::string_view command, const std::vector<std::pair<std::string, std::string>>& flags);
 
 // From the flags, with --set applied.
-input::Object cluster_file(const Request& request);
+input::Object cluster_file(Request& request);
 input::Object with_cluster_sets(const input::Object& file, const Request& request);
-topology::Cluster load_cluster(const Request& request);
+topology::Cluster load_cluster(Request& request);
 cost_models::Profile load_profile(const Request& request);
 planner::Scenario load_scenario(Request& request);
+planner::Scenario load_scenario(Request& request, topology::Cluster cluster);
 
 struct LayerInputs {
   topology::Cluster cluster;

@@ -90,7 +90,7 @@ std::string simulate_line(const Request& request, const traces::Job& job) {
   const std::vector<traces::Key> keys = traces::job_keys();
   std::vector<std::pair<std::string, std::string>> flags;
   for (const std::string& key : request.flags.keys()) {
-    const bool is_input = key == "cluster" || key == "model" || key == "job" || key == "profile" ||
+    const bool is_input = key == "cluster" || key == "gpu" || key == "model" || key == "job" || key == "profile" ||
                           std::ranges::count(keys, key, &traces::Key::name) > 0;
     if (is_input && request.flags.has(key) && std::ranges::find(searched, key) == searched.end())
       flags.emplace_back(key, request.flags.text(key));

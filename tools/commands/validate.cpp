@@ -10,6 +10,7 @@
 #include "hopcast/tools/commands/prediction.hpp"
 #include "hopcast/tools/commands/probe.hpp"
 #include "hopcast/topology/cluster_file.hpp"
+#include "hopcast/topology/import/products.hpp"
 #include "hopcast/traces/model_file.hpp"
 #include "hopcast/validate/calibration/observations.hpp"
 #include "hopcast/validate/rehearsal/verdict.hpp"
@@ -165,7 +166,7 @@ Answer run_validate(Request& request) {
   if (!flags.has("measured")) run_probe(flags, arguments, results);
   const input::Object measured = input::Object::load(results);
   Answer answer = report(rehearsals, measured, tolerance);
-  if (validate::catalogue_name(answer.json["gpu"]) != plans[0].gpu)
+  if (topology::catalogue_name(answer.json["gpu"]) != plans[0].gpu)
     request.warnings.push_back(fmt::format("the plan is for {}, but this ran on {}", input::printable(plans[0].gpu),
                                            input::printable(answer.json["gpu"].get<std::string>())));
   return answer;

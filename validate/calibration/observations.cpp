@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <regex>
 
 #include <fmt/core.h>
 
@@ -11,32 +10,13 @@
 #include "hopcast/planner/predict.hpp"
 #include "hopcast/planner/search/bound.hpp"
 #include "hopcast/topology/cluster_file.hpp"
+#include "hopcast/topology/import/products.hpp"
 
 namespace hopcast::validate {
 namespace {
 
 using cost_models::Profile;
-
-std::vector<double> predict_all(const std::vector<Measurement>& series, const topology::Cluster& cluster,
-                                const Profile& profile) {
-  const cost_models::Nccl nccl(cluster, profile);
-  std::optional<cost_models::CollectiveBenchmark> benchmark;
-  std::vector<double> times;
-  for (const Measurement& measurement : series) {
-    if (const auto* copy = std::get_if<TimedCopy>(&measurement.what)) {
-      times.push_back(simulate_copy(nccl.machine(), copy->request).time.microseconds() -
-                      (copy->queued ? profile.get("copy.issue_us") + profile.get("copy.wait_us") : 0));
-    } else if (const auto* collective = std::get_if<TimedCollective>(&measurement.what)) {
-      if (!benchmark) benchmark.emplace(nccl, collective->op);
-      times.push_back(benchmark->run(collective->size, collective->options).time.microseconds());
-    } else {
-      times.push_back(cost_models::KernelModel(cluster.gpu(0), profile)
-                          .time(std::get<traces::Kernel>(measurement.what))
-                          .microseconds());
-    }
-  }
-  return times;
-}
+using topology::catalogue_name;
 
 std::string commonest(const std::vector<std::string>& names) {
   return names.empty() ? "" : *std::ranges::max_element(names, {}, [&](const std::string& name) {
@@ -61,35 +41,25 @@ std::string evident_wiring(const Recording& recording, const std::string& gpu) {
 
 }  // namespace
 
-std::string catalogue_name(const std::string& product) {
-  // The first that matches.
-  constexpr std::array<std::pair<const char*, const char*>, 23> kProducts = {{{"V100.SXM", "v100-sxm"},
-                                                                              {R"(\bT4\b)", "t4"},
-                                                                              {"A100.SXM4.40", "a100-sxm-40gb"},
-                                                                              {"A100.SXM", "a100-sxm-80gb"},
-                                                                              {"A100.PCIE.40", "a100-pcie-40gb"},
-                                                                              {"A100.*PCIE", "a100-pcie-80gb"},
-                                                                              {"A800.SXM", "a800-sxm"},
-                                                                              {"H100.(PCIE|NVL)", "h100-pcie"},
-                                                                              {"H100", "h100-sxm"},
-                                                                              {"H800$", "h800-sxm"},
-                                                                              {"GH200", "gh200"},
-                                                                              {"H200$", "h200-sxm"},
-                                                                              {R"(H20\b)", "h20"},
-                                                                              {"GB200", "gb200"},
-                                                                              {"B200", "b200"},
-                                                                              {"L40S", "l40s"},
-                                                                              {"2080.TI", "rtx-2080-ti"},
-                                                                              {"3090", "rtx-3090"},
-                                                                              {"4090", "rtx-4090"},
-                                                                              {"5090", "rtx-5090"},
-                                                                              {"RTX.A6000", "rtx-a6000"},
-                                                                              {"6000.ADA", "rtx-6000-ada"},
-                                                                              {"PRO.6000", "rtx-pro-6000"}}};
-  const auto* found = std::ranges::find_if(kProducts, [&](const auto& entry) {
-    return std::regex_search(product, std::regex(entry.first, std::regex::icase));
-  });
-  return found == kProducts.end() ? "" : found->second;
+std::vector<double> predict_all(const std::vector<Measurement>& series, const topology::Cluster& cluster,
+                                const Profile& profile) {
+  const cost_models::Nccl nccl(cluster, profile);
+  std::optional<cost_models::CollectiveBenchmark> benchmark;
+  std::vector<double> times;
+  for (const Measurement& measurement : series) {
+    if (const auto* copy = std::get_if<TimedCopy>(&measurement.what)) {
+      times.push_back(simulate_copy(nccl.machine(), copy->request).time.microseconds() -
+                      (copy->queued ? profile.get("copy.issue_us") + profile.get("copy.wait_us") : 0));
+    } else if (const auto* collective = std::get_if<TimedCollective>(&measurement.what)) {
+      if (!benchmark) benchmark.emplace(nccl, collective->op);
+      times.push_back(benchmark->run(collective->size, collective->options).time.microseconds());
+    } else {
+      times.push_back(cost_models::KernelModel(cluster.gpu(0), profile)
+                          .time(std::get<traces::Kernel>(measurement.what))
+                          .microseconds());
+    }
+  }
+  return times;
 }
 
 input::Object machine_of(const Recording& recording, const std::optional<input::Object>& given,

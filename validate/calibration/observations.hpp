@@ -12,8 +12,9 @@ namespace hopcast::validate {
 // A time on the user's own machine, as the median of `count`. Short ones scatter more.
 inline Point local_point(double us, double count = 1) { return {us, us < 100 ? 0.05 : 0.025, std::sqrt(count)}; }
 
-// The catalogue's name for what the driver calls a GPU. Empty if it has none.
-std::string catalogue_name(const std::string& product);
+// In microseconds. The collectives of one series are of one operation.
+std::vector<double> predict_all(const std::vector<Measurement>& series, const topology::Cluster& cluster,
+                                const cost_models::Profile& profile);
 
 // A cluster file for the machine: `given` with the recording's size, or without one, that GPU's usual machine.
 input::Object machine_of(const Recording& recording, const std::optional<input::Object>& given,

@@ -162,13 +162,14 @@ std::vector<Recording> read_nccl_tests(const Lines& lines, const std::string& pa
       hosts.insert(device.first);
       recording.gpu_names.push_back(device.second);
     }
+    recording.hosts = {hosts.begin(), hosts.end()};
     recording.nodes = static_cast<int>(hosts.size());
     const int ranks = recording.gpus > 0 ? recording.gpus : hints.gpus;
     if (ranks == 0) throw input::Error(path, "it does not list its GPUs; give the machine with --cluster");
     const CollectiveOp op = op_of(run, ranks, path, hints);
     // The runs of a loop over sizes make one curve.
     if (recordings.empty() || recordings.back().gpu_names != recording.gpu_names ||
-        recordings.back().nodes != recording.nodes)
+        recordings.back().hosts != recording.hosts)
       recordings.push_back(recording);
     for (const Words& row : run.rows) {
       const double size = run.number(row, "size");

@@ -31,7 +31,15 @@ std::string joined(const std::vector<std::string>& words, std::size_t first) {
 
 std::vector<Recording> read_recordings(const std::string& path, const LogHints& hints,
                                        std::vector<std::string>& warnings) {
-  const std::string text = input::read_file(path, sim::mebibytes(64));
+  std::vector<Recording> recordings = recordings_in(input::read_file(path, sim::mebibytes(64)), path, hints, warnings);
+  if (!recordings.empty()) return recordings;
+  throw input::Error(path,
+                     "expected the output of hopcast-probe, nccl-tests, nvbandwidth, p2pBandwidthLatencyTest or "
+                     "bandwidthTest --csv, in UTF-8");
+}
+
+std::vector<Recording> recordings_in(const std::string& text, const std::string& path, const LogHints& hints,
+                                     std::vector<std::string>& warnings) {
   const auto has = [&](std::string_view mark) { return text.find(mark) != std::string::npos; };
   std::vector<Recording> recordings;
   if (has("\"hopcast-probe\"")) {
@@ -40,8 +48,10 @@ std::vector<Recording> read_recordings(const std::string& path, const LogHints& 
     recordings = {read_nvbandwidth(input::Object::parse(text, path))};
   } else if (has("busbw") || has("nThread")) {
     recordings = read_nccl_tests(words_of(text), path, hints, warnings);
-    for (Recording& recording : recordings)
+    for (Recording& recording : recordings) {
       recording.network = has("rovider is efa") ? "efa" : has("rovider is cxi") ? "slingshot" : "";
+      recording.on_sockets = has("Using network Socket") || has("via NET/Socket");
+    }
   } else if (has("P2P=")) {
     recordings = {read_p2p_test(words_of(text))};
   } else if (has("_memcpy_")) {
@@ -49,9 +59,7 @@ std::vector<Recording> read_recordings(const std::string& path, const LogHints& 
   } else if (has("bandwidthTest-")) {
     recordings = {read_bandwidth_test(words_of(text))};
   } else {
-    throw input::Error(path,
-                       "expected the output of hopcast-probe, nccl-tests, nvbandwidth, p2pBandwidthLatencyTest or "
-                       "bandwidthTest --csv, in UTF-8");
+    return {};
   }
   std::erase_if(recordings, [](const Recording& recording) { return recording.measurements.empty(); });
   if (recordings.empty())

@@ -30,11 +30,13 @@ struct Measurement {
 // Of one machine. What a log does not say is empty or zero.
 struct Recording {
   std::vector<std::string> gpu_names;  // by rank
+  std::vector<std::string> hosts;      // in order of name
   int nodes = 0;
   int gpus = 0;
   std::optional<bool> p2p;
   std::string pcie;
-  std::string network;  // as a cluster file names it, if NCCL names a plugin of its own
+  std::string network;      // as a cluster file names it, if NCCL names a plugin of its own
+  bool on_sockets = false;  // NCCL says so
   std::string nccl_version;
   std::vector<Measurement> measurements;
 };
@@ -48,6 +50,9 @@ struct LogHints {
 // Tells the formats apart by their contents. Throws input::Error if the file has no measurement.
 std::vector<Recording> read_recordings(const std::string& path, const LogHints& hints,
                                        std::vector<std::string>& warnings);
+// The same for a file that has been read. None if it is of no such format.
+std::vector<Recording> recordings_in(const std::string& text, const std::string& path, const LogHints& hints,
+                                     std::vector<std::string>& warnings);
 
 // A log's lines, each cut into words, without the tags that launchers put in them.
 using Lines = std::vector<std::vector<std::string>>;

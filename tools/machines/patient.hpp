@@ -1,0 +1,21 @@
+// What `doctor` was given: the machine as it is and as it should be, and the logs measured on it.
+#pragma once
+
+#include "hopcast/tools/commands/command.hpp"
+#include "hopcast/validate/doctor/evidence.hpp"
+#include "hopcast/validate/doctor/inspection.hpp"
+
+namespace hopcast::tools {
+
+struct Patient {
+  // With the faults that the files state outright, and without. None if no file says what the GPU is.
+  std::optional<topology::Cluster> found;
+  std::optional<topology::Cluster> sound;
+  bool has_topology = false;
+  std::vector<validate::Finding> findings;
+  std::vector<validate::Log> logs;  // each on the machine as it was found
+};
+
+Patient read_patient(Request& request);
+
+}  // namespace hopcast::tools

@@ -1,0 +1,194 @@
+#include <cmath>
+#include <filesystem>
+
+#include <fmt/core.h>
+
+#include "hopcast/cost_models/links/copy.hpp"
+#include "hopcast/input/files.hpp"
+#include "hopcast/tools/commands/command.hpp"
+#include "hopcast/tools/commands/format.hpp"
+#include "hopcast/topology/cluster_file.hpp"
+#include "hopcast/topology/drawing/drawing.hpp"
+#include "hopcast/topology/import/import.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+using topology::NodeType;
+
+topology::OpenedCluster machine_to_show(const Request& request) {
+  const input::Object& flags = request.flags;
+  const topology::ImportOptions options = {flags.text("gpu", ""), flags.count("nodes", {1, topology::kMostGpus}, 0)};
+  if (flags.has("cluster") && !request.files.empty()) flags.fail("cluster", "give either this or files");
+  if (flags.has("cluster") || (request.files.size() == 1 && request.files[0].ends_with(".json"))) {
+    const std::string name = flags.has("cluster") ? flags.text("cluster") : request.files[0];
+    return topology::open_or_import(options.nodes > 0 ? fmt::format("{}:{}", name, options.nodes) : name, options.gpu);
+  }
+  topology::Survey survey = request.files.empty() ? topology::survey_this_machine() : topology::Survey();
+  for (const std::string& path : request.files) {
+    if (!add_to_survey(survey, input::read_file(path, topology::kLargestTopologyFile), path))
+      topology::refuse_format(path, "a cluster file alone");
+  }
+  const topology::Imported imported = assemble(survey, options);
+  return {imported.file, imported};
+}
+
+void add_fabric(Answer& answer, const topology::FabricSurvey& fabric) {
+  std::vector<std::string> parts;
+  Json& json = answer.json["fabric"];
+  const auto add = [&](const char* key, int count, std::string_view words) {
+    json[key] = count;
+    if (count > 0) parts.push_back(fmt::format(fmt::runtime(words), grouped(count)));
+  };
+  add("nodes", fabric.nodes, "nodes {}");
+  add("switches", fabric.switches, "switches {}");
+  add("leaves", fabric.leaves, "leaves {}");
+  add("levels", fabric.levels, "levels {}");
+  add("blocks", fabric.blocks, "blocks {}");
+  add("adapters", fabric.adapters, "adapters {}");
+  add("unnamed_adapters", fabric.unnamed_adapters, "of no named host {}");
+  if (fabric.gbps > 0) json["gbps"] = fabric.gbps;
+  if (fabric.gbps > 0) parts.push_back(fmt::format("ports at {:g} Gb/s", fabric.gbps));
+  answer.text += paragraph("Network  " + listed(parts, "and"), "         ");
+}
+
+// `machine` is null if the GPU is not known, and then there are no rates.
+Json paths_of(const NodeType& node, const cost_models::Machine* machine) {
+  const auto path = [&](std::string name, int from, cost_models::CopyEnd to) {
+    Json cell = {{"path", std::move(name)}};
+    const cost_models::CopyRequest copy = {from, to, sim::mebibytes(256)};
+    if (machine != nullptr) cell["gb_s"] = (copy.size / simulate_copy(*machine, copy).time).gigabytes_per_second();
+    return cell;
+  };
+  Json gpus = Json::array();
+  for (int from = 0; from < node.gpu_count(); ++from) {
+    Json gpu = {{"to_gpus", Json::array()}, {"to_host", path("", from, {})}, {"to_nics", Json::array()}};
+    for (int to = 0; to < node.gpu_count(); ++to)
+      gpu["to_gpus"].push_back(to == from ? Json{{"path", "X"}} : path(path_between(node, from, to), from, to));
+    for (int nic = 0; nic < node.nic_count(); ++nic) gpu["to_nics"].push_back(path_to_nic(node, from, nic));
+    gpus.push_back(gpu);
+  }
+  return gpus;
+}
+
+std::string path_matrix(const NodeType& node, const Json& paths) {
+  constexpr int kColumns = 8;
+  const auto name = [&](topology::DeviceId id) { return input::printable(node.spec().devices[id].name); };
+  const auto cell = [](const Json& path) {
+    const std::string kind = path["path"];
+    return path.contains("gb_s") ? fmt::format("{} {:3.0f}", kind, path["gb_s"].get<double>()) : kind;
+  };
+  const bool has_rates = paths[0]["to_host"].contains("gb_s");
+  std::string text = has_rates ? "\nPaths, and GB/s of a large copy from each column's GPU\n" : "\nPaths\n";
+  for (int first = 0; first < node.gpu_count(); first += kColumns) {
+    std::vector<Row> rows = {{""}};
+    for (int to = 0; to < node.gpu_count(); ++to) rows.push_back({name(node.gpu_device(to))});
+    if (has_rates) rows.push_back({"host"});
+    if (node.nic_count() > 0) rows.push_back({"NIC"});
+    for (int from = first; from < std::min(first + kColumns, node.gpu_count()); ++from) {
+      auto row = rows.begin();
+      (row++)->push_back(name(node.gpu_device(from)));
+      for (const Json& path : paths[from]["to_gpus"]) (row++)->push_back(cell(path));
+      if (has_rates) (row++)->push_back(cell(paths[from]["to_host"]));
+      if (node.nic_count() == 0) continue;
+      const std::vector<int>& nearest = node.nearest_nics(from);
+      const int nic = nearest[from % nearest.size()];
+      row->push_back(path_to_nic(node, from, nic) + " " + name(node.nic_device(nic)));
+    }
+    text += (first > 0 ? "\n" : "") + table("<" + std::string(kColumns, '>'), rows);
+  }
+  return text;
+}
+
+void write_output(Answer& answer, const Request& request, const char* flag, const std::string& text) {
+  if (!request.flags.has(flag)) return;
+  const std::string path = request.flags.text(flag);
+  std::vector<std::string> inputs = request.files;
+  inputs.push_back(request.flags.text("cluster", ""));
+  std::error_code ignored;
+  for (const std::string& file : inputs) {
+    if (std::filesystem::equivalent(file, path, ignored))
+      request.flags.fail(flag, "that would overwrite an input; name another file");
+  }
+  input::replace_file(path, text);
+  answer.text += fmt::format("\nWrote {}\n", shell_word(path));
+}
+
+// A device or a link to a line.
+std::string cluster_text(const Json& file) {
+  std::string text;
+  for (const auto& [key, value] : file.items()) {
+    text += fmt::format("{}\n  {}: ", text.empty() ? "{" : ",", Json(key).dump());
+    const bool is_list = value.is_array() && !value.empty();
+    for (std::size_t index = 0; is_list && index < value.size(); ++index)
+      text += (index == 0 ? "[\n    " : ",\n    ") + value[index].dump();
+    text += is_list ? "\n  ]" : value.dump();
+  }
+  return text + "\n}\n";
+}
+
+Answer run_topology(Request& request) {
+  const topology::OpenedCluster opened = machine_to_show(request);
+  const topology::Imported imported = opened.imported.value_or(topology::Imported{.shows_node = true});
+  if (request.flags.has("output") || (request.flags.has("graphviz") && !imported.shows_node)) require_model(imported);
+  request.warnings = imported.warnings;
+  const input::Object file = with_cluster_sets(opened.file, request);
+  const topology::Cluster cluster = topology::read_cluster(file);
+  const NodeType& node = cluster.type({});
+  const bool is_known = imported.missing_model.empty();
+  const bool has_node = is_known || imported.shows_node;
+  const auto sockets = std::ranges::count(node.spec().devices, topology::DeviceKind::socket, &topology::Device::kind);
+  const int nics = opened.imported ? imported.nics : node.nic_count();
+  const int numa_nodes = opened.imported ? imported.numa_nodes : static_cast<int>(sockets);
+
+  Answer answer;
+  const auto if_shown = [&](std::int64_t count) { return has_node ? Json(count) : Json(); };
+  answer.json = {{"gpus", if_shown(node.gpu_count())}, {"nics", if_shown(nics)},
+                 {"numa_nodes", if_shown(numa_nodes)}, {"sockets", if_shown(sockets)},
+                 {"nodes", cluster.node_count()},      {"assumptions", imported.assumptions}};
+  if (is_known) answer.text = cluster_line(cluster);
+  if (imported.fabric) add_fabric(answer, *imported.fabric);
+  topology::DrawingOptions options = {.with_rates = is_known};
+  for (const input::Object& device : file.has("devices") ? file.objects("devices") : std::vector<input::Object>()) {
+    if (device.has("description")) options.descriptions[device.text("name")] = device.text("description");
+  }
+  if (has_node) {
+    const cost_models::Profile profile = load_profile(request);
+    const cost_models::Machine machine(cluster, profile);
+    answer.json["paths"] = paths_of(node, is_known ? &machine : nullptr);
+    answer.text += fmt::format("Node     {}, {}, {}, {}\n\n", counted(node.gpu_count(), "GPU"), counted(nics, "NIC"),
+                               counted(numa_nodes, "NUMA node"), counted(sockets, "socket")) +
+                   tree_of(node, options) + path_matrix(node, answer.json["paths"]);
+  }
+  if (!imported.assumptions.empty()) answer.text += "\nAssumed\n";
+  for (const std::string& assumption : imported.assumptions) answer.text += paragraph("- " + assumption, "  ");
+  if (!is_known) {
+    answer.text +=
+        "\n" + paragraph(fmt::format("Rates and a cluster file need --gpu, since {}.", imported.missing_model));
+  }
+
+  Json written = {{"format_version", input::kFormatVersion}};
+  written.update(Json::parse(file.dump()));
+  answer.json["cluster"] = is_known ? written : Json();
+  write_output(answer, request, "output", cluster_text(written));
+  write_output(answer, request, "graphviz", graphviz_of(node, options));
+  return answer;
+}
+
+}  // namespace
+
+Command topology_command() {
+  return {.name = "topology",
+          .summary = "Make a cluster file from this machine or from other tools' output, and draw it",
+          .examples = {"examples/topo.txt --gpu a100-pcie-80gb",
+                       "examples/topo.txt --gpu a100-pcie-80gb --nodes 4 --json", "--cluster dgx-1"},
+          .flags = {{"nodes", "N", "How many such nodes there are"},
+                    {"output", "FILE", "Write the cluster file here, for --cluster"},
+                    {"graphviz", "FILE", "Write the node as a Graphviz graph"}},
+          .files =
+              "Of nvidia-smi topo -m or -p2p r, lspci -vv, ibnetdiscover; NCCL's or\nhwloc's XML; Slurm's "
+              "topology.conf. With none, it reads this machine",
+          .run = run_topology};
+}
+
+}  // namespace hopcast::tools

@@ -1,0 +1,163 @@
+#include "hopcast/validate/doctor/faults.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+
+namespace hopcast::validate {
+namespace {
+
+using topology::Cluster;
+using topology::DeviceKind;
+using topology::Link;
+using topology::NodeSpec;
+using topology::NodeType;
+
+void scale(Link& link, double share) { link.rate = link.rate * share; }
+
+void drop_nvlinks(NodeSpec& spec, const NodeType& type, const Fault& fault) {
+  const topology::Hop hop =
+      fault.peer ? type.nvlink_route(*fault.gpu, *fault.peer).hops.at(0) : type.nvswitch_hop(*fault.gpu).value();
+  Link& link = spec.links[hop.link];
+  scale(link, 1 - 1.0 * fault.count / link.nvlinks);
+  link.nvlinks -= fault.count;
+  if (link.nvlinks <= 0) spec.links.erase(spec.links.begin() + hop.link);
+}
+
+NodeSpec changed_node(const NodeType& type, const Fault& fault) {
+  NodeSpec spec = type.spec();
+  const auto uplink = [&](int gpu) {
+    return type.host_route(type.gpu_device(gpu), type.memory_of(type.gpu_device(gpu))).hops[0];
+  };
+  if (fault.cause == Cause::p2p_off) spec.p2p = spec.nvlink_p2p = false;
+  if (fault.cause == Cause::acs) spec.acs = true;
+  if (fault.cause == Cause::gpudirect_off) spec.gpudirect = false;
+  if (fault.cause == Cause::missing_nvlink) drop_nvlinks(spec, type, fault);
+  for (int gpu = 0; gpu < type.gpu_count() && fault.cause == Cause::slow_pcie; ++gpu) {
+    Link& link = spec.links[uplink(gpu).link];
+    if (fault.gpu.value_or(gpu) == gpu && link.kind == topology::LinkKind::pcie) scale(link, fault.share);
+  }
+  if (fault.cause == Cause::slow_pair && fault.gpu) {
+    const std::vector<topology::Hop>& direct = type.nvlink_route(*fault.gpu, *fault.peer).hops;
+    scale(spec.links[(direct.empty() ? uplink(*fault.gpu) : direct[0]).link], fault.share);
+  } else if (fault.cause >= Cause::slow_node) {
+    for (topology::Device& device : spec.devices) device.port_rate = device.port_rate * fault.share;
+  }
+  return spec;
+}
+
+std::string gpu_name(const Fault& fault) {
+  const std::string gpu = fault.is_located ? fmt::format("gpu{}", *fault.gpu) : "one GPU";
+  return fault.hosts.empty() ? gpu : gpu + " of " + input::printable(fault.hosts[0]);
+}
+
+}  // namespace
+
+Cluster with_fault(const Cluster& cluster, const Fault& fault) {
+  topology::ClusterSpec spec = cluster.spec();
+  const bool is_of_one_node = fault.gpu || fault.cause >= Cause::slow_node;
+  if (is_of_one_node && spec.groups[0].count > 1) {
+    --spec.groups[0].count;
+    spec.groups.insert(spec.groups.begin(), {spec.groups[0].type, 1});
+  }
+  for (std::size_t group = 0; group < (is_of_one_node ? 1 : spec.groups.size()); ++group)
+    spec.groups[group].type = NodeType(changed_node(spec.groups[group].type, fault), spec.name);
+
+  if (fault.cause == Cause::tcp) spec.file = spec.file.with("nccl_env.NCCL_IB_DISABLE", "1", "doctor");
+  if ((fault.cause == Cause::tcp || fault.cause == Cause::few_nics) && fault.count > 0) {
+    const std::vector<std::string> nics(fault.count, "mlx5_0");
+    spec.file = spec.file.with("nccl_env.NCCL_IB_HCA", fmt::format("{}", fmt::join(nics, ",")), "doctor");
+  }
+  Cluster faulty(std::move(spec));
+  topology::Flaws flaws = cluster.flaws();
+  // Without one of its links, a cluster numbers the rest anew.
+  if (faulty.uplink_wire(0) != cluster.uplink_wire(0)) flaws.wire_shares.clear();
+  faulty.set_flaws(flaws);
+  return faulty;
+}
+
+Cluster with_first_gpus(const Cluster& cluster, int gpus) {
+  topology::ClusterSpec spec = cluster.spec();
+  const NodeSpec& whole = cluster.type({}).spec();
+  NodeSpec part = whole;
+  part.devices.clear();
+  part.links.clear();
+  std::vector<topology::DeviceId> ids;
+  int seen = 0;
+  for (const topology::Device& device : whole.devices)
+    ids.push_back(device.kind == DeviceKind::gpu && ++seen > gpus ? -1 : part.add(device));
+  for (Link link : whole.links) {
+    link.a = ids[link.a];
+    link.b = ids[link.b];
+    if (link.a >= 0 && link.b >= 0) part.links.push_back(link);
+  }
+  spec.groups = {{NodeType(part, spec.name), cluster.node_count()}};
+  spec.nvlink_domain = spec.nvlink_domain / seen * gpus;
+  return Cluster(std::move(spec));
+}
+
+std::string describe(const Fault& fault) {
+  const std::string rate = fmt::format("about {:.0f}% of", 100 * fault.share);
+  const auto host = [&](std::size_t index) { return input::printable(fault.hosts[index]); };
+  switch (fault.cause) {
+    case Cause::p2p_off:
+      return "P2P is off, so copies between GPUs bounce through host memory";
+    case Cause::missing_nvlink:
+      return fmt::format("{} lacks {} of its NVLinks{}", gpu_name(fault), fault.count,
+                         fault.peer && fault.is_located ? fmt::format(" to gpu{}", *fault.peer) : "");
+    case Cause::slow_pcie:
+      return fmt::format("the PCIe link of {} is narrow or slow, at 1/{:.0f} of its rate",
+                         fault.gpu ? gpu_name(fault) : "every GPU", 1 / fault.share);
+    case Cause::acs:
+      return "ACS sends traffic between the devices of a PCIe switch up to the CPU";
+    case Cause::gpudirect_off:
+      return "GPUDirect RDMA is off, so network traffic is staged in host memory";
+    case Cause::tcp:
+      return "NCCL has fallen back to TCP sockets";
+    case Cause::few_nics:
+      return fmt::format("NCCL uses only {} of each node's NICs", fault.count);
+    case Cause::slow_node:
+      return fmt::format("{} reaches the network at {} its rate", fault.hosts.empty() ? "one node" : host(0), rate);
+    default:
+      return fault.gpu ? fmt::format("gpu{} and gpu{} reach each other at {} their rate", *fault.gpu, *fault.peer, rate)
+                       : fmt::format("{} and {} reach each other at {} their rate", host(0), host(1), rate);
+  }
+}
+
+// After the troubleshooting chapters of NCCL's user guide.
+Remedy remedy_for(Cause cause) {
+  constexpr std::array<Remedy, kCauseNames.size()> kRemedies = {{
+      {"`nvidia-smi topo -p2p r` shows OK for every pair that has P2P, and NCCL_DEBUG=INFO shows \"via P2P\".",
+       "Unset NCCL_P2P_DISABLE, boot with iommu=pt, and on an NVSwitch board start nvidia-fabricmanager. GeForce cards "
+       "have no P2P over PCIe with the stock driver."},
+      {"`nvidia-smi nvlink --status` lists each link, and marks any that is inactive.",
+       "Reset the GPU and read the kernel log for Xid errors. Reseat a bridge; if a board's link stays down, have it "
+       "serviced."},
+      {"`sudo lspci -vv` under load: LnkSta should match LnkCap. nvbandwidth's host_to_device_memcpy_ce shows each "
+       "GPU's rate.",
+       "Reseat the card and its riser, and check the slot's width and generation in the BIOS. If it was built so, say "
+       "that with --set cluster.pcie."},
+      {"`sudo lspci -vv | grep ACSCtl` shows ReqRedir+ on a switch's ports.",
+       "Turn ACS off in the BIOS, or with `setpci -s PORT ECAP_ACS+0x6.w=0000` on each switch port. A virtual machine "
+       "needs it, so enable ATS on the NICs there."},
+      {"NCCL_DEBUG=INFO shows GDRDMA on each network channel that uses it.",
+       "Load nvidia-peermem, or use a driver and kernel with DMA-BUF. Set NCCL_NET_GDR_LEVEL if the NIC is not on the "
+       "GPU's switch."},
+      {"NCCL_DEBUG=INFO shows \"Using network Socket\".",
+       "Give the job the RDMA devices (/dev/infiniband) and the network's NCCL plugin, and unset NCCL_IB_DISABLE. If "
+       "there is only Ethernet, say that with --set cluster.network=tcp."},
+      {"NCCL_DEBUG=INFO lists the NICs after \"NET/IB : Using\", and `ibstat` shows which are active.",
+       "Name every NIC in NCCL_IB_HCA, or unset it; pass them all into the container, and bring up any port that is "
+       "down."},
+      {"Run the same test on pairs of nodes, and give all the logs: only those with that node are slow.",
+       "Check its ports' rates and error counters (ibstat, mlxlink), its cables and its NICs' PCIe links, and leave it "
+       "out of jobs until then."},
+      {"Measure each of the two with a third: only the pair itself is slow.",
+       "Between nodes, check the switch links on their route (ibdiagnet). Between GPUs, check Resizable BAR, the IOMMU "
+       "and ACS."},
+  }};
+  return kRemedies.at(static_cast<int>(cause));
+}
+
+}  // namespace hopcast::validate

@@ -1,0 +1,44 @@
+// What can be wrong with a machine, as changes to its description.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "hopcast/topology/cluster.hpp"
+
+namespace hopcast::validate {
+
+enum class Cause { p2p_off, missing_nvlink, slow_pcie, acs, gpudirect_off, tcp, few_nics, slow_node, slow_pair };
+inline constexpr std::array<std::string_view, 9> kCauseNames = {
+    "p2p-off", "missing-nvlink", "slow-pcie", "acs", "gpudirect-off", "tcp", "few-nics", "slow-node", "slow-pair"};
+constexpr std::string_view name_of(Cause value) { return kCauseNames[static_cast<int>(value)]; }
+
+struct Fault {
+  Cause cause = Cause::p2p_off;
+  int count = 0;                   // NVLinks that are missing, or NICs in use; zero for all
+  double share = 1;                // of the usual rate
+  std::optional<int> gpu;          // of the first node; none for every GPU
+  std::optional<int> peer;         // the other end, of a direct NVLink or a slow pair
+  bool is_located = false;         // or else `gpu` stands for any one
+  std::vector<std::string> hosts;  // the node or the pair, if the logs show which
+};
+
+// A slow pair of GPUs has no link of its own, so the first link between them is slowed for all its traffic.
+topology::Cluster with_fault(const topology::Cluster& cluster, const Fault& fault);
+
+// With only the first `gpus` of each node, whose nodes are all alike.
+topology::Cluster with_first_gpus(const topology::Cluster& cluster, int gpus);
+
+// "gpu3 lacks 2 of its NVLinks"
+std::string describe(const Fault& fault);
+
+struct Remedy {
+  std::string_view check;  // that shows it directly
+  std::string_view fix;
+};
+Remedy remedy_for(Cause cause);
+
+}  // namespace hopcast::validate

@@ -1,0 +1,181 @@
+#include "hopcast/validate/doctor/suspects.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+namespace hopcast::validate {
+namespace {
+
+using Hosts = std::vector<std::string>;
+
+// How much slower than their peers the measurements of each place are.
+template <class Place>
+class Tally {
+ public:
+  void add(const Place& place, const Reading& reading) { readings_[place].push_back(reading); }
+  double size() const { return static_cast<double>(readings_.size()); }
+
+  std::vector<Place> slowest(std::size_t count) const {
+    std::vector<std::pair<double, Place>> ranked;
+    for (const auto& [place, readings] : readings_)
+      ranked.emplace_back(-mean(place, &Reading::excess) * std::sqrt(readings.size()), place);
+    std::ranges::sort(ranked);
+    std::vector<Place> places;
+    for (std::size_t index = 0; index < std::min(count, ranked.size()); ++index) places.push_back(ranked[index].second);
+    return places;
+  }
+
+  double mean(const Place& place, double Reading::*figure) const {
+    double sum = 0;
+    for (const Reading& reading : readings_.at(place)) sum += reading.*figure;
+    return sum / readings_.at(place).size();
+  }
+
+ private:
+  std::map<Place, std::vector<Reading>> readings_;
+};
+
+class Lineup {
+ public:
+  Lineup(const Evidence& evidence, const Fit& sound) {
+    for (std::size_t index = 0; index < evidence.cells().size(); ++index) {
+      const Cell& cell = evidence.cells()[index];
+      if (cell.is_large)
+        tally(evidence.first_of(cell), evidence.logs()[cell.log].recording.hosts, sound.readings[index]);
+    }
+    node_ = &evidence.logs()[0].cluster.type({});
+    for (const Log& log : evidence.logs()) {
+      const topology::Cluster& cluster = log.cluster;
+      if (cluster.type({}).gpu_count() > node_->gpu_count()) node_ = &cluster.type({});
+      if (log.recording.gpus > cluster.type({}).gpu_count() &&
+          cluster.domain(cluster.place(cluster.gpu_count() - 1)) > 0)
+        network_ = cluster.spec().fabric.network;
+    }
+  }
+
+  std::vector<Suspect> suspects() {
+    add_degrees({Fault{Cause::p2p_off}}, 1);
+    add_degrees({Fault{Cause::acs}}, 1);
+    add_degrees(slow_links({Cause::slow_pcie}), 0.25);
+    for (const Hosts& hosts : likeliest_hosts()) add_gpu_faults(hosts);
+    for (const auto& pair : pairs_.slowest(2)) {
+      // Its degree is taken from the measurements, which is as if one of some ten had been tried.
+      const double slowness = pairs_.mean(pair, pairs_.size() > 1 ? &Reading::excess : &Reading::residual);
+      if (slowness > 0.2)
+        add_degrees({Fault{Cause::slow_pair, 0, std::exp(-slowness), pair.first, pair.second, true}},
+                    0.1 / pairs_.size());
+    }
+    if (network_) add_network_faults();
+    return suspects_;
+  }
+
+ private:
+  void tally(const Measurement& measurement, const Hosts& hosts, const Reading& reading) {
+    if (const auto* timed = std::get_if<TimedCopy>(&measurement.what)) {
+      const cost_models::CopyRequest& copy = timed->request;
+      if (copy.from) gpus_.add(*copy.from, reading);
+      if (copy.to) gpus_.add(*copy.to, reading);
+      if (copy.from && copy.to && copy.path != cost_models::PathChoice::host_bounce)
+        pairs_.add(std::minmax(*copy.from, *copy.to), reading);
+    } else if (!hosts.empty()) {
+      host_sets_.add(hosts, reading);
+      for (const std::string& host : hosts) hosts_.add(host, reading);
+    }
+  }
+
+  // A host can be singled out only by logs that differ in their hosts.
+  std::vector<Hosts> likeliest_hosts() const {
+    if (host_sets_.size() < 2) return {{}};
+    std::vector<Hosts> likeliest;
+    for (const std::string& host : hosts_.slowest(2)) likeliest.push_back({host});
+    return likeliest;
+  }
+  double prior_of(const Hosts& hosts) const { return hosts.empty() ? 1 : 1 / hosts_.size(); }
+
+  void add_degrees(const std::vector<Fault>& degrees, double prior) {
+    for (const Fault& fault : degrees) suspects_.push_back({fault, prior / degrees.size()});
+  }
+
+  // Half the lanes and a generation less each halve the rate.
+  static std::vector<Fault> slow_links(Fault fault) {
+    std::vector<Fault> degrees;
+    for (fault.share = 0.5; fault.share > 0.05; fault.share /= 2) degrees.push_back(fault);
+    return degrees;
+  }
+
+  static std::vector<Fault> slow_ports(Fault fault) {
+    std::vector<Fault> degrees;
+    for (int step = 1; step <= 10; ++step) {
+      fault.share = std::exp2(-0.5 * step);
+      degrees.push_back(fault);
+    }
+    return degrees;
+  }
+
+  static std::vector<Fault> lost_nvlinks(Fault fault, int links, int most) {
+    std::vector<Fault> degrees;
+    for (const int count : std::set{1, 2, links / 4, links / 3, links / 2, 2 * links / 3, links - 1, links}) {
+      fault.count = count;
+      if (count > 0 && count <= most) degrees.push_back(fault);
+    }
+    return degrees;
+  }
+
+  // With no copies to tell the GPUs apart, the first stands for them all.
+  void add_gpu_faults(const Hosts& hosts) {
+    const bool is_located = gpus_.size() > 0;
+    for (const int gpu : is_located ? gpus_.slowest(2) : std::vector{0}) {
+      if (gpu >= node_->gpu_count()) continue;
+      const double prior = prior_of(hosts) / std::max(1.0, gpus_.size());
+      add_degrees(slow_links({Cause::slow_pcie, 0, 1, gpu, {}, is_located, hosts}), 0.75 * prior);
+      if (const auto hop = node_->nvswitch_hop(gpu)) {
+        const int links = node_->link(*hop).nvlinks;
+        add_degrees(lost_nvlinks({Cause::missing_nvlink, 0, 1, gpu, {}, is_located, hosts}, links, links - 1), prior);
+      }
+    }
+    for (const auto& [a, b] : pairs_.size() > 0 ? pairs_.slowest(2) : std::vector{std::pair(0, 1)}) {
+      if (b >= node_->gpu_count() || node_->nvlink_route(a, b).hops.size() != 1) continue;
+      const int links = node_->link(node_->nvlink_route(a, b).hops[0]).nvlinks;
+      add_degrees(lost_nvlinks({Cause::missing_nvlink, 0, 1, a, b, pairs_.size() > 0, hosts}, links, links),
+                  prior_of(hosts) / std::max(1.0, pairs_.size()));
+    }
+  }
+
+  void add_network_faults() {
+    if (network_ != topology::Network::tcp) {
+      add_degrees({Fault{Cause::gpudirect_off}}, 1);
+      // Sockets may find every NIC, or only the interface that the job was started over.
+      add_degrees({Fault{Cause::tcp}, Fault{Cause::tcp, 1}}, 1);
+    }
+    const int nics = node_->nic_count();
+    std::vector<Fault> fewer;
+    for (const int count : std::set{1, nics / 4, nics / 2, 3 * nics / 4}) {
+      if (count > 0 && count < nics) fewer.push_back({Cause::few_nics, count});
+    }
+    add_degrees(fewer, 1);
+    for (const Hosts& hosts : likeliest_hosts())
+      add_degrees(slow_ports({.cause = Cause::slow_node, .hosts = hosts}), prior_of(hosts));
+    for (const Hosts& hosts : host_sets_.slowest(host_sets_.size() > 1 ? 1 : 0)) {
+      if (hosts.size() == 2)
+        add_degrees(slow_ports({.cause = Cause::slow_pair, .hosts = hosts}), 1 / host_sets_.size());
+    }
+  }
+
+  const topology::NodeType* node_ = nullptr;  // the largest
+  std::optional<topology::Network> network_;  // if any log crosses it
+  Tally<int> gpus_;
+  Tally<std::pair<int, int>> pairs_;
+  Tally<std::string> hosts_;
+  Tally<Hosts> host_sets_;
+  std::vector<Suspect> suspects_;
+};
+
+}  // namespace
+
+std::vector<Suspect> suspects_of(const Evidence& evidence, const Fit& sound) {
+  return Lineup(evidence, sound).suspects();
+}
+
+}  // namespace hopcast::validate
