@@ -18,6 +18,14 @@ if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
+# pip cannot install these, and CMake would name them only one at a time.
+execute_process(COMMAND bash -c [[source tools/common.sh && missing_packages "${build_packages[@]}"]]
+                WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE missing OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(missing)
+  string(REPLACE "\n" " " missing ${missing})
+  message(NOTICE "\nIf a library is not found below, run:\n  sudo apt-get install ${missing}\n")
+endif()
+
 find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(Eigen3 REQUIRED)
@@ -39,6 +47,10 @@ add_subdirectory(validate)
 option(HOPCAST_CUDA "Build hopcast-probe, if the CUDA toolkit is found" ON)
 add_subdirectory(validate/probe)
 add_subdirectory(tools)
+option(HOPCAST_INSTALL "Build what only an install needs: the shared library, the schemas and the completion" ON)
+if(HOPCAST_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)

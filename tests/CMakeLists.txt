@@ -2,7 +2,7 @@ find_package(Catch2 REQUIRED)
 include(Catch)
 
 file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "^probe/")
+list(FILTER sources EXCLUDE REGEX "^(install|probe)/")
 add_executable(hopcast_tests ${sources})
 hopcast_unite(hopcast_tests)
 target_include_directories(hopcast_tests PRIVATE ${PROJECT_SOURCE_DIR})

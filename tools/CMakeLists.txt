@@ -3,7 +3,7 @@ find_file(HOPCAST_CHART_JS chart.min.js PATH_SUFFIXES share/javascript/chart.js 
 file(GLOB page CONFIGURE_DEPENDS report/page/*.html report/page/*.css report/page/*.js)
 
 hopcast_folder(tools
-  EXCEPT cli/main.cpp fit/
+  EXCEPT cli/main.cpp fit/ python/
   USES input sim topology traces cost_models planner validate
   LIBRARIES CLI11::CLI11
   DATA ${page} ${HOPCAST_CHART_JS})

@@ -1,4 +1,4 @@
-# Shared by tools/run, tools/test and tools/lint. Only standard error is written to, so that --json stays clean.
+# Shared by the scripts beside it. Only standard error is written to, so that --json stays clean.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
@@ -11,14 +11,19 @@ quietly() {
   output=$("$@" 2>&1 </dev/null) || { printf '%s\n' "$output" >&2; return 1; }
 }
 
-# Installs whichever of the given Debian packages are missing. Without apt, CMake names what it cannot find.
-install_packages() {
+# Prints those of the given Debian packages that are missing. Without apt, CMake names what it cannot find.
+missing_packages() {
   command -v apt-get >/dev/null || return 0
-  local installed package missing=() as_root=()
+  local installed package
   installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null || true)
   for package in "$@"; do
-    grep -qxF "installed $package" <<<"$installed" || missing+=("$package")
+    grep -qxF "installed $package" <<<"$installed" || echo "$package"
   done
+}
+
+install_packages() {
+  local missing as_root=()
+  mapfile -t missing < <(missing_packages "$@")
   ((${#missing[@]})) || return 0
   if ((EUID != 0)); then
     command -v sudo >/dev/null || { echo "As root, run: apt-get install ${missing[*]}" >&2; return 1; }
