@@ -35,6 +35,7 @@ find_package(pugixml REQUIRED)
 find_package(TBB REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(FAST_CSV_DIR libfccp/csv.h REQUIRED)
+find_path(PROTOZERO_DIR protozero/pbf_reader.hpp REQUIRED)
 
 include(cmake/Folders.cmake)
 add_subdirectory(sim)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -106,10 +107,22 @@ struct Join {
 // The host waits until the stream is idle.
 struct Synchronize {};
 
+// Times from a recording, which take the place of the cost models'.
+struct RecordedTimes {
+  sim::Duration gap;    // of the host, since the operation before
+  sim::Duration delay;  // from its issue until it can start
+  // Of a Compute, whatever runs beside it.
+  sim::Duration pause;  // of its stream, before it
+  sim::Duration work;
+  bool communicates = false;  // it is a message that cannot be predicted
+  sim::Duration late;         // the part of `work` that such a message waited for other ranks
+};
+
 struct Op {
   std::string name;
   int stream = 0;
   std::variant<Compute, Collective, ExpertExchange, HostTransfer, Send, Receive, Join, Synchronize> action;
+  std::optional<RecordedTimes> recorded;
 };
 
 struct Block {
