@@ -94,6 +94,7 @@ Prediction predict(const Scenario& scenario, PriceBook& book, const traces::Job&
   prediction.memory = estimate_memory(scenario.model, course.job, scenario.profile, cluster);
   prediction.tokens_per_s = static_cast<double>(job.global_batch) * job.new_tokens() / prediction.step.time.seconds();
   prediction.mfu = prediction.tokens_per_s * model_flops_per_token(scenario.model, job) / peak_flops(cluster);
+  prediction.course = std::move(course);
   return prediction;
 }
 

@@ -95,6 +95,7 @@ class ResourceMap {
 
   // Of the wires, over a span of time, the busiest first.
   std::vector<ResourceLoad> loads(sim::Duration span) const;
+  sim::ResourceId in_engine(ResourceId resource) const { return ids_.at(resource); }
 
  private:
   const Machine& machine_;

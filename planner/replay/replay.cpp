@@ -10,6 +10,7 @@
 
 #include "hopcast/planner/replay/accounting.hpp"
 #include "hopcast/planner/replay/works.hpp"
+#include "hopcast/planner/tracing/observer.hpp"
 #include "hopcast/sim/symmetry.hpp"
 
 namespace hopcast::planner {
@@ -194,15 +195,22 @@ Folding checked_fold(const traces::Trace& trace, PriceBook& book, Fidelity fidel
 }
 
 Replay run_folded(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding, Fidelity fidelity,
-                  std::span<const double> slowdowns) {
+                  std::span<const double> slowdowns, const Observer* observer = nullptr) {
   sim::Engine engine;
+  if (observer != nullptr && observer->rates) {
+    engine.observe([&](sim::FlowId flow, const sim::Demand& demand, double rate) {
+      observer->rates(engine.now(), flow, demand, rate);
+    });
+  }
   sim::TaskGraph graph(engine);
   Works works(trace, nccl, folding, fidelity == Fidelity::exact, engine, graph, slowdowns);
   if (fidelity == Fidelity::exact)
     refuse_past(flow_count(trace, folding, works), 5 * kMostOperations, "flows", fidelity);
   Hosts hosts(trace, folding, works, engine, graph);
   for (int id = 0; id < static_cast<int>(folding.ranks.size()); ++id) hosts.resume(id);
-  return account(trace, nccl, folding, works, graph.run());
+  const sim::Timeline timeline = graph.run();
+  if (observer != nullptr) observer->finished({trace, folding, works, timeline});
+  return account(trace, nccl, folding, works, timeline);
 }
 
 // Box and Muller's transform.
@@ -222,6 +230,11 @@ Replay replay(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelit
 
 Replay replay(const traces::Trace& trace, PriceBook& book, Fidelity fidelity) {
   return run_folded(trace, book.nccl(), checked_fold(trace, book, fidelity), fidelity, {});
+}
+
+Replay replay(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity, const Observer& observer) {
+  PriceBook book(nccl);
+  return run_folded(trace, nccl, checked_fold(trace, book, fidelity), fidelity, {}, &observer);
 }
 
 std::vector<sim::Duration> sample_steps(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity,

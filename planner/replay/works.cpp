@@ -14,7 +14,10 @@ cost_models::HostCosts host_costs(const cost_models::Profile& profile, const tra
 
 BoundOp with_host_costs(const traces::Op& op, const cost_models::HostCosts& host) {
   BoundOp bound = {&op};
-  if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
+  if (op.recorded) {
+    bound.host_lead = op.recorded->gap + op.recorded->delay;
+    if (!std::holds_alternative<traces::Synchronize>(op.action)) bound.host_time = op.recorded->gap;
+  } else if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
     bound.host_time = host.launch * compute->launches + host.routing * compute->routings;
     bound.host_lead = std::min(bound.host_time, host.launch);
   } else if (std::holds_alternative<traces::Synchronize>(op.action)) {
@@ -70,6 +73,8 @@ BoundOp Works::bind(int rank_class, const traces::Op& op) {
   if (const auto use = use_of(op)) {
     bound.group = group_in(use->communicator);
     bound.work = exchange_work(bound.group, use->exchange, op.name);
+  } else if (op.recorded && std::holds_alternative<traces::Compute>(op.action)) {
+    bound.work = define({op.name, op.recorded->pause + op.recorded->work * gpus_[rank_class].slowdown}, {rank_class});
   } else if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
     const Gpu& gpu = gpus_[rank_class];
     const double spare =
