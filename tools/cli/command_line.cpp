@@ -32,6 +32,7 @@ struct Parser {
                                     ->type_name(std::string(flag.value));
     option->description(help)->group(help.empty() ? "" : group)->take_last();
     if (flag.value == "BOOL") option->expected(0, 1)->type_name("[BOOL]");
+    if (flag.value == "FILE...") option->expected(1, -1)->allow_extra_args()->take_all();
     options.emplace_back(flag, option);
   }
 };
@@ -99,6 +100,7 @@ Request request_of(const Parser& parser) {
       request.flags = request.flags.with(flag.name, "null", origin);
       continue;
     }
+    if (flag.value == "FILE...") request.files = option->results();
     const std::string& value = option->results().back();
     request.flags = request.flags.with_text(flag.name, value.empty() && flag.value == "BOOL" ? "true" : value, origin);
   }
@@ -108,6 +110,8 @@ Request request_of(const Parser& parser) {
 int answer(const Parser& parser, const std::vector<std::string>& arguments, const Console& console) {
   Request request = request_of(parser);
   const std::string report = take_report_path(request);
+  if (!report.empty() && request.flags.has("trace"))
+    throw input::Error("--report", "a replayed recording has no page; --timeline shows its step");
   std::atomic<bool> is_cut_short = false;
   if (console.interrupted) request.interrupted = [&] { return console.interrupted() && (is_cut_short = true); };
   Answer result;
@@ -145,8 +149,8 @@ int parse_and_answer(std::vector<std::string> arguments, const Console& console)
   input::Names names;
   std::string examples;
   for (const Command& command : {plan_command(), simulate_command(), moe_command(), tune_command(), transfer_command(),
-                                 collective_command(), traffic_command(), topology_command(), doctor_command(),
-                                 calibrate_command(), validate_command(), list_command()}) {
+                                 collective_command(), traffic_command(), trace_command(), topology_command(),
+                                 doctor_command(), calibrate_command(), validate_command(), list_command()}) {
     parsers.push_back(add_command(app, command));
     names.push_back(command.name);
     examples += fmt::format("  hopcast {} {}\n", command.name, command.examples[0]);

@@ -58,6 +58,7 @@ Command tune_command();
 Command transfer_command();
 Command collective_command();
 Command traffic_command();
+Command trace_command();
 Command topology_command();
 Command doctor_command();
 Command calibrate_command();

@@ -3,6 +3,8 @@
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/notes.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
+#include "hopcast/tools/tracing/exports.hpp"
+#include "hopcast/tools/tracing/replaying.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -76,10 +78,13 @@ std::string verdict(const Prediction& prediction) {
 }
 
 Answer run_simulate(Request& request) {
+  if (request.flags.has("trace")) return simulate_recording(request);
+  refuse_recording_flags(request);
   const planner::Scenario scenario = load_scenario(request);
   const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
   add_warnings(request, nccl);
   const Prediction prediction = predict(scenario, nccl, scenario.job, read_fidelity(request.flags));
+  export_job(request, scenario, nccl, prediction.course);
 
   std::vector<std::string> links;
   for (const planner::LinkUse& link : prediction.step.links)
@@ -98,14 +103,18 @@ Answer run_simulate(Request& request) {
 }  // namespace
 
 Command simulate_command() {
+  std::vector<Flag> flags = recording_flags();
+  for (const std::vector<Flag>& more : {export_flags(), fidelity_flags()})
+    flags.insert(flags.end(), more.begin(), more.end());
   return {
       .name = "simulate",
       .summary = "Predict one strategy's step time, communication and memory",
       .examples = {"--cluster dgx-h100:8 --model llama-3.1-70b --seq-len 8192 --global-batch 256 --tp 8 --pp 4",
                    "--cluster dgx-a100:2 --model llama-2-7b --seq-len 4k --global-batch 64 --set cluster.nic_gbps=100",
                    "--cluster hgx-h800:256 --model deepseek-v3 --job examples/deepseek-v3.json",
-                   "--cluster rtx-4090-x4 --model llama-3.1-70b --job examples/qlora.json"},
-      .flags = fidelity_flags(),
+                   "--cluster rtx-4090-x4 --model llama-3.1-70b --job examples/qlora.json",
+                   "--cluster dgx-h100:2 --trace examples/workload.txt"},
+      .flags = flags,
       .takes_job = true,
       .run = run_simulate};
 }
