@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "hopcast/sim/watch.hpp"
+
 namespace hopcast::cost_models {
 namespace {
 
@@ -314,6 +316,7 @@ std::string_view obstacle(const Nccl& nccl, const Team& team, CollectiveOp op, A
 }
 
 Wiring wire(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algorithm, bool every_pair) {
+  sim::check_in();
   if (algorithm == Algorithm::ring) return wire_rings(nccl, {&team, 1}, op);
   Wiring wiring;
   if (algorithm == Algorithm::direct) {

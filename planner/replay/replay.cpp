@@ -242,7 +242,7 @@ std::vector<sim::Duration> sample_steps(const traces::Trace& trace, const cost_m
   PriceBook book(nccl);
   const Folding folding = checked_fold(trace, book, fidelity);
   std::vector<sim::Duration> times(jitter.steps);
-  tbb::parallel_for(0, jitter.steps, [&](int step) {
+  const auto play = [&](int step) {
     std::vector<double> slowdowns(folding.ranks.size());
     for (std::size_t rank = 0; rank < folding.class_of_rank.size(); ++rank) {
       double& worst = slowdowns[folding.class_of_rank[rank]];
@@ -250,7 +250,9 @@ std::vector<sim::Duration> sample_steps(const traces::Trace& trace, const cost_m
           std::max(worst, std::exp(jitter.deviation * normal_draw(sim::blend(sim::blend(jitter.seed, step), rank))));
     }
     times[step] = run_folded(trace, nccl, folding, fidelity, slowdowns).time;
-  });
+  };
+  // One step at a time, so that all threads stop soon after one is interrupted.
+  tbb::parallel_for(0, jitter.steps, play, tbb::simple_partitioner());
   return times;
 }
 

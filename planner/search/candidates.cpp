@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "hopcast/sim/watch.hpp"
 #include "hopcast/traces/serving.hpp"
 #include "hopcast/traces/sublayers.hpp"
 
@@ -195,6 +196,7 @@ class Lister {
   }
 
   void add() {
+    sim::check_in();
     const std::size_t first = result_.jobs.size();
     result_.jobs.push_back(job_);
     if (!lossy_) return;

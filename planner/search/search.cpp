@@ -88,7 +88,11 @@ class Search {
  public:
   Search(const Scenario& scenario, PriceBook& book, const SearchOptions& options, const std::vector<Job>& jobs)
       : scenario_(scenario), book_(book), options_(options), leaders_(options.top, options.ceiling) {
-    for (const Job& job : jobs) entries_.push_back({with_feasible_overlap(scenario, job)});
+    entries_.reserve(jobs.size());
+    for (const Job& job : jobs) {
+      sim::check_in();
+      entries_.push_back({with_feasible_overlap(scenario, job)});
+    }
   }
 
   void run() {

@@ -67,6 +67,13 @@ def test_answers_go_back_in(tmp_path):
     assert json.loads((tmp_path / "script.json").read_text())
 
 
+def test_an_imported_cluster_goes_back_in(root):
+    dump = root / "tests/topology/import/files/hwloc.xml"
+    cluster = hopcast.topology(dump)["cluster"]
+    with pytest.warns(hopcast.InputWarning, match="assumed"):
+        assert hopcast.collective(cluster=dump, sizes="1M") == hopcast.collective(cluster=cluster, sizes="1M")
+
+
 def test_pandas_and_numpy_work_both_ways():
     plans = pd.json_normalize(hopcast.plan(**SMALL, top=np.int64(3), allow_lossy=np.False_)["plans"])
     assert plans["step_time_s"].is_monotonic_increasing and plans["job.tp"].dtype == np.int64

@@ -28,7 +28,8 @@ def test_our_own_files_are_valid(validator, root):
     plans = hopcast.plan(cluster="dgx-h100", model="mixtral-8x7b", seq_len=512, global_batch=16, lora_rank=8)["plans"]
     files = {
         "cluster": presets(root / "topology/data/clusters.json")
-        + [json.loads(text) for text in re.findall(r"```json\n(.*?)```", manual, re.DOTALL)],
+        + [json.loads(text) for text in re.findall(r"```json\n(.*?)```", manual, re.DOTALL)]
+        + [hopcast.topology(root / "tests/topology/import/files/hwloc.xml")["cluster"]],
         "model": presets(root / "traces/data/models.json"),
         "job": [plan["job"] for plan in plans] + [json.loads((root / "examples/qlora.json").read_text())],
     }

@@ -16,6 +16,7 @@ MEANINGS = {
         "gpus_per_switch": "GPUs behind one PCIe switch; 0 for no switches",
         "gpus_per_bridge": "GPUs on one host bridge",
         "p2p": "Whether peer copies work",
+        "nvlink_p2p": "Whether they work over NVLink, if that differs",
         "gpudirect": "Whether NICs reach GPU memory",
         "acs": "Whether PCIe switches redirect peer traffic through the host bridge",
         "cpu_sockets": "GPUs are spread evenly over them",
