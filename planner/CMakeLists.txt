@@ -1,3 +1,4 @@
 hopcast_folder(planner
   USES input sim topology traces cost_models
-  LIBRARIES TBB::tbb)
+  LIBRARIES TBB::tbb
+  DATA data/errors.json)

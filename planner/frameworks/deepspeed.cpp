@@ -1,0 +1,79 @@
+#include <algorithm>
+#include <cmath>
+
+#include "hopcast/planner/frameworks/dialects.hpp"
+
+namespace hopcast::planner {
+namespace {
+
+// In gradients. A job without a bucket size has Megatron's rule, and DeepSpeed's own default is another.
+std::int64_t usual_bucket(int replicas) { return std::max(40'000'000LL, 1'000'000LL * replicas); }
+
+}  // namespace
+
+Settings deepspeed_settings(const traces::Model& /*model*/, const traces::Job& job, int gpus) {
+  const traces::Sharding& sharding = job.options.sharding;
+  Settings settings;
+  settings.add("train_batch_size", job.global_batch);
+  settings.add("train_micro_batch_size_per_gpu", job.micro_batch);
+  settings.add("gradient_accumulation_steps", job.micro_batches(gpus));
+  settings.add(job.precision == traces::Precision::fp16 ? "fp16.enabled" : "bf16.enabled", "true");
+  // AutoTP trains with ZeRO-2 at most.
+  if (job.tp > 1 && job.zero < 3) settings.add("tensor_parallel.autotp_size", job.tp);
+  settings.add("zero_optimization.stage", job.zero);
+  // Without ZeRO, gradients are reduced after the backward pass.
+  if (job.zero > 0) settings.add("zero_optimization.overlap_comm", job.overlap_gradients ? "true" : "false");
+  settings.add("zero_optimization.reduce_bucket_size", job.bucket_bytes > sim::Bytes()
+                                                           ? std::llround(job.bucket_bytes.count() / 4)
+                                                           : usual_bucket(job.replicas(gpus)));
+  if (sharding.group > 0 && job.zero == 3) settings.add("zero_optimization.mics_shard_size", sharding.group);
+  if (sharding.planes[traces::kOptimizerPlane].offload && job.zero > 0)
+    settings.add("zero_optimization.offload_optimizer.device", "cpu");
+  if (sharding.planes[traces::kParameterPlane].offload && job.zero == 3)
+    settings.add("zero_optimization.offload_param.device", "cpu");
+  return settings;
+}
+
+void read_deepspeed(Settings& settings, const traces::Model& /*model*/, int gpus, input::Object& job) {
+  const auto set = [&](std::string_view name, std::string_view key, std::string_view value) {
+    settings.derive(name, job, key, value);
+  };
+  if (!job.has("framework")) set("", "framework", "generic");
+  const int tp = std::max(1, settings.take_count("tensor_parallel.autotp_size", 1));
+  set("tensor_parallel.autotp_size", "tp", std::to_string(tp));
+  for (const char* key : {"cp", "pp", "ep"}) set("", key, "1");
+  if (tp > 1) set("tensor_parallel.autotp_size", "sequence_parallel", "false");
+
+  // Any two of the three give the third.
+  const int replicas = std::max(1, gpus / tp);
+  const int batch = settings.take_count("train_batch_size", 0);
+  const int micro_batch = settings.take_count("train_micro_batch_size_per_gpu", 0);
+  const int steps = settings.take_count("gradient_accumulation_steps", 0);
+  const double whole = 1.0 * micro_batch * steps * replicas;
+  if (batch > 0 || whole > 0) set("train_batch_size", "global_batch", std::to_string(batch > 0 ? batch : whole));
+  if (micro_batch > 0 || (batch > 0 && steps > 0))
+    set("train_micro_batch_size_per_gpu", "micro_batch",
+        std::to_string(micro_batch > 0 ? micro_batch : 1.0 * batch / steps / replicas));
+
+  if (settings.take_flag("fp16.enabled")) set("fp16.enabled", "precision", "fp16");
+  if (settings.take_flag("bf16.enabled")) set("bf16.enabled", "precision", "bf16");
+  const int zero = settings.take_count("zero_optimization.stage", 0);
+  set("zero_optimization.stage", "zero", std::to_string(zero));
+  const bool overlaps = settings.take_flag("zero_optimization.overlap_comm", zero == 3) && zero > 0;
+  set("zero_optimization.overlap_comm", "overlap_gradients", overlaps ? "true" : "false");
+  constexpr std::string_view kBucket = "zero_optimization.reduce_bucket_size";
+  if (const int bucket = settings.take_count(kBucket, 0); bucket > 0 && bucket != usual_bucket(replicas))
+    set(kBucket, "bucket_bytes", std::to_string(4LL * bucket));
+  if (const int group = settings.take_count("zero_optimization.mics_shard_size", 0); group > 0)
+    set("zero_optimization.mics_shard_size", "shard_group", std::to_string(group));
+  for (const auto& [section, key] :
+       {std::pair("offload_optimizer", "offload_optimizer"), {"offload_param", "offload_parameters"}}) {
+    const std::string prefix = std::string("zero_optimization.") + section;
+    const std::string device = settings.take(prefix + ".device").value_or("none");
+    if (device != "none" && device != "cpu") settings.fail(prefix + ".device", "only offloading to 'cpu' is modelled");
+    if (device == "cpu") set(prefix + ".device", key, "true");
+    settings.take_if(prefix + ".pin_memory", "true");
+  }
+}
+
+}  // namespace hopcast::planner

@@ -1,0 +1,27 @@
+// Each framework's names for a job. A writer sets down what it can; launch.hpp finds what was lost by reading it back.
+#pragma once
+
+#include "hopcast/planner/frameworks/settings.hpp"
+#include "hopcast/traces/job.hpp"
+
+namespace hopcast::planner {
+
+// Each reader sets the keys of `job` that the settings determine, the framework's own defaults included.
+
+// Megatron-LM's megatron/training/arguments.py, with Megatron Core 0.16.
+Settings megatron_settings(const traces::Model& model, const traces::Job& job, int gpus);
+void read_megatron(Settings& settings, const traces::Model& model, int gpus, input::Object& job);
+void add_megatron_model(Settings& settings, const traces::Model& model, int seq_len);
+// As a model file, over `defaults`.
+input::Object read_megatron_model(Settings& settings, const input::Object& defaults,
+                                  std::vector<std::string>& warnings);
+
+// DeepSpeed's deepspeed/runtime/constants.py and zero/config.py.
+Settings deepspeed_settings(const traces::Model& model, const traces::Job& job, int gpus);
+void read_deepspeed(Settings& settings, const traces::Model& model, int gpus, input::Object& job);
+
+// Overrides of torchtitan 0.2.2's torchtitan/config/job_config.py.
+Settings torchtitan_settings(const traces::Model& model, const traces::Job& job, int gpus);
+void read_torchtitan(Settings& settings, const traces::Model& model, int gpus, input::Object& job);
+
+}  // namespace hopcast::planner

@@ -1,0 +1,175 @@
+#include "hopcast/planner/frameworks/launch.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "hopcast/input/files.hpp"
+#include "hopcast/input/inline_json.hpp"
+#include "hopcast/planner/frameworks/dialects.hpp"
+#include "hopcast/planner/idle_keys.hpp"
+#include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/parts.hpp"
+
+namespace hopcast::planner {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Facts of the data and the machine, and choices that are made in the model's code: no setting could hold these.
+bool belongs_in_note(Dialect dialect, std::string_view key) {
+  const auto is = [&](const input::Names& names) { return std::ranges::count(names, key) > 0; };
+  if (dialect == Dialect::nccl_env) return true;
+  if (dialect == Dialect::deepspeed && is({"seq_len", "recompute", "attention", "fused_norm"})) return true;
+  if (dialect == Dialect::torchtitan && key == "attention") return true;
+  return is({"routing", "zipf", "hot_share", "expert_load", "load_layer", "seed", "jitter", "jitter_steps", "storage",
+             "sample_bytes", "cache_hit_rate", "input_prefetch"});
+}
+
+Settings settings_for(Dialect dialect, const traces::Model& model, const traces::Job& job, int gpus) {
+  if (dialect == Dialect::megatron) return megatron_settings(model, job, gpus);
+  if (dialect == Dialect::deepspeed) return deepspeed_settings(model, job, gpus);
+  if (dialect == Dialect::torchtitan) return torchtitan_settings(model, job, gpus);
+  return Settings();
+}
+
+std::string named_value(const std::string& key, const Json& value) {
+  return fmt::format("{} {}", key, value.is_string() ? value.get<std::string>() : value.dump());
+}
+
+void add_model(Translation& translation, const traces::Model& model, int seq_len) {
+  Settings shape;
+  add_megatron_model(shape, model, seq_len);
+  for (const Setting& setting : shape.list()) translation.settings.add(setting.name, setting.values);
+  Json noted = {{"name", model.name}};
+  if (model.experts.node_limit > 0) noted["node_limit"] = model.experts.node_limit;
+  if (model.experts.weights != traces::WeightFormat::bf16) noted["expert_weights"] = name_of(model.experts.weights);
+  input::Object& note = translation.settings.note;
+  note = note.with("model", noted.dump(-1, ' ', false, Json::error_handler_t::replace), "");
+  std::vector<std::string> warnings;
+  traces::Model back = traces::read_model(read_megatron_model(shape, note.object("model"), warnings));
+  back.name = model.name;
+  if (back != model) translation.lost.push_back("the attention or residual streams of " + input::printable(model.name));
+}
+
+void add_variables(Translation& translation, const traces::Job& job, const input::Object& cluster) {
+  Settings& settings = translation.settings;
+  const input::Object variables = cluster.has("nccl_env") ? cluster.object("nccl_env") : input::Object();
+  for (const std::string& name : variables.keys()) {
+    if (name.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") != std::string::npos)
+      variables.fail(name, "not the name of a variable");
+    if (variables.has(name)) settings.add(name, variables.text(name));
+  }
+  const traces::SyncAlgorithm algorithm = job.options.sync.algorithm;
+  if (algorithm == traces::SyncAlgorithm::hierarchical)
+    translation.lost.emplace_back("gradient_algorithm hierarchical");
+  if (algorithm == traces::SyncAlgorithm::ring || algorithm == traces::SyncAlgorithm::tree) {
+    if (variables.has("NCCL_ALGO")) translation.lost.emplace_back("gradient_algorithm beside the cluster's NCCL_ALGO");
+    settings.add("NCCL_ALGO", algorithm == traces::SyncAlgorithm::tree ? "allreduce:tree"
+                              : job.zero == 0                          ? "allreduce:ring"
+                                                                       : "allgather:ring;reducescatter:ring");
+  }
+  // Megatron relies on one hardware queue to start a collective ahead of the GEMM that it runs beside.
+  if (job.framework.async_tensor_backward && job.tp > 1 && job.zero < 2) settings.add("CUDA_DEVICE_MAX_CONNECTIONS", 1);
+}
+
+}  // namespace
+
+std::optional<LaunchFile> open_launch_file(const std::string& path) {
+  if (input::is_inline(path)) return std::nullopt;
+  const std::string text = input::read_file(path, sim::mebibytes(4));
+  const std::size_t first = text.find_first_not_of("\xEF\xBB\xBF \t\r\n");
+  if (first == std::string::npos || text[first] == '{' || text[first] == '/' || path.ends_with(".json")) {
+    const input::Object file = input::Object::parse(text, path);
+    for (const char* key :
+         {"zero_optimization", "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"}) {
+      if (file.has(key)) return LaunchFile{Dialect::deepspeed, read_json_settings(file)};
+    }
+    return std::nullopt;
+  }
+  Settings settings = read_shell_settings(text, path);
+  const auto has = [&](std::string_view prefix) {
+    return std::ranges::any_of(settings.list(), [&](const Setting& each) { return each.name.starts_with(prefix); });
+  };
+  if (has("--parallelism.") || has("--training.")) return LaunchFile{Dialect::torchtitan, std::move(settings)};
+  if (has("--")) return LaunchFile{Dialect::megatron, std::move(settings)};
+  if (has("NCCL_") || settings.note.has("seq_len")) return LaunchFile{Dialect::nccl_env, std::move(settings)};
+  throw input::Error(path, "expected a job file, a DeepSpeed config, or the arguments of Megatron-LM or torchtitan");
+}
+
+input::Object with_nccl_variables(input::Object cluster, Settings& settings) {
+  for (const Setting& setting : settings.list()) {
+    if (setting.name.starts_with("NCCL_"))
+      cluster = cluster.with("nccl_env." + setting.name, settings.take(setting.name).value_or(""), settings.source());
+  }
+  return cluster;
+}
+
+std::optional<input::Object> read_launch_model(LaunchFile& file, std::vector<std::string>& warnings) {
+  Settings& settings = file.settings;
+  if (file.dialect != Dialect::megatron || !settings.peek("--num-layers")) return std::nullopt;
+  const input::Object named =
+      input::Object(settings.source()).with_text("name", std::filesystem::path(settings.source()).stem().string(), "");
+  return read_megatron_model(settings, settings.note.has("model") ? settings.note.object("model").over(named) : named,
+                             warnings);
+}
+
+input::Object read_launch_job(LaunchFile& file, const traces::Model& model, int gpus) {
+  Settings& settings = file.settings;
+  Json noted = Json::parse(settings.note.dump());
+  noted.erase("model");
+  input::Object job = input::Object::parse(noted.dump(), settings.source());
+  if (file.dialect == Dialect::megatron) read_megatron(settings, model, gpus, job);
+  if (file.dialect == Dialect::deepspeed) read_deepspeed(settings, model, gpus, job);
+  if (file.dialect == Dialect::torchtitan) read_torchtitan(settings, model, gpus, job);
+  if (!job.has("layer_split") || noted.contains("layer_split")) return job;
+  // A split that the job would have anyway is left out, so that other degrees can be tried on the same file.
+  const input::Object plain = job.with("layer_split", "null", "");
+  const input::Object any_batch = input::Object::parse(R"({"seq_len": 1, "global_batch": 1})", "");
+  const bool is_usual =
+      layer_split(model, traces::read_job(plain.over(any_batch))) == traces::read_job(job.over(any_batch)).layer_split;
+  return is_usual ? plain : job;
+}
+
+Translation translate_job(Dialect dialect, const traces::Model& model, const traces::Job& job, int gpus) {
+  Translation translation = {settings_for(dialect, model, job, gpus)};
+  const Json wanted = to_json(job);
+  Json note = Json::object();
+  if (dialect == Dialect::nccl_env) note = wanted;
+  if (dialect == Dialect::deepspeed) note["seq_len"] = job.seq_len;
+  if (dialect != Dialect::nccl_env && job.serves())
+    return {translation.settings, {named_value("phase", wanted["phase"])}};
+  LaunchFile file = {dialect, translation.settings};
+  file.settings.note = input::Object::parse(note.dump(), "");
+  const traces::Job read = traces::read_job(read_launch_job(file, model, gpus));
+  Json back = to_json(read);
+  const bool splits_alike = layer_split(model, read) == layer_split(model, job);
+  for (const auto& [key, value] : wanted.items()) {
+    if (back.value(key, Json()) != value) {
+      const bool is_noted = belongs_in_note(dialect, key) || !what_key_lacks(key, model, job, gpus).empty() ||
+                            (key == "layer_split" && splits_alike);
+      is_noted ? void(note[key] = value) : translation.lost.push_back(named_value(key, value));
+    }
+    back.erase(key);
+  }
+  // These come with the settings, and the job has none of them.
+  for (const auto& [key, value] : back.items()) {
+    if (key != "layer_split") translation.lost.push_back("it without " + named_value(key, value));
+  }
+  if (translation.lost.empty() && !splits_alike)
+    translation.lost.push_back(named_value("layer_split", layer_split(model, job)));
+  translation.settings.note = input::Object::parse(note.dump(-1, ' ', false, Json::error_handler_t::replace), "");
+  return translation;
+}
+
+Translation translate(Dialect dialect, const traces::Model& model, const traces::Job& job, int gpus,
+                      const input::Object& cluster) {
+  Translation translation = translate_job(dialect, model, job, gpus);
+  if (dialect == Dialect::megatron) add_model(translation, model, job.seq_len);
+  if (dialect == Dialect::nccl_env) add_variables(translation, job, cluster);
+  return translation;
+}
+
+}  // namespace hopcast::planner

@@ -1,0 +1,272 @@
+#include <algorithm>
+#include <cmath>
+#include <regex>
+
+#include <fmt/format.h>
+
+#include "hopcast/planner/frameworks/dialects.hpp"
+#include "hopcast/traces/parts.hpp"
+#include "hopcast/traces/sublayers.hpp"
+
+namespace hopcast::planner {
+namespace {
+
+using traces::AttentionKernel;
+using traces::Backend;
+using traces::Job;
+
+// "Et*7|t*9|t*9|t*7mL": the embedding, each chunk's layers, prediction layers and the loss.
+std::string layout_text(std::vector<int> split, int predictions) {
+  split.back() -= predictions;
+  std::vector<std::string> chunks;
+  for (const int layers : split) chunks.push_back(layers <= 0 ? "" : layers == 1 ? "t" : fmt::format("t*{}", layers));
+  return fmt::format("E{}{}L", fmt::join(chunks, "|"), std::string(predictions, 'm'));
+}
+
+// A letter or a bracket may be repeated, as in "Et|(tt|)*30mL".
+std::vector<int> read_layout(Settings& settings) {
+  constexpr std::string_view kName = "--pipeline-model-parallel-layout";
+  constexpr std::size_t kLongest = 20'000;
+  std::string text = settings.take(kName).value_or("");
+  std::erase(text, '\\');
+  const std::regex repeated(R"((?:\(([^()]{0,999})\)|([EtmL]))\*(\d{1,4}))");
+  for (std::smatch match; text.size() < kLongest && std::regex_search(text, match, repeated);) {
+    std::string copies;
+    for (int copy = std::stoi(match[3]); copy > 0; --copy) copies += match[1].str() + match[2].str();
+    text = match.prefix().str() + copies + match.suffix().str();
+  }
+  if (text.size() >= kLongest || text.find_first_not_of("EtmL|,") != std::string::npos)
+    settings.fail(kName, "expected a layout such as Et*7|t*9|t*9|t*7L");
+  std::vector<int> split = {0};
+  for (const char letter : text) {
+    if (letter == '|') split.push_back(0);
+    if (letter == 't' || letter == 'm') ++split.back();
+  }
+  return split;
+}
+
+// Empty for an even one.
+std::vector<int> read_split(Settings& settings, const traces::Model& model, int pp, int& chunks) {
+  if (settings.peek("--pipeline-model-parallel-layout")) {
+    std::vector<int> split = read_layout(settings);
+    chunks = std::max(1, static_cast<int>(split.size()) / pp);
+    return split;
+  }
+  const int embedding = settings.take_flag("--account-for-embedding-in-pipeline-split") ? 1 : 0;
+  const int loss = settings.take_flag("--account-for-loss-in-pipeline-split") ? 1 : 0;
+  const int weight = model.layers + embedding + loss;
+  const int per_chunk = settings.take_count("--num-layers-per-virtual-pipeline-stage", 0);
+  chunks = std::clamp(
+      settings.take_count("--num-virtual-stages-per-pipeline-rank", per_chunk > 0 ? weight / pp / per_chunk : 1), 1,
+      4096);
+  const int first = settings.take_count("--decoder-first-pipeline-num-layers", -1);
+  const int last = settings.take_count("--decoder-last-pipeline-num-layers", -1);
+  const int middle = pp - (first < 0 ? 0 : 1) - (last < 0 ? 0 : 1);
+  if (pp == 1 || (middle == pp && embedding + loss + model.mtp_layers == 0)) return {};
+  std::vector<int> stages(
+      pp, static_cast<int>((0LL + weight - std::max(0, first) - std::max(0, last)) / std::max(1, middle)));
+  if (first >= 0) stages.front() = first;
+  if (last >= 0) stages.back() = last;
+  std::vector<int> split;
+  for (int slot = 0; slot < pp * chunks; ++slot) split.push_back(stages[slot % pp] / chunks);
+  split.front() -= embedding;
+  split.back() += model.mtp_layers - loss;
+  return split;
+}
+
+void add_megatron_pipeline(Settings& settings, const traces::Model& model, const Job& job) {
+  settings.add("--pipeline-model-parallel-size", job.pp);
+  if (job.pp == 1 || job.is_v_shaped()) return;
+  const std::vector<int> split = layer_split(model, job);
+  if (model.mtp_layers > 0 || std::ranges::count(split, split[0]) < std::ssize(split)) {
+    settings.add("--pipeline-model-parallel-layout", layout_text(split, model.mtp_layers));
+  } else if (job.virtual_stages > 1) {
+    settings.add("--num-virtual-stages-per-pipeline-rank", job.virtual_stages);
+  }
+  if (job.virtual_stages > 1 && !job.overlap_pp) settings.add("--no-overlap-p2p-communication");
+}
+
+void add_megatron_experts(Settings& settings, const Job& job) {
+  const Backend backend = job.exchange.backend;
+  settings.add("--expert-model-parallel-size", job.ep);
+  settings.add("--expert-tensor-parallel-size", job.expert_tp);
+  settings.add("--moe-grouped-gemm");
+  settings.add("--moe-token-dispatcher-type", backend == Backend::all_gather ? "allgather"
+                                              : backend == Backend::deepep   ? "flex"
+                                                                             : "alltoall");
+  if (backend == Backend::deepep) settings.add("--moe-flex-dispatcher-backend", "deepep");
+  if (backend == Backend::deepep && job.exchange.sms > 0) settings.add("--moe-deepep-num-sms", job.exchange.sms);
+  // TransformerConfig refuses the overlap in any other case.
+  if (job.pairs_passes() && backend != Backend::all_gather && job.recompute != traces::Recompute::full &&
+      (job.pp == 1 || job.virtual_stages > 1))
+    settings.add("--overlap-moe-expert-parallel-comm");
+  if (job.routing->capacity_factor > 0)
+    settings.add("--moe-expert-capacity-factor", fmt::format("{}", job.routing->capacity_factor));
+  if (job.routing->pad_to_capacity) settings.add("--moe-pad-expert-input-to-capacity");
+}
+
+void add_megatron_state(Settings& settings, const Job& job, int gpus) {
+  const traces::JobOptions& options = job.options;
+  if (job.zero > 0) settings.add("--use-distributed-optimizer");
+  if (job.zero > 1 && job.pp == 1) {
+    settings.add("--use-megatron-fsdp");
+    settings.add("--data-parallel-sharding-strategy", job.zero == 2 ? "optim_grads" : "optim_grads_params");
+    settings.add("--ckpt-format", "fsdp_dtensor");
+  }
+  if (options.sharding.group > 0)
+    settings.add("--num-distributed-optimizer-instances", job.replicas(gpus) / options.sharding.group);
+  if (job.overlap_gradients) settings.add("--overlap-grad-reduce");
+  if (job.overlap_gradients && job.zero > 0) settings.add("--overlap-param-gather");
+  if (job.bucket_bytes > sim::Bytes()) settings.add("--ddp-bucket-size", std::llround(job.bucket_bytes.count() / 4));
+  if (options.sync.compression == traces::Compression::bits16) settings.add("--grad-reduce-in-bf16");
+  if (options.optimizer == traces::Optimizer::muon) settings.add("--optimizer", job.zero > 0 ? "dist_muon" : "muon");
+  if (!options.sharding.planes[traces::kOptimizerPlane].offload || job.zero == 0) return;
+  settings.add("--optimizer-cpu-offload");
+  settings.add("--use-precision-aware-optimizer");
+}
+
+void read_megatron_experts(Settings& settings, input::Object& job, int tp) {
+  const auto set = [&](std::string_view name, std::string_view key, std::string_view value) {
+    settings.derive(name, job, key, value);
+  };
+  settings.copy("--expert-model-parallel-size", job, "ep");
+  set("--expert-tensor-parallel-size", "expert_tp",
+      settings.take("--expert-tensor-parallel-size").value_or(std::to_string(tp)));
+  settings.take("--moe-grouped-gemm");
+  constexpr std::string_view kType = "--moe-token-dispatcher-type";
+  const std::string type = settings.take(kType).value_or("allgather");
+  set(kType, "moe_backend",
+      type == "allgather"            ? "all-gather"
+      : type == "flex"               ? "deepep"
+      : type.starts_with("alltoall") ? "all-to-all"
+                                     : type);
+  settings.take_if("--moe-flex-dispatcher-backend", "deepep");
+  settings.take("--moe-enable-deepep");
+  settings.copy("--moe-deepep-num-sms", job, "sms");
+  if (settings.take_flag("--overlap-moe-expert-parallel-comm"))
+    set("--overlap-moe-expert-parallel-comm", "overlap_ep", "true");
+  settings.copy("--moe-expert-capacity-factor", job, "capacity_factor");
+  if (settings.take_flag("--moe-pad-expert-input-to-capacity"))
+    set("--moe-pad-expert-input-to-capacity", "pad_to_capacity", "true");
+}
+
+void read_megatron_state(Settings& settings, input::Object& job, int replicas) {
+  const auto set = [&](std::string_view name, std::string_view key, std::string_view value) {
+    settings.derive(name, job, key, value);
+  };
+  set("--use-distributed-optimizer", "zero", settings.take_flag("--use-distributed-optimizer") ? "1" : "0");
+  if (settings.take_flag("--use-torch-fsdp2")) set("--use-torch-fsdp2", "zero", "3");
+  if (settings.take_flag("--use-megatron-fsdp")) {
+    constexpr std::string_view kStrategy = "--data-parallel-sharding-strategy";
+    const std::array<std::string_view, 4> strategies = {"no_shard", "optim", "optim_grads", "optim_grads_params"};
+    for (int zero = 0; zero < 4; ++zero) {
+      if (settings.take_if(kStrategy, strategies.at(zero))) set(kStrategy, "zero", std::to_string(zero));
+    }
+    settings.take("--ckpt-format");
+  }
+  if (const int instances = settings.take_count("--num-distributed-optimizer-instances", 0); instances > 0)
+    set("--num-distributed-optimizer-instances", "shard_group", std::to_string(replicas / instances));
+  set("--overlap-grad-reduce", "overlap_gradients", settings.take_flag("--overlap-grad-reduce") ? "true" : "false");
+  settings.take("--overlap-param-gather");
+  if (const int size = settings.take_count("--ddp-bucket-size", 0); size > 0)
+    set("--ddp-bucket-size", "bucket_bytes", std::to_string(4LL * size));
+  if (settings.take_flag("--grad-reduce-in-bf16")) set("--grad-reduce-in-bf16", "gradient_compression", "16-bit");
+  if (settings.take_if("--optimizer", "muon") || settings.take_if("--optimizer", "dist_muon"))
+    set("--optimizer", "optimizer", "muon");
+  if (!settings.take_flag("--optimizer-cpu-offload")) return;
+  set("--optimizer-cpu-offload", "offload_optimizer", "true");
+  settings.take("--use-precision-aware-optimizer");
+}
+
+void read_megatron_kernels(Settings& settings, input::Object& job) {
+  const auto set = [&](std::string_view name, std::string_view key, std::string_view value) {
+    settings.derive(name, job, key, value);
+  };
+  if (settings.take_flag("--bf16")) set("--bf16", "precision", "bf16");
+  if (settings.take_flag("--fp16")) set("--fp16", "precision", "fp16");
+  if (settings.take("--fp8-format")) set("--fp8-format", "precision", "fp8");
+  constexpr std::string_view kBackend = "--attention-backend";
+  if (settings.take_flag("--use-flash-attn") || settings.take_if(kBackend, "flash"))
+    set(kBackend, "attention", "flash2");
+  if (settings.take_if(kBackend, "fused")) set(kBackend, "attention", "cudnn");
+  if (settings.take_if(kBackend, "unfused") || settings.take_if(kBackend, "local"))
+    set(kBackend, "attention", "unfused");
+  settings.take_if(kBackend, "auto");
+  set("--recompute-activations", "recompute", settings.take_flag("--recompute-activations") ? "selective" : "none");
+  settings.copy("--recompute-granularity", job, "recompute");
+  settings.take_if("--recompute-method", "uniform");
+  settings.take_if("--recompute-num-layers", "1");
+  settings.take("--recompute-modules");
+  for (const char* name : {"--attention-dropout", "--hidden-dropout"})
+    settings.take_if(name, "0.0") || settings.take_if(name, "0");
+}
+
+}  // namespace
+
+Settings megatron_settings(const traces::Model& model, const Job& job, int gpus) {
+  Settings settings;
+  settings.add("--seq-length", job.seq_len);
+  settings.add("--global-batch-size", job.global_batch);
+  settings.add("--micro-batch-size", job.micro_batch);
+  settings.add("--tensor-model-parallel-size", job.tp);
+  if (job.splits_sequence()) settings.add("--sequence-parallel");
+  if (job.splits_sequence() && job.overlap_tp) settings.add("--tp-comm-overlap");
+  if (job.cp > 1) settings.add("--context-parallel-size", job.cp);
+  if (job.cp > 1) settings.add("--cp-comm-type", job.cp_mode == traces::ContextMode::ring ? "p2p" : "a2a");
+  if (job.rank_order[2] == traces::kPipeline) settings.add("--use-tp-pp-dp-mapping");
+  add_megatron_pipeline(settings, model, job);
+  if (model.experts.count > 0) add_megatron_experts(settings, job);
+  add_megatron_state(settings, job, gpus);
+  settings.add(job.precision == traces::Precision::fp16 ? "--fp16" : "--bf16");
+  if (job.precision == traces::Precision::fp8) settings.add("--fp8-format", "hybrid");
+  settings.add("--attention-backend", job.attention == AttentionKernel::cudnn     ? "fused"
+                                      : job.attention == AttentionKernel::unfused ? "unfused"
+                                                                                  : "flash");
+  settings.add("--attention-dropout", "0.0");
+  settings.add("--hidden-dropout", "0.0");
+  if (job.recompute != traces::Recompute::none) settings.add("--recompute-granularity", name_of(job.recompute));
+  if (job.recompute == traces::Recompute::full) {
+    settings.add("--recompute-method", "uniform");
+    settings.add("--recompute-num-layers", 1);
+  } else if (recomputes_lightly(model, job)) {
+    std::vector<std::string> modules = {"layernorm"};
+    if (model.experts.count > 0) modules.emplace_back("moe_act");
+    if (model.latents.kv_rank > 0) modules.emplace_back("mla_up_proj");
+    settings.add("--recompute-modules", modules);
+  }
+  return settings;
+}
+
+void read_megatron(Settings& settings, const traces::Model& model, int gpus, input::Object& job) {
+  const auto set = [&](std::string_view name, std::string_view key, std::string_view value) {
+    settings.derive(name, job, key, value);
+  };
+  set("", "framework", "megatron-core");
+  settings.copy("--seq-length", job, "seq_len");
+  settings.copy("--global-batch-size", job, "global_batch");
+  for (const auto& [name, key] : {std::pair("--micro-batch-size", "micro_batch"),
+                                  {"--tensor-model-parallel-size", "tp"},
+                                  {"--context-parallel-size", "cp"},
+                                  {"--pipeline-model-parallel-size", "pp"}})
+    set(name, key, settings.take(name).value_or("1"));
+  const int tp = job.count("tp", {1, 4096});
+  const int pp = job.count("pp", {1, 4096});
+  const bool splits = settings.take_flag("--sequence-parallel");
+  const bool overlaps = settings.take_flag("--tp-comm-overlap");
+  if (tp > 1) set("--sequence-parallel", "sequence_parallel", splits ? "true" : "false");
+  if (tp > 1 && splits) set("--tp-comm-overlap", "overlap_tp", overlaps ? "true" : "false");
+  if (settings.take_if("--cp-comm-type", "a2a")) set("--cp-comm-type", "cp_mode", "all-to-all");
+  settings.take_if("--cp-comm-type", "p2p");
+  if (settings.take_flag("--use-tp-pp-dp-mapping")) set("--use-tp-pp-dp-mapping", "rank_order", "tp-cp-pp-dp");
+  int chunks = 1;
+  const std::vector<int> split = read_split(settings, model, pp, chunks);
+  set("--num-virtual-stages-per-pipeline-rank", "virtual_stages", std::to_string(chunks));
+  if (!split.empty()) set("the split of layers", "layer_split", fmt::format("{}", fmt::join(split, ",")));
+  if (settings.take_flag("--no-overlap-p2p-communication"))
+    set("--no-overlap-p2p-communication", "overlap_pp", "false");
+  if (model.experts.count > 0) read_megatron_experts(settings, job, tp);
+  read_megatron_state(settings, job, gpus / tp / pp);
+  read_megatron_kernels(settings, job);
+}
+
+}  // namespace hopcast::planner

@@ -1,0 +1,128 @@
+#include <algorithm>
+#include <regex>
+
+#include <fmt/core.h>
+
+#include "hopcast/planner/frameworks/dialects.hpp"
+
+namespace hopcast::planner {
+namespace {
+
+// Megatron takes it from the tokenizer's files, which are not at hand.
+void read_vocab(Settings& settings, input::Object& model, std::vector<std::string>& warnings) {
+  settings.copy("--padded-vocab-size", model, "vocab");
+  settings.copy("--vocab-size", model, "vocab");
+  if (model.has("vocab")) return;
+  const bool is_llama = settings.take_if("--tokenizer-type", "Llama2Tokenizer");
+  settings.derive("--vocab-size", model, "vocab", is_llama ? "32000" : "50257");
+  if (is_llama || settings.take_if("--tokenizer-type", "GPT2BPETokenizer")) return;
+  warnings.push_back(settings.source() +
+                     " gives no --vocab-size, so GPT-2's 50,257 is assumed; --set model.vocab=N changes it");
+}
+
+void read_expert_shape(Settings& settings, input::Object& model) {
+  settings.copy("--num-experts", model, "experts");
+  settings.derive("--moe-router-topk", model, "top_k", settings.take("--moe-router-topk").value_or("2"));
+  settings.copy("--moe-ffn-hidden-size", model, "expert_ffn_hidden");
+  settings.copy("--moe-shared-expert-intermediate-size", model, "shared_ffn_hidden");
+  settings.copy("--moe-router-group-topk", model, "node_limit");
+  const std::string pattern = settings.take("--moe-layer-freq").value_or("1").substr(0, 100);
+  std::smatch match;
+  if (std::regex_match(pattern, match, std::regex(R"(\(?\[0\]\*(\d+)\+\[1\]\*\d+\)?)"))) {
+    settings.derive("--moe-layer-freq", model, "dense_layers", match[1].str());
+  } else if (pattern != "1") {
+    settings.fail("--moe-layer-freq",
+                  "only dense layers that come first are modelled, written as '([0]*3+[1]*58)'; or give --model");
+  }
+}
+
+// Each flag, its key, and Megatron's default.
+constexpr std::array<std::array<std::string_view, 3>, 5> kLatentFlags = {
+    {{"--q-lora-rank", "q_lora_rank", "0"},
+     {"--kv-lora-rank", "kv_lora_rank", "32"},
+     {"--qk-head-dim", "qk_nope_head_dim", "128"},
+     {"--qk-pos-emb-head-dim", "qk_rope_head_dim", "64"},
+     {"--v-head-dim", "v_head_dim", "128"}}};
+
+}  // namespace
+
+void add_megatron_model(Settings& settings, const traces::Model& model, int seq_len) {
+  const traces::Latents& latents = model.latents;
+  const traces::Experts& experts = model.experts;
+  settings.add("--num-layers", model.layers);
+  settings.add("--hidden-size", model.hidden);
+  settings.add("--ffn-hidden-size", model.ffn_hidden > 0 ? model.ffn_hidden : experts.ffn_hidden);
+  settings.add("--num-attention-heads", model.heads);
+  if (latents.kv_rank > 0) {
+    settings.add("--multi-latent-attention");
+    const std::array values = {latents.q_rank, latents.kv_rank, model.head_dim - latents.rope_dim, latents.rope_dim,
+                               latents.v_dim};
+    for (std::size_t index = latents.q_rank > 0 ? 0 : 1; index < values.size(); ++index)
+      settings.add(std::string(kLatentFlags.at(index)[0]), values.at(index));
+  } else {
+    settings.add("--kv-channels", model.head_dim);
+  }
+  if (model.kv_heads < model.heads) settings.add("--group-query-attention");
+  if (model.kv_heads < model.heads) settings.add("--num-query-groups", model.kv_heads);
+  settings.add("--vocab-size", model.vocab);
+  settings.add("--position-embedding-type", model.learned_positions > 0 ? "learned_absolute" : "rope");
+  settings.add("--max-position-embeddings", model.learned_positions > 0 ? model.learned_positions : seq_len);
+  settings.add("--normalization", model.norm == traces::Norm::rms ? "RMSNorm" : "LayerNorm");
+  if (model.gated_mlp) settings.add("--swiglu");
+  if (model.qk_norm) settings.add("--qk-layernorm");
+  if (!model.tied_embeddings) settings.add("--untie-embeddings-and-output-weights");
+  if (model.biases != traces::Biases::all) settings.add("--disable-bias-linear");
+  if (model.biases == traces::Biases::qkv) settings.add("--add-qkv-bias");
+  if (model.mtp_layers > 0) settings.add("--mtp-num-layers", model.mtp_layers);
+  if (experts.count == 0) return;
+  settings.add("--num-experts", experts.count);
+  settings.add("--moe-router-topk", experts.top_k);
+  settings.add("--moe-ffn-hidden-size", experts.ffn_hidden);
+  if (experts.shared_ffn_hidden > 0) settings.add("--moe-shared-expert-intermediate-size", experts.shared_ffn_hidden);
+  if (experts.dense_layers > 0)
+    settings.add("--moe-layer-freq", fmt::format("([0]*{}+[1]*{})", experts.dense_layers, model.sparse_layers()));
+}
+
+input::Object read_megatron_model(Settings& settings, const input::Object& defaults,
+                                  std::vector<std::string>& warnings) {
+  input::Object model = defaults;
+  const auto set = [&](std::string_view name, std::string_view key, std::string_view value) {
+    settings.derive(name, model, key, value);
+  };
+  const auto set_flag = [&](std::string_view name, std::string_view key, const char* with, const char* without) {
+    set(name, key, settings.take_flag(name) ? with : without);
+  };
+  for (const auto& [name, key] :
+       {std::pair("--num-layers", "layers"), {"--hidden-size", "hidden"}, {"--num-attention-heads", "heads"}}) {
+    if (!settings.peek(name)) settings.fail(name, "this is required, or give --model");
+    settings.copy(name, model, key);
+  }
+  set_flag("--swiglu", "gated_mlp", "true", "false");
+  const int hidden = model.count("hidden", {1, 1 << 18});
+  set("--ffn-hidden-size", "ffn_hidden",
+      std::to_string(model.flag("gated_mlp") ? 8 * hidden / 3 / 64 * 64 : 4 * hidden));
+  settings.copy("--ffn-hidden-size", model, "ffn_hidden");
+  settings.copy("--kv-channels", model, "head_dim");
+  if (settings.take_flag("--group-query-attention"))
+    set("--num-query-groups", "kv_heads", settings.take("--num-query-groups").value_or("1"));
+  if (settings.take_flag("--multi-latent-attention")) {
+    for (const auto& [name, key, fallback] : kLatentFlags)
+      set(name, key, settings.take(name).value_or(std::string(fallback)));
+  }
+  read_vocab(settings, model, warnings);
+  const std::string positions = settings.take("--position-embedding-type").value_or("learned_absolute");
+  const bool is_rotary = settings.take_flag("--use-rotary-position-embeddings");
+  const bool has_none = settings.take_flag("--no-position-embedding");
+  if (positions == "learned_absolute" && !is_rotary && !has_none)
+    settings.copy("--max-position-embeddings", model, "learned_positions");
+  settings.take("--max-position-embeddings");
+  set("--normalization", "norm", settings.take("--normalization") == "RMSNorm" ? "rms" : "layer");
+  set_flag("--qk-layernorm", "qk_norm", "true", "false");
+  set_flag("--untie-embeddings-and-output-weights", "tied_embeddings", "false", "true");
+  set_flag("--disable-bias-linear", "biases", settings.take_flag("--add-qkv-bias") ? "qkv" : "none", "all");
+  settings.copy("--mtp-num-layers", model, "mtp_layers");
+  if (settings.peek("--num-experts")) read_expert_shape(settings, model);
+  return model;
+}
+
+}  // namespace hopcast::planner

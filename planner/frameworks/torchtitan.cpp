@@ -1,0 +1,152 @@
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "hopcast/planner/frameworks/dialects.hpp"
+#include "hopcast/traces/parts.hpp"
+
+namespace hopcast::planner {
+namespace {
+
+using traces::Schedule;
+
+constexpr std::array<std::pair<Schedule, std::string_view>, 4> kTitanSchedules = {
+    {{Schedule::gpipe, "GPipe"},
+     {Schedule::one_f_one_b, "1F1B"},
+     {Schedule::interleaved, "Interleaved1F1B"},
+     {Schedule::dualpipev, "DualPipeV"}}};
+
+std::string parallelism(std::string_view name) { return fmt::format("--parallelism.{}", name); }
+
+// The embedding and the loss count as so many layers, and the first stages take what is left over.
+std::vector<int> titan_split(int layers, int slots, int embedding, int loss) {
+  const int weight = layers + embedding + loss;
+  std::vector<int> split(slots, weight / slots);
+  for (int slot = 0; slot < weight % slots; ++slot) ++split[slot];
+  split.front() -= embedding;
+  split.back() -= loss;
+  return split;
+}
+
+void add_titan_pipeline(Settings& settings, const traces::Model& model, const traces::Job& job) {
+  const auto* schedule =
+      std::ranges::find(kTitanSchedules, job.schedule, &std::pair<Schedule, std::string_view>::first);
+  if (schedule != kTitanSchedules.end() && job.slots() > job.pp)
+    settings.add(parallelism("pipeline_parallel_schedule"), schedule->second);
+  if (job.slots() <= job.pp)
+    settings.add(parallelism("pipeline_parallel_schedule"), job.schedule == Schedule::gpipe ? "GPipe" : "1F1B");
+  settings.add(parallelism("pipeline_parallel_microbatch_size"), job.micro_batch);
+  const std::vector<int> split = layer_split(model, job);
+  const int most = std::ranges::max(split);
+  settings.add(parallelism("pipeline_parallel_layers_per_stage"), most);
+  settings.add(parallelism("pipeline_parallel_first_stage_less_layers"), most - split.front());
+  settings.add(parallelism("pipeline_parallel_last_stage_less_layers"), most - split.back());
+}
+
+void read_titan_pipeline(Settings& settings, const traces::Model& model, int pp, input::Object& job) {
+  const std::string flag = parallelism("pipeline_parallel_schedule");
+  const std::string name = settings.take(flag).value_or("1F1B");
+  const auto* known = std::ranges::find(kTitanSchedules, name, &std::pair<Schedule, std::string_view>::second);
+  if (known == kTitanSchedules.end())
+    settings.fail(flag, "only GPipe, 1F1B, Interleaved1F1B and DualPipeV are modelled");
+  settings.derive(flag, job, "schedule", name_of(known->first));
+  settings.derive(flag, job, "micro_batch",
+                  settings.take(parallelism("pipeline_parallel_microbatch_size")).value_or("1"));
+  const auto layers = [&](std::string_view key, int fallback) {
+    return std::clamp(settings.take_count(parallelism(key), fallback), 0, 4096);
+  };
+  const int embedding = layers("pipeline_parallel_first_stage_less_layers", 1);
+  const int loss = layers("pipeline_parallel_last_stage_less_layers", 1);
+  const int per_stage = layers("pipeline_parallel_layers_per_stage", 0);
+  const int slots = per_stage > 0 ? (model.layers + embedding + loss + per_stage - 1) / per_stage
+                    : known->first >= Schedule::interleaved ? 2 * pp
+                                                            : pp;
+  const std::string split = parallelism("pipeline_parallel_layers_per_stage");
+  if (known->first == Schedule::interleaved)
+    settings.derive(split, job, "virtual_stages", std::to_string(std::max(1, slots / pp)));
+  settings.derive(split, job, "layer_split",
+                  fmt::format("{}", fmt::join(titan_split(model.layers, slots, embedding, loss), ",")));
+}
+
+}  // namespace
+
+Settings torchtitan_settings(const traces::Model& model, const traces::Job& job, int gpus) {
+  const traces::Sharding& sharding = job.options.sharding;
+  const int dp = job.dp(gpus);
+  // Plain replication cannot be mixed with any other parallelism.
+  const int shards = job.zero == 0 && dp == gpus ? 1 : sharding.group > 0 ? std::max(1, sharding.group / job.cp) : dp;
+  Settings settings;
+  settings.add("--training.seq_len", job.seq_len);
+  settings.add("--training.global_batch_size", job.global_batch);
+  settings.add("--training.local_batch_size", job.pp > 1 ? job.global_batch / dp : job.micro_batch);
+  settings.add(parallelism("data_parallel_replicate_degree"), dp / shards);
+  settings.add(parallelism("data_parallel_shard_degree"), shards);
+  settings.add(parallelism("fsdp_reshard_after_forward"), job.zero == 3 ? "always" : "never");
+  settings.add(parallelism("tensor_parallel_degree"), job.tp);
+  if (job.tp > 1 && job.overlap_tp) settings.add(parallelism("enable_async_tensor_parallel"));
+  if (job.tp > 1 && job.overlap_tp) settings.add("--compile.enable");
+  settings.add(parallelism("context_parallel_degree"), job.cp);
+  settings.add(parallelism("pipeline_parallel_degree"), job.pp);
+  if (job.pp > 1) add_titan_pipeline(settings, model, job);
+  if (model.experts.count > 0) {
+    settings.add(parallelism("expert_parallel_degree"), job.ep);
+    // Without EP, the experts are cut as the other weights are.
+    settings.add(parallelism("expert_tensor_parallel_degree"), job.expert_tp > 1 || job.ep == 1 ? job.tp : 1);
+    settings.add(parallelism("expert_parallel_comm_backend"),
+                 job.exchange.backend == traces::Backend::deepep ? "deepep" : "standard");
+  }
+  settings.add("--activation_checkpoint.mode", name_of(job.recompute));
+  if (job.recompute == traces::Recompute::selective) settings.add("--activation_checkpoint.selective_ac_option", "op");
+  if (job.precision == traces::Precision::fp8) settings.add("--model.converters", "quantize.linear.float8");
+  if (sharding.planes[traces::kOptimizerPlane].offload) settings.add("--training.enable_cpu_offload");
+  return settings;
+}
+
+void read_torchtitan(Settings& settings, const traces::Model& model, int gpus, input::Object& job) {
+  const auto set = [&](std::string_view name, std::string_view key, std::string_view value) {
+    settings.derive(name, job, key, value);
+  };
+  const auto degree = [&](std::string_view name, std::string_view key) {
+    set(parallelism(name), key, settings.take(parallelism(name)).value_or("1"));
+    return job.count(key, {1, 4096});
+  };
+  set("", "framework", "fsdp");
+  settings.copy("--training.seq_len", job, "seq_len");
+  const int tp = degree("tensor_parallel_degree", "tp");
+  const int cp = degree("context_parallel_degree", "cp");
+  const int pp = degree("pipeline_parallel_degree", "pp");
+  const int dp = std::max(1, gpus / tp / cp / pp);
+  settings.copy("--training.local_batch_size", job, "micro_batch");
+  const int batch = settings.take_count("--training.global_batch_size", -1);
+  if (batch > 0 || job.has("micro_batch"))
+    set("--training.global_batch_size", "global_batch",
+        std::to_string(batch > 0 ? batch : 1LL * dp * job.count("micro_batch", {1, 1 << 24})));
+
+  const int copies = std::max(1, settings.take_count(parallelism("data_parallel_replicate_degree"), 1));
+  settings.take(parallelism("data_parallel_shard_degree"));
+  const int shards = dp / copies * cp;
+  const std::string policy = settings.take(parallelism("fsdp_reshard_after_forward")).value_or("default");
+  const bool reshards = policy == "always" || (policy == "default" && pp == 1);
+  if (dp * cp > 1) set(parallelism("fsdp_reshard_after_forward"), "zero", shards == 1 ? "0" : reshards ? "3" : "2");
+  if (copies > 1 && shards > 1) set(parallelism("data_parallel_shard_degree"), "shard_group", std::to_string(shards));
+
+  if (tp > 1) set(parallelism("tensor_parallel_degree"), "sequence_parallel", "true");
+  if (settings.take_flag(parallelism("enable_async_tensor_parallel")))
+    set(parallelism("enable_async_tensor_parallel"), "overlap_tp", "true");
+  settings.take("--compile.enable");
+  if (pp > 1) read_titan_pipeline(settings, model, pp, job);
+  if (model.experts.count > 0) {
+    degree("expert_parallel_degree", "ep");
+    degree("expert_tensor_parallel_degree", "expert_tp");
+    const std::string backend = parallelism("expert_parallel_comm_backend");
+    set(backend, "moe_backend", settings.take(backend) == "deepep" ? "deepep" : "all-to-all");
+  }
+  settings.copy("--activation_checkpoint.mode", job, "recompute");
+  settings.take_if("--activation_checkpoint.selective_ac_option", "op");
+  if (settings.take_if("--model.converters", "quantize.linear.float8")) set("--model.converters", "precision", "fp8");
+  if (!settings.take_flag("--training.enable_cpu_offload")) return;
+  for (const char* key : {"offload_optimizer", "offload_gradients", "offload_parameters"})
+    set("--training.enable_cpu_offload", key, "true");
+}
+
+}  // namespace hopcast::planner

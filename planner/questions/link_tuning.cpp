@@ -1,0 +1,104 @@
+#include "hopcast/planner/questions/link_tuning.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace hopcast::planner {
+namespace {
+
+using cost_models::Algorithm;
+using cost_models::BenchmarkPoint;
+using cost_models::CopyRequest;
+using cost_models::PathChoice;
+
+template <class T>
+std::vector<T> unless_held(const input::Object& held, std::string_view key, T given, std::vector<T> free) {
+  return held.has(key) ? std::vector{given} : free;
+}
+
+// From the plainest.
+std::vector<CopyRequest> copy_variants(const CopyRequest& given, const input::Object& held) {
+  constexpr double kMostChunks = 4096;
+  std::vector<sim::Bytes> chunks;
+  for (sim::Bytes chunk = sim::kibibytes(16); chunk < given.size; chunk = chunk * 2) {
+    if (given.size / chunk <= kMostChunks) chunks.push_back(chunk);
+  }
+  chunks.emplace_back();
+  std::ranges::reverse(chunks);
+  const std::vector paths = given.from && given.to
+                                ? std::vector{PathChoice::automatic, PathChoice::host_bounce, PathChoice::pxn}
+                                : std::vector{PathChoice::automatic};
+  std::vector<CopyRequest> variants;
+  CopyRequest copy = given;
+  for (const PathChoice path : unless_held(held, "path", given.path, paths)) {
+    for (const auto engine :
+         unless_held(held, "engine", given.engine, {cost_models::Mover::copy_engine, cost_models::Mover::kernel})) {
+      for (const sim::Bytes chunk : unless_held(held, "chunk", given.chunk, chunks)) {
+        for (const int streams : unless_held(held, "streams", given.streams, {1, 2, 4, 8})) {
+          std::tie(copy.path, copy.engine, copy.chunk, copy.streams) = std::tie(path, engine, chunk, streams);
+          if (streams == 1 || held.has("streams") || (chunk > sim::Bytes() && chunk * streams <= copy.size))
+            variants.push_back(copy);
+        }
+      }
+    }
+  }
+  return variants;
+}
+
+}  // namespace
+
+CopyTuning tune_copy(const cost_models::Machine& machine, const CopyRequest& given, const input::Object& held) {
+  CopyTuning tuning = {{{given, simulate_copy(machine, given)}}};
+  const std::vector<CopyRequest> variants = copy_variants(given, held);
+  for (std::size_t index = 1; index < variants.size(); ++index) {
+    const CopyRequest& copy = variants[index];
+    try {
+      // A path that is forced may be the one that `auto` takes anyway.
+      if (copy.path != given.path && route_copy(machine, copy).name == tuning.trials[0].result.route.name) continue;
+      tuning.trials.push_back({copy, simulate_copy(machine, copy)});
+    } catch (const input::Error&) {
+      // The machine has no such path.
+    }
+  }
+  const auto time_of = [](const CopyTrial& trial) { return trial.result.time; };
+  const sim::Duration least = time_of(*std::ranges::min_element(tuning.trials, {}, time_of));
+  while (time_of(tuning.trials[tuning.best]) > least * 1.01) ++tuning.best;
+  return tuning;
+}
+
+std::vector<TunedSize> tune_collective(const cost_models::Nccl& nccl, traces::CollectiveOp op,
+                                       const std::vector<sim::Bytes>& sizes,
+                                       const cost_models::BenchmarkOptions& held) {
+  cost_models::CollectiveBenchmark benchmark(nccl, op);
+  if (held.algorithm) benchmark.run(sizes[0], held);  // to refuse one that cannot run
+  // The largest message takes all the channels that there are.
+  std::map<Algorithm, int> most_channels;
+  for (const BenchmarkPoint& point : benchmark.run_all(sim::gibibytes(64), {}))
+    most_channels[point.choice.algorithm] = point.choice.channels;
+  const auto may_choose = [&](const cost_models::Choice& choice) {
+    const cost_models::NcclSettings& settings = nccl.settings();
+    return choice.algorithm != Algorithm::hierarchical &&
+           held.algorithm.value_or(choice.algorithm) == choice.algorithm &&
+           (held.channels || choice.channels <= most_channels[choice.algorithm]) &&
+           !settings.banned_algorithms[static_cast<int>(op)][static_cast<int>(choice.algorithm)] &&
+           !settings.banned_protocols[static_cast<int>(op)][static_cast<int>(choice.protocol)];
+  };
+  const std::vector<std::optional<int>> counts =
+      held.channels ? std::vector{held.channels}
+                    : std::vector<std::optional<int>>{std::nullopt, 1, 2, 4, 8, 12, 16, 24, 32};
+  std::vector<TunedSize> tuned;
+  for (const sim::Bytes size : sizes) {
+    const BenchmarkPoint usual = benchmark.run(size, {.launch = held.launch});
+    std::optional<BenchmarkPoint> best;
+    for (const std::optional<int> channels : counts) {
+      for (BenchmarkPoint& point :
+           benchmark.run_all(size, {.protocol = held.protocol, .channels = channels, .launch = held.launch})) {
+        if (may_choose(point.choice) && (!best || point.time < best->time * 0.99)) best = std::move(point);
+      }
+    }
+    tuned.push_back({usual, best && best->time < usual.time ? *best : usual});
+  }
+  return tuned;
+}
+
+}  // namespace hopcast::planner

@@ -1,0 +1,38 @@
+// The best way to run one copy, and one collective at each size.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "hopcast/cost_models/collectives/benchmark.hpp"
+#include "hopcast/cost_models/links/copy.hpp"
+
+namespace hopcast::planner {
+
+struct CopyTrial {
+  cost_models::CopyRequest request;
+  cost_models::CopyResult result;
+};
+
+struct CopyTuning {
+  std::vector<CopyTrial> trials;  // the first is the request as given
+  std::size_t best = 0;           // the plainest within 1% of the fastest
+};
+
+// Tries every path, engine, chunk size and stream count, but for those that `held` has.
+CopyTuning tune_copy(const cost_models::Machine& machine, const cost_models::CopyRequest& given,
+                     const input::Object& held);
+
+struct TunedSize {
+  cost_models::BenchmarkPoint usual;  // NCCL's own choice
+  cost_models::BenchmarkPoint best;
+
+  // A smaller gain is well within the model's error, and not worth overruling NCCL for.
+  bool overrules() const { return usual.time > best.time * 1.05; }
+};
+
+// Among what a tuner plugin can choose: NCCL's own algorithms, with no more channels than it has set up.
+std::vector<TunedSize> tune_collective(const cost_models::Nccl& nccl, traces::CollectiveOp op,
+                                       const std::vector<sim::Bytes>& sizes, const cost_models::BenchmarkOptions& held);
+
+}  // namespace hopcast::planner

@@ -1,0 +1,171 @@
+#include "hopcast/planner/questions/tenants.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <regex>
+#include <sstream>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "hopcast/traces/generator.hpp"
+
+namespace hopcast::planner {
+namespace {
+
+using traces::Rank;
+using traces::Trace;
+
+// By node, and one more for the end.
+std::vector<Rank> first_ranks(const topology::Cluster& cluster) {
+  std::vector<Rank> firsts = {0};
+  for (const auto& [type, count] : cluster.spec().groups) {
+    for (int node = 0; node < count; ++node) firsts.push_back(firsts.back() + type.gpu_count());
+  }
+  return firsts;
+}
+
+// One tenant's step, with its ranks as the whole cluster numbers them.
+struct Placed {
+  Trace trace;
+  std::vector<Rank> ranks;
+  int steps = 1;
+};
+
+void add_blocks(Trace& whole, const Trace& part) {
+  const int communicators = static_cast<int>(whole.communicators.size());
+  for (traces::Block block : part.blocks) {
+    for (traces::Op& op : block.ops) {
+      std::visit(
+          [&](auto& action) {
+            if constexpr (requires { action.communicator; }) action.communicator += communicators;
+            if constexpr (requires { action.traffic; }) action.traffic = part.experts.get();
+          },
+          op.action);
+    }
+    whole.blocks.push_back(std::move(block));
+  }
+}
+
+// The mean step of each.
+std::vector<sim::Duration> run_placed(const std::vector<const Placed*>& parts, const cost_models::Nccl& nccl,
+                                      Fidelity fidelity, std::vector<LinkUse>* links = nullptr) {
+  Trace whole = {.framework = parts[0]->trace.framework,
+                 .streams = parts[0]->trace.streams,
+                 .programs = {{"idle"}},
+                 .program_of_rank = std::vector<int>(nccl.cluster().gpu_count())};
+  for (const Placed* part : parts) {
+    const Trace& trace = part->trace;
+    for (std::size_t rank = 0; rank < part->ranks.size(); ++rank)
+      whole.program_of_rank[part->ranks[rank]] = static_cast<int>(whole.programs.size()) + trace.program_of_rank[rank];
+    for (const traces::Program& program : trace.programs) {
+      whole.programs.push_back({.name = program.name});
+      for (int step = 0; step < part->steps; ++step) {
+        for (const traces::Call& call : program.calls)
+          whole.programs.back().calls.push_back({call.block + static_cast<int>(whole.blocks.size()), call.times});
+      }
+    }
+    add_blocks(whole, trace);
+    for (traces::Communicator communicator : trace.communicators) {
+      for (Rank& member : communicator.members) member = part->ranks[member];
+      whole.communicators.push_back(std::move(communicator));
+    }
+  }
+  const Replay run = replay(whole, nccl, fidelity);
+  if (links != nullptr) *links = run.links;
+  std::vector<sim::Duration> steps;
+  auto ends = run.ends.begin() + 1;
+  for (const Placed* part : parts) {
+    const auto count = std::ssize(part->trace.programs);
+    steps.push_back(*std::max_element(ends, ends + count) * (1.0 / part->steps));
+    ends += count;
+  }
+  return steps;
+}
+
+Placed place_tenant(const Tenant& tenant, const std::vector<Rank>& firsts) {
+  const Scenario& scenario = tenant.scenario;
+  if (scenario.job.serves()) scenario.job_file.fail("phase", "only training jobs can be run together");
+  for (const char* key : {"storage", "jitter", "deadline_sync", "rebalance_interval", "work_stealing"}) {
+    if (to_json(scenario.job).contains(key))
+      scenario.job_file.fail(key, "this is not modelled for jobs that run together");
+  }
+  const int gpus = scenario.cluster.gpu_count();
+  check_job(scenario, scenario.job);
+  check_size(scenario.model, scenario.job, gpus);
+  Placed placed = {generate_trace(scenario.model, scenario.job, gpus, {scenario.cluster.type({}).gpu_count()})};
+  for (const int node : tenant.nodes) {
+    for (Rank rank = firsts[node]; rank < firsts[node + 1]; ++rank) placed.ranks.push_back(rank);
+  }
+  return placed;
+}
+
+}  // namespace
+
+std::vector<int> read_nodes(const input::Object& file, int node_count) {
+  constexpr std::size_t kLongestItem = 64;
+  const std::regex form(R"(\s*(\d{1,7})(?:\s*-\s*(\d{1,7})(?::([1-9]\d{0,6}))?)?\s*)");
+  std::vector<bool> is_taken(node_count);
+  std::vector<int> nodes;
+  std::istringstream items(file.text("nodes"));
+  for (std::string item; std::getline(items, item, ',');) {
+    std::smatch match;
+    if (item.size() > kLongestItem || !std::regex_match(item, match, form))
+      file.fail("nodes",
+                fmt::format("expected node numbers such as 0-7, 0-3,8-11 or 0-15:2, not '{}'", input::printable(item)));
+    const int first = std::stoi(match[1]);
+    const int last = match[2].matched ? std::stoi(match[2]) : first;
+    if (last < first || last >= node_count)
+      file.fail("nodes", fmt::format("'{}' is not within the cluster's nodes, 0-{}", item, node_count - 1));
+    for (int node = first; node <= last; node += match[3].matched ? std::stoi(match[3]) : 1) {
+      if (is_taken[node]) file.fail("nodes", fmt::format("node {} is named twice", node));
+      is_taken[node] = true;
+      nodes.push_back(node);
+    }
+  }
+  if (nodes.empty()) file.fail("nodes", "name at least one node, as in 0-7");
+  return nodes;
+}
+
+topology::Cluster part_of(const topology::Cluster& cluster, const std::vector<int>& nodes) {
+  const std::vector<Rank> firsts = first_ranks(cluster);
+  topology::ClusterSpec spec = cluster.spec();
+  spec.groups.clear();
+  int last = -1;
+  for (const int node : nodes) {
+    const int group = cluster.place(firsts[node]).group;
+    if (std::exchange(last, group) != group) spec.groups.push_back({cluster.spec().groups[group].type, 0});
+    ++spec.groups.back().count;
+  }
+  return topology::Cluster(std::move(spec));
+}
+
+SharedRun run_together(const std::vector<Tenant>& tenants, const cost_models::Nccl& nccl, Fidelity fidelity) {
+  constexpr double kMostSteps = 200;
+  const std::vector<Rank> firsts = first_ranks(nccl.cluster());
+  std::vector<const Tenant*> owners(nccl.cluster().node_count());
+  std::vector<Placed> parts;
+  std::vector<sim::Duration> single;
+  for (const Tenant& tenant : tenants) {
+    for (const int node : tenant.nodes) {
+      if (const Tenant* owner = std::exchange(owners[node], &tenant))
+        tenant.scenario.job_file.fail("nodes",
+                                      fmt::format("node {} is taken by {}", node, owner->scenario.job_file.source()));
+    }
+    parts.push_back(place_tenant(tenant, firsts));
+    single.push_back(run_placed({&parts.back()}, nccl, fidelity)[0]);
+  }
+  SharedRun run;
+  std::vector<const Placed*> all;
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    parts[index].steps =
+        static_cast<int>(std::min(kMostSteps, std::round(2 * (std::ranges::max(single) / single[index]))));
+    all.push_back(&parts[index]);
+    run.tenants.push_back({run_placed({all.back()}, nccl, fidelity)[0]});
+  }
+  const std::vector<sim::Duration> together = run_placed(all, nccl, fidelity, &run.links);
+  for (std::size_t index = 0; index < parts.size(); ++index) run.tenants[index].together = together[index];
+  return run;
+}
+
+}  // namespace hopcast::planner
