@@ -21,6 +21,9 @@ if(TARGET hopcast_probe_host)
   target_compile_definitions(hopcast_tests PRIVATE HOPCAST_EMULATED_PROBE="$<TARGET_FILE:hopcast_emulated_probe>")
   add_dependencies(hopcast_tests hopcast_emulated_probe)
 endif()
+target_compile_definitions(hopcast_tests PRIVATE HOPCAST_TUNER_PLUGIN="$<TARGET_FILE:hopcast-tuner>")
+target_link_libraries(hopcast_tests PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(hopcast_tests hopcast-tuner)
 catch_discover_tests(hopcast_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
 find_package(Python3 REQUIRED)
@@ -34,6 +37,14 @@ foreach(kind transfers collectives moe training)
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 
+# The manual's jobs are of real size, which would take minutes under the sanitizers.
+if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+  foreach(page planning frameworks)
+    add_test(NAME "The commands of docs/${page}.md run as typed"
+      COMMAND Python3::Interpreter -B tests/manual/run_page.py ${PROJECT_BINARY_DIR} docs/${page}.md
+      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  endforeach()
+endif()
 foreach(check copies step threshold two_processes sanitizer)
   add_test(NAME "On a GPU: ${check}"
            COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/probe/on_gpu.py ${PROJECT_BINARY_DIR} ${check})

@@ -3,9 +3,9 @@ find_file(HOPCAST_CHART_JS chart.min.js PATH_SUFFIXES share/javascript/chart.js 
 file(GLOB page CONFIGURE_DEPENDS report/page/*.html report/page/*.css report/page/*.js)
 
 hopcast_folder(tools
-  EXCEPT cli/main.cpp fit/ python/
+  EXCEPT cli/main.cpp fit/ python/ tuner/
   USES input sim topology traces cost_models planner validate
-  LIBRARIES CLI11::CLI11
+  LIBRARIES CLI11::CLI11 TBB::tbb
   DATA ${page} ${HOPCAST_CHART_JS})
 target_compile_definitions(hopcast_tools PRIVATE HOPCAST_VERSION="${PROJECT_VERSION}")
 
@@ -17,3 +17,8 @@ add_custom_target(programs DEPENDS hopcast $<TARGET_NAME_IF_EXISTS:hopcast-probe
 
 add_executable(hopcast-fit fit/main.cpp)
 target_link_libraries(hopcast-fit PRIVATE hopcast::validate CLI11::CLI11 fmt::fmt)
+
+# NCCL finds it by this name, given NCCL_TUNER_PLUGIN=hopcast.
+add_library(hopcast-tuner MODULE tuner/plugin.cpp)
+set_target_properties(hopcast-tuner PROPERTIES OUTPUT_NAME nccl-tuner-hopcast LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_dependencies(hopcast hopcast-tuner)

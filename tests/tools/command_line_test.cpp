@@ -18,12 +18,14 @@ constexpr const char* kInputs = " --cluster dgx-a100:2 --model llama-2-7b";
 std::string small(const std::string& command) { return command + kInputs + " --seq-len 2k --global-batch 16"; }
 
 TEST_CASE("Every example in the help runs, and fits 100 columns") {
-  for (const std::string command : {"plan", "simulate", "moe", "tune", "transfer", "collective", "traffic", "list"}) {
+  for (const std::string command :
+       {"plan", "simulate", "compare", "capacity", "moe", "tune", "transfer", "collective", "traffic", "list"}) {
     const std::string help = hopcast(command + " --help").out;
     std::istringstream lines(help.substr(help.find("Examples:")));
     int examples = 0;
     for (std::string line; std::getline(lines, line);) {
       if (!line.starts_with("  hopcast ")) continue;
+      for (std::string more; line.ends_with('\\') && std::getline(lines, more);) line += more;
       CAPTURE(line);
       const Outcome outcome = hopcast(line.substr(10));
       CHECK(outcome.status == 0);
@@ -49,7 +51,12 @@ TEST_CASE("The README shows what its command prints") {
 
 TEST_CASE("Simulating a plan's job gives that plan, figure for figure") {
   const testing::TempFolder folder;
-  const Json plans = json_of(small("plan") + " --output " + folder.path() + "/best.json")["plans"];
+  const auto plans_of = [](const std::string& line) {
+    Json plans = json_of(line)["plans"];
+    for (Json& plan : plans) plan.erase("tie");
+    return plans;
+  };
+  const Json plans = plans_of(small("plan") + " --output " + folder.path() + "/best.json");
   REQUIRE(plans.size() == 10);
   for (const Json& plan : plans)
     CHECK(json_of(std::string("simulate") + kInputs + " --job " + folder.write("job.json", plan["job"].dump())) ==
@@ -58,7 +65,7 @@ TEST_CASE("Simulating a plan's job gives that plan, figure for figure") {
 
   const std::string text = hopcast(small("plan") + " --framework generic --set cluster.nic_gbps=50").out;
   CHECK(json_of(text.substr(text.find("hopcast simulate") + 8)) ==
-        json_of(small("plan") + " --framework generic --set cluster.nic_gbps=50")["plans"][0]);
+        plans_of(small("plan") + " --framework generic --set cluster.nic_gbps=50")[0]);
 }
 
 TEST_CASE("The command that tune prints gives its best setting") {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <set>
 #include <utility>
 
 #include <CLI/CLI.hpp>
@@ -31,6 +32,7 @@ struct Parser {
                               : app->add_option(flag.positional ? std::string(flag.name) : flag_name(flag.name))
                                     ->type_name(std::string(flag.value));
     option->description(help)->group(help.empty() ? "" : group)->take_last();
+    if (std::ranges::count(command.repeats, flag.name) > 0) option->take_all();
     if (flag.value == "BOOL") option->expected(0, 1)->type_name("[BOOL]");
     if (flag.value == "FILE...") option->expected(1, -1)->allow_extra_args()->take_all();
     options.emplace_back(flag, option);
@@ -47,7 +49,7 @@ std::string examples_of(const Command& command) {
 Parser add_command(CLI::App& app, const Command& command) {
   Parser parser = {command, app.add_subcommand(std::string(command.name), std::string(command.summary))};
   parser.app->group("Commands")->footer("Examples:\n" + examples_of(command))->allow_extras();
-  for (const Flag& flag : command.flags) parser.add(flag, "Options");
+  for (const Flag& flag : command.flags) parser.add(flag, std::string(flag.group));
   parser.add({"json", "", "Print one JSON object instead of text"}, "Options");
   if (has_report(command.name)) parser.add(kReportFlag, "Options");
   if (!command.files.empty())
@@ -101,6 +103,8 @@ Request request_of(const Parser& parser) {
       continue;
     }
     if (flag.value == "FILE...") request.files = option->results();
+    if (std::ranges::count(parser.command.repeats, flag.name) > 0)
+      request.repeated[std::string(flag.name)] = option->results();
     const std::string& value = option->results().back();
     request.flags = request.flags.with_text(flag.name, value.empty() && flag.value == "BOOL" ? "true" : value, origin);
   }
@@ -125,7 +129,10 @@ int answer(const Parser& parser, const std::vector<std::string>& arguments, cons
     }
     if (!report.empty() && (result.verdict || !is_cut_short)) write_report(report, arguments, request, result);
   }
-  for (const std::string& warning : request.warnings) console.err << "warning: " << warning << "\n";
+  std::set<std::string_view> said;
+  for (const std::string& warning : request.warnings) {
+    if (said.insert(warning).second) console.err << "warning: " << warning << "\n";
+  }
   console.out << (request.flags.flag("json", false)
                       ? result.json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
                       : result.text)
@@ -148,9 +155,10 @@ int parse_and_answer(std::vector<std::string> arguments, const Console& console)
   std::vector<Parser> parsers;
   input::Names names;
   std::string examples;
-  for (const Command& command : {plan_command(), simulate_command(), moe_command(), tune_command(), transfer_command(),
-                                 collective_command(), traffic_command(), trace_command(), topology_command(),
-                                 doctor_command(), calibrate_command(), validate_command(), list_command()}) {
+  for (const Command& command :
+       {plan_command(), simulate_command(), capacity_command(), compare_command(), moe_command(), tune_command(),
+        transfer_command(), collective_command(), traffic_command(), trace_command(), topology_command(),
+        doctor_command(), calibrate_command(), validate_command(), list_command()}) {
     parsers.push_back(add_command(app, command));
     names.push_back(command.name);
     examples += fmt::format("  hopcast {} {}\n", command.name, command.examples[0]);

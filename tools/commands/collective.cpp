@@ -6,6 +6,7 @@
 #include "hopcast/cost_models/collectives/benchmark.hpp"
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/sizes.hpp"
 #include "hopcast/tools/report/terminal_plot.hpp"
 
 namespace hopcast::tools {
@@ -16,29 +17,6 @@ using cost_models::BenchmarkPoint;
 using sim::Bytes;
 
 enum class Mode { one, best, all };
-
-// "A,B,C", where each may also be MIN:MAX, doubling.
-std::vector<Bytes> read_sizes(const input::Object& flags) {
-  constexpr std::size_t kMostSizes = 10'000;
-  const auto size = [&](const std::string& text, double least) {
-    return input::Object().with_text("size", text, "--sizes").size("size", {least, sim::gibibytes(1024).count()});
-  };
-  std::vector<Bytes> sizes;
-  std::istringstream list(flags.text("sizes", "8:8G"));
-  for (std::string item; std::getline(list, item, ',');) {
-    const std::size_t colon = item.find(':');
-    if (colon == std::string::npos) {
-      sizes.push_back(size(item, 0));
-    } else {
-      const Bytes first = size(item.substr(0, colon), 1);
-      const Bytes last = size(item.substr(colon + 1), first.count());
-      for (Bytes each = first; each <= last; each = each * 2) sizes.push_back(each);
-    }
-    if (sizes.size() > kMostSizes) flags.fail("sizes", fmt::format("there are more than {}", kMostSizes));
-  }
-  if (sizes.empty()) flags.fail("sizes", "expected sizes such as 1M,16M or a range such as 8:8G");
-  return sizes;
-}
 
 // Takes out of `flags` an --algorithm that is not the name of one.
 Mode take_mode(input::Object& flags) {
@@ -110,7 +88,7 @@ Answer run_collective(Request& request) {
   add_warnings(request, nccl);
   const auto op =
       flags.choice<traces::CollectiveOp>("op", traces::kCollectiveOpNames, traces::CollectiveOp::all_reduce);
-  const std::vector<Bytes> sizes = read_sizes(flags);
+  const std::vector<Bytes> sizes = read_sizes(flags, "8:8G");
   const Mode mode = take_mode(request.flags);
   const BenchmarkOptions options = cost_models::read_benchmark_options(flags);
 

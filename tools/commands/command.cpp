@@ -12,7 +12,18 @@
 namespace hopcast::tools {
 namespace {
 
-// `parts` are those that the command has.
+input::Object open_cluster(Request& request) {
+  if (!request.flags.has("cluster"))
+    throw input::Error("--cluster", "this is required: a file, or a preset such as dgx-h100:8 (see `hopcast list`)");
+  return topology::open_cluster(request.flags.text("cluster"), request.flags.text("gpu", ""), request.warnings);
+}
+
+topology::Cluster cluster_with(Request& request, const input::Names& parts) {
+  return topology::read_cluster(with_sets(open_cluster(request), "cluster", request, parts));
+}
+
+}  // namespace
+
 input::Object with_sets(input::Object file, std::string_view part, const Request& request, const input::Names& parts) {
   for (const std::string& set : request.sets) {
     const std::size_t equals = set.find('=');
@@ -31,18 +42,6 @@ input::Object with_sets(input::Object file, std::string_view part, const Request
   }
   return file;
 }
-
-input::Object open_cluster(Request& request) {
-  return topology::open_cluster(request.flags.text("cluster"), request.flags.text("gpu", ""), request.warnings);
-}
-
-topology::Cluster cluster_with(Request& request, const input::Names& parts) {
-  if (!request.flags.has("cluster"))
-    throw input::Error("--cluster", "this is required: a file, or a preset such as dgx-h100:8 (see `hopcast list`)");
-  return topology::read_cluster(with_sets(open_cluster(request), "cluster", request, parts));
-}
-
-}  // namespace
 
 std::string flag_name(std::string_view key) {
   std::string name = fmt::format("--{}", key);
@@ -72,35 +71,6 @@ cost_models::Profile load_profile(const Request& request) {
   if (request.flags.has("profile"))
     profile.apply(input::Object::load(request.flags.text("profile")), cost_models::Basis::calibrated);
   return profile;
-}
-
-planner::Scenario load_scenario(Request& request) {
-  return load_scenario(request, cluster_with(request, {"cluster", "model", "job"}));
-}
-
-planner::Scenario load_scenario(Request& request, topology::Cluster cluster) {
-  const input::Object& flags = request.flags;
-  const input::Names parts = {"cluster", "model", "job"};
-  if (!flags.has("model"))
-    throw input::Error("--model",
-                       "this is required: a config.json, or a preset such as llama-3.1-8b (see `hopcast list`)");
-  const input::Object model_file =
-      with_sets(traces::open_model(flags.text("model"), request.warnings), "model", request, parts);
-  traces::Model model = traces::read_model(model_file);
-
-  for (std::string& note : approximations(model)) request.warnings.push_back(std::move(note));
-  input::Object job = flags.has("job") ? input::Object::load(flags.text("job")) : input::Object();
-  for (const traces::Key& key : traces::job_keys()) {
-    if (flags.has(key.name)) job = job.with_text(key.name, flags.text(key.name), flag_name(key.name));
-  }
-  job = with_sets(job, "job", request, parts);
-  // Without a job file, a key that was never given is best named by its flag.
-  for (const traces::Key& key : traces::job_keys()) {
-    if (!job.has(key.name) && !flags.has("job")) job = job.with(key.name, "null", flag_name(key.name));
-  }
-  planner::Scenario scenario = planner::make_scenario(std::move(cluster), load_profile(request), std::move(model), job);
-  scenario.model_file = model_file.with_text("name", scenario.model.name, "--model");
-  return scenario;
 }
 
 LayerInputs load_layer(Request& request) {

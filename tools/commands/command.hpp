@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,7 @@ struct Request {
   input::Object flags;            // by name, with underscores for dashes; job keys among them
   std::vector<std::string> sets;  // "cluster.nic_gbps=200"
   std::vector<std::string> files;
+  std::map<std::string, std::vector<std::string>> repeated;  // every value of the flags that Command::repeats names
   std::function<void(double)> progress;
   // For a search to ask, from any thread, whether to end with its best so far. If it is ever told so, the answer is
   // marked as interrupted. May be empty.
@@ -38,6 +40,7 @@ struct Flag {
   std::string_view value;  // as help shows it; empty for a switch, and "BOOL" for a switch that may take a value
   std::string_view help;   // empty to hide it
   bool positional = false;
+  std::string_view group = "Options";
 };
 
 struct Command {
@@ -49,10 +52,13 @@ struct Command {
   bool takes_cluster = true;
   bool takes_job = false;
   Answer (*run)(Request&) = nullptr;
+  input::Names repeats;  // flags that may be given more than once
 };
 
 Command plan_command();
 Command simulate_command();
+Command capacity_command();
+Command compare_command();
 Command moe_command();
 Command tune_command();
 Command transfer_command();
@@ -69,6 +75,9 @@ Command list_command();
 std::string flag_name(std::string_view key);
 // A command to paste into a shell, from keys and their values.
 std::string command_text(std::string_view command, const std::vector<std::pair<std::string, std::string>>& flags);
+
+// With the --set values of one part. `parts` are those that the command has.
+input::Object with_sets(input::Object file, std::string_view part, const Request& request, const input::Names& parts);
 
 // From the flags, with --set applied.
 input::Object cluster_file(Request& request);

@@ -1,13 +1,14 @@
-#include <regex>
 
 #include <fmt/core.h>
 
 #include "hopcast/input/files.hpp"
+#include "hopcast/planner/questions/uncertainty.hpp"
 #include "hopcast/planner/search/advice.hpp"
-#include "hopcast/planner/search/candidates.hpp"
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/notes.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
+#include "hopcast/tools/planning/emit.hpp"
+#include "hopcast/tools/planning/explain.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -15,48 +16,46 @@ namespace {
 using planner::Prediction;
 using planner::SearchResult;
 
-std::string plan_table(const std::vector<Prediction>& plans, int gpus) {
-  // The first three kinds of traffic are always shown, and the others where a plan has any.
+// With `by_kind`, exposed traffic has a column for each kind that any plan has, and otherwise one for all.
+std::string plan_table(const std::vector<Prediction>& plans, int gpus, bool by_kind) {
+  const bool serves = plans[0].job.serves();
   std::vector<std::size_t> axes;
-  std::vector<Row> rows = {{"#", "strategy", "step", "tokens/s", "MFU", "GiB"}};
-  for (std::size_t axis = 0; axis < traces::kAxisNames.size(); ++axis) {
-    if (axis > 2 &&
-        std::ranges::all_of(plans, [&](const Prediction& plan) { return plan.step.traffic[axis].limit.empty(); }))
+  std::vector<Row> rows = {
+      {"# ", "strategy", serves ? "latency" : "step", serves ? "tok/s/GPU" : "tokens/s", "MFU", "GiB"}};
+  for (std::size_t axis = 0; axis < traces::kAxisNames.size() && by_kind; ++axis) {
+    if (std::ranges::all_of(plans, [&](const Prediction& plan) { return plan.step.traffic[axis].limit.empty(); }))
       continue;
     axes.push_back(axis);
     rows[0].emplace_back(std::array{"TP", "PP", "DP", "CP", "EP", "host", "input"}[axis]);
   }
-  rows[0].emplace_back("bubble");
+  if (!by_kind) rows[0].emplace_back("comm");
+  rows[0].emplace_back("idle");
   for (const Prediction& plan : plans) {
     const planner::Replay& step = plan.step;
-    Row row = {std::to_string(rows.size()), strategy_name(plan.job, gpus),
-               to_string(step.time),        grouped(plan.tokens_per_s),
-               percent(plan.mfu),           fmt::format("{:.1f}", plan.memory.fullest().allocated().gibibytes())};
+    const bool is_tied = rows.size() > 1 && planner::is_tie(step.time, plans[0].step.time);
+    Row row = {fmt::format("{}{}", rows.size(), is_tied ? '=' : ' '),
+               strategy_name(plan.job, gpus),
+               to_string(plan.latency()),
+               grouped(plan.tokens_per_s / (serves ? gpus : 1)),
+               percent(plan.mfu),
+               fmt::format("{:.1f}", plan.memory.fullest().allocated().gibibytes())};
     const auto add_share = [&](sim::Duration time) { row.push_back(fmt::format("{:.1f}", 100 * (time / step.time))); };
     for (const std::size_t axis : axes) add_share(step.split.exposed[axis]);
+    if (!by_kind) add_share(step.split.communication());
     add_share(step.split.bubble);
     rows.push_back(std::move(row));
   }
-  return table("><" + std::string(rows[0].size() - 2, '>'), rows);
+  const std::string text = table("><" + std::string(rows[0].size() - 2, '>'), rows);
+  return by_kind && text.find('\n') > 100 ? plan_table(plans, gpus, false) : text;
 }
 
-// Explains only the abbreviations that are shown.
-std::string legend(const std::string& shown, bool has_shares) {
-  std::string text = "mb: micro-batch.";
-  const std::vector<std::pair<std::string_view, std::string_view>> terms = {
-      {R"(pp\d+x)", "ppAxB: A stages of B interleaved chunks."},
-      {R"(cp\d+a)", "cpNa: by all-to-all, not a ring."},
-      {R"(ep\d+o)", "epNo: overlapped with another micro-batch."},
-      {" etp", "etp: expert TP."},
-      {" sp", "sp: sequence parallel."},
-      {R"( z\d)", "zN: ZeRO-N."},
-      {" lossy", "lossy: 8-bit gradients or dropped tokens."},
-      {" sr", "sr: selective recomputation."},
-      {" fr", "fr: full recomputation."}};
-  for (const auto& [mark, meaning] : terms) {
-    if (std::regex_search(shown, std::regex(std::string(mark)))) text += fmt::format(" {}", meaning);
-  }
-  return paragraph(text + (has_shares ? " GiB: peak memory. After it: exposed time, in percent of the step." : ""));
+std::string error_line(const std::vector<Prediction>& plans, const planner::Scenario& scenario) {
+  const bool has_tie = plans.size() > 1 && planner::is_tie(plans[0].step.time, plans[1].step.time);
+  return paragraph(fmt::format("Allowing for the model's usual error, its step is {}.{}",
+                               likely_range(plans[0].step.time, scenario),
+                               has_tie ? fmt::format(" Plans marked = are within {} of it, which is too close to call.",
+                                                     percent(planner::measured_errors().shape))
+                                       : ""));
 }
 
 std::string rejection_line(const SearchResult& result) {
@@ -79,35 +78,6 @@ std::string rejection_line(const SearchResult& result) {
                                parts.empty() ? "" : ": ", listed(parts, "and")));
 }
 
-// The user's own flags, and then the strategy's.
-std::string simulate_line(const Request& request, const traces::Job& job) {
-  const Json chosen = to_json(job);
-  input::Names searched = planner::searched_keys();
-  searched.insert(searched.end(), {"gradient_compression", "capacity_factor"});
-  for (const std::string_view key : {"bucket_bytes", "sms", "aggregate_bytes"}) {
-    if (chosen.value(key, 0LL) > 0 && !request.flags.has(key)) searched.push_back(key);
-  }
-  const std::vector<traces::Key> keys = traces::job_keys();
-  std::vector<std::pair<std::string, std::string>> flags;
-  for (const std::string& key : request.flags.keys()) {
-    const bool is_input = key == "cluster" || key == "gpu" || key == "model" || key == "job" || key == "profile" ||
-                          std::ranges::count(keys, key, &traces::Key::name) > 0;
-    if (is_input && request.flags.has(key) && std::ranges::find(searched, key) == searched.end())
-      flags.emplace_back(key, request.flags.text(key));
-  }
-  for (const std::string& set : request.sets) flags.emplace_back("set", set);
-  for (const std::string_view key : searched) {
-    const bool is_idle = (job.cp == 1 && key.starts_with("cp")) ||
-                         (job.ep == 1 && (key == "ep" || key == "moe_backend" || key == "overlap_ep")) ||
-                         (job.expert_tp == 1 && key == "expert_tp") ||
-                         (job.virtual_stages == 1 && key == "virtual_stages");
-    if (is_idle || !chosen.contains(key)) continue;
-    const Json& value = chosen[std::string(key)];
-    flags.emplace_back(key, value.is_string() ? value.get<std::string>() : value.dump());
-  }
-  return command_text("simulate", flags);
-}
-
 void explain_no_fit(Answer& answer, const planner::Scenario& scenario, const planner::Shortfall& closest) {
   const planner::StageMemory& memory = closest.memory;
   const sim::Bytes short_by = sim::Bytes() - memory.headroom();
@@ -121,7 +91,7 @@ void explain_no_fit(Answer& answer, const planner::Scenario& scenario, const pla
                                        name, to_string(short_by), to_string(memory.allocated() + memory.reserve),
                                        to_string(memory.capacity),
                                        to_string(memory.weights + memory.gradients + memory.optimizer))) +
-                 paragraph(fmt::format("It would fit with {}.", listed(advice, "or"))) + legend(name, false);
+                 paragraph(fmt::format("It would fit with {}.", listed(advice, "or"))) + strategy_legend(name);
 }
 
 Answer run_plan(Request& request) {
@@ -153,7 +123,9 @@ Answer run_plan(Request& request) {
   std::string names;
   for (const Prediction& plan : result.plans) {
     answer.json["plans"].push_back(to_json(plan, scenario));
-    names += strategy_name(plan.job, gpus);
+    answer.json["plans"].back()["tie"] =
+        &plan != result.plans.data() && planner::is_tie(plan.step.time, result.plans[0].step.time);
+    names += strategy_name(plan.job, gpus) + " ";
   }
   const Prediction& best = result.plans.front();
   std::string notes;
@@ -161,9 +133,15 @@ Answer run_plan(Request& request) {
   if (best.job.schedule >= traces::Schedule::zb1p && !scenario.job_file.has("schedule"))
     notes += paragraph(fmt::format("Not every framework has {}; --schedule interleaved or 1f1b holds to a common one.",
                                    name_of(best.job.schedule)));
-  answer.text += plan_table(result.plans, gpus) + "\n" + legend(names, true) + "\n" +
-                 paragraph(fmt::format("The best plan is limited by {}.", what_limits(best))) + notes +
-                 rejection_line(result) + "\nFor its details:\n" + simulate_line(request, best.job);
+  answer.text +=
+      plan_table(result.plans, gpus, true) + "\n" +
+      strategy_legend(
+          names, "GiB: peak memory. After it: exposed traffic and the pipeline's idle time, in percent of the step.") +
+      "\n" + paragraph(fmt::format("The best plan is limited by {}.", what_limits(best))) +
+      error_line(result.plans, scenario) + notes + rejection_line(result);
+  add_batch_curve(answer, scenario, nccl, best.job);
+  answer.text += "\nFor its details:\n" + simulate_line(request, best.job);
+  add_settings(answer, request, scenario, best);
   if (flags.has("output")) input::replace_file(flags.text("output"), to_json(best.job).dump(2) + "\n");
   return answer;
 }
@@ -174,7 +152,8 @@ Command plan_command() {
   std::vector<Flag> flags = {{"top", "N", "How many plans to show (10)"},
                              {"output", "FILE", "Write the best plan's job here, for --job"},
                              {"allow_lossy", "", "May choose 8-bit gradients, or to drop tokens"},
-                             {"threads", "N", "Cores to use (all)"}};
+                             {"threads", "N", "Cores to use (all)"},
+                             emit_flag()};
   for (const Flag& flag : fidelity_flags()) flags.push_back(flag);
   return {.name = "plan",
           .summary = "Rank parallel strategies by simulating them; any job key given is held fixed",

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/planner/questions/uncertainty.hpp"
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/notes.hpp"
 
@@ -14,15 +15,6 @@ using planner::Prediction;
 using planner::TimeSplit;
 using traces::kAxisNames;
 
-Json split_json(const TimeSplit& split) {
-  Json json = {{"compute", split.compute.seconds()}};
-  for (std::size_t axis = 0; axis < kAxisNames.size(); ++axis)
-    json[std::string(kAxisNames[axis])] = split.exposed[axis].seconds();
-  json["bubble"] = split.bubble.seconds();
-  json["host"] = split.host.seconds();
-  return json;
-}
-
 Json stage_json(const planner::StageMemory& memory) {
   return {{"stage", memory.stage},
           {"weights_gib", memory.weights.gibibytes()},
@@ -31,6 +23,7 @@ Json stage_json(const planner::StageMemory& memory) {
           {"activations_gib", memory.activations.gibibytes()},
           {"logits_gib", memory.logits.gibibytes()},
           {"buffers_gib", memory.buffers.gibibytes()},
+          {"kv_cache_gib", memory.kv_cache.gibibytes()},
           {"host_gib", memory.host.gibibytes()},
           {"allocated_gib", memory.allocated().gibibytes()},
           {"reserve_gib", memory.reserve.gibibytes()},
@@ -55,17 +48,6 @@ Json traffic_json(const planner::Replay& step) {
                                            {"limit", traffic.limit}};
   }
   return json;
-}
-
-// The least that is known of the GPUs' speed in training.
-cost_models::Basis compute_basis(const planner::Scenario& scenario) {
-  cost_models::Basis least = cost_models::Basis::calibrated;
-  for (const topology::NodeGroup& group : scenario.cluster.spec().groups) {
-    const std::size_t index =
-        scenario.profile.index_of("kernel.sustained_share", name_of(group.type.gpu(0).generation));
-    least = std::min(least, scenario.profile.constants()[index].basis);
-  }
-  return least;
 }
 
 std::string cause_of(const planner::AxisTraffic& traffic) {
@@ -118,6 +100,13 @@ Json to_json(const Prediction& prediction, const planner::Scenario& scenario) {
                {"inputs",
                 {{"cluster", Json::parse(scenario.cluster.spec().file.dump())},
                  {"model", Json::parse(scenario.model_file.dump())}}}};
+  const double factor = 1 + likely_error(scenario);
+  json["step_time_range_s"] = {step.time.seconds() / factor, step.time.seconds() * factor};
+  if (prediction.job.serves()) {
+    json.update({{"tokens_per_s_per_gpu", prediction.tokens_per_s / gpus},
+                 {"latency_s", prediction.latency().seconds()},
+                 {"kv_cache_gib", prediction.memory.fullest().kv_cache.gibibytes()}});
+  }
   if (const auto& spread = prediction.spread)
     json["jitter"] = {{"median_s", spread->median.seconds()},
                       {"p99_s", spread->p99.seconds()},
@@ -132,39 +121,53 @@ Json to_json(const Prediction& prediction, const planner::Scenario& scenario) {
   return json;
 }
 
-std::string scenario_lines(const planner::Scenario& scenario) {
-  const traces::Model& model = scenario.model;
+Json split_json(const TimeSplit& split) {
+  Json json = {{"compute", split.compute.seconds()}};
+  for (std::size_t axis = 0; axis < kAxisNames.size(); ++axis)
+    json[std::string(kAxisNames[axis])] = split.exposed[axis].seconds();
+  json["bubble"] = split.bubble.seconds();
+  json["host"] = split.host.seconds();
+  return json;
+}
+
+std::string part_name(std::string_view key) {
+  const auto* axis = std::ranges::find(kAxisNames, key);
+  if (axis != kAxisNames.end()) return traffic_name(static_cast<traces::Axis>(axis - kAxisNames.begin()));
+  return key == "bubble" ? "waiting for other ranks" : key == "host" ? "host launch" : input::printable(key);
+}
+
+std::string likely_range(sim::Duration step, const planner::Scenario& scenario) {
+  const double factor = 1 + likely_error(scenario);
+  return fmt::format("{} to {}", to_string(step * (1 / factor)), to_string(step * factor));
+}
+
+std::string model_line(const traces::Model& model) {
+  return fmt::format(
+      "Model    {}: {} parameters{}, {}, hidden {}\n", input::printable(model.name),
+      abbreviated(parameter_count(model)),
+      model.experts.count > 0 ? fmt::format(" ({} active)", abbreviated(active_parameter_count(model))) : "",
+      counted(model.layers, "layer"), model.hidden);
+}
+
+std::string job_lines(const planner::Scenario& scenario) {
   const traces::Job& job = scenario.job;
+  const std::string batch =
+      job.phase == traces::Workload::decode
+          ? fmt::format("a token each for {} that hold {}", counted(job.global_batch, "request"), grouped(job.seq_len))
+          : fmt::format("{}{} x {} tokens", job.serves() ? "a prefill of " : "", grouped(job.global_batch),
+                        grouped(job.seq_len));
   const bool is_guess = compute_basis(scenario) == cost_models::Basis::guessed;
-  return cluster_line(scenario.cluster) +
-         fmt::format(
-             "Model    {}: {} parameters{}, {}, hidden {}\n", input::printable(model.name),
-             abbreviated(parameter_count(model)),
-             model.experts.count > 0 ? fmt::format(" ({} active)", abbreviated(active_parameter_count(model))) : "",
-             counted(model.layers, "layer"), model.hidden) +
-         fmt::format("Step     {} x {} tokens in {}, on {} with {} attention\n", grouped(job.global_batch),
-                     grouped(job.seq_len), name_of(job.precision), job.framework.name, name_of(job.attention)) +
+  return model_line(scenario.model) +
+         paragraph(fmt::format("Step     {} in {}, on {} with {} attention", batch, name_of(job.precision),
+                               job.framework.name, name_of(job.attention)),
+                   "         ") +
          (is_guess
               ? "Note     No training run on this GPU generation has been fitted, so compute times are less sure.\n"
               : "");
 }
 
-std::string strategy_name(const traces::Job& job, int gpus) {
-  std::string name = fmt::format("tp{}", job.tp);
-  if (job.cp > 1) name += fmt::format(" cp{}{}", job.cp, job.cp_mode == traces::ContextMode::ring ? "" : "a");
-  name += fmt::format(" pp{}", job.pp);
-  if (job.virtual_stages > 1) name += fmt::format("x{}", job.virtual_stages);
-  if (job.pp > 1 && job.schedule != traces::Schedule::one_f_one_b && job.schedule != traces::Schedule::interleaved)
-    name += fmt::format(" {}", name_of(job.schedule));
-  name += fmt::format(" dp{}", job.dp(gpus));
-  if (job.ep > 1) name += fmt::format(" ep{}{}", job.ep, job.pairs_passes() ? "o" : "");
-  if (job.ep > 1 && job.exchange.backend != traces::Backend::all_to_all)
-    name += fmt::format(" {}", name_of(job.exchange.backend));
-  if (job.expert_tp > 1) name += fmt::format(" etp{}", job.expert_tp);
-  name += fmt::format(" mb{}{}", job.micro_batch, job.splits_sequence() ? " sp" : "");
-  if (job.zero > 0 && job.replicas(gpus) > 1) name += fmt::format(" z{}", job.zero);
-  const bool is_lossy = job.options.sync.compression != traces::Compression::none || job.routing->capacity_factor > 0;
-  return name + std::array{"", " sr", " fr"}[static_cast<int>(job.recompute)] + (is_lossy ? " lossy" : "");
+std::string scenario_lines(const planner::Scenario& scenario) {
+  return cluster_line(scenario.cluster) + job_lines(scenario);
 }
 
 std::string what_limits(const Prediction& prediction) {

@@ -1,8 +1,11 @@
 #include <fmt/core.h>
 
+#include "hopcast/planner/idle_keys.hpp"
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/notes.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
+#include "hopcast/tools/planning/emit.hpp"
+#include "hopcast/tools/planning/explain.hpp"
 #include "hopcast/tools/tracing/exports.hpp"
 #include "hopcast/tools/tracing/replaying.hpp"
 
@@ -16,7 +19,7 @@ std::string strategy_line(const traces::Job& job, int gpus) {
   if (job.cp > 1) text += fmt::format(", cp {} ({})", job.cp, name_of(job.cp_mode));
   text += fmt::format(", pp {}", job.pp);
   if (job.virtual_stages > 1) text += fmt::format(" (interleaved x{})", job.virtual_stages);
-  if (job.virtual_stages == 1 && job.pp > 1)
+  if (job.virtual_stages == 1 && job.pp > 1 && !job.serves())
     text += fmt::format(" ({})", job.schedule == traces::Schedule::interleaved ? "1f1b" : name_of(job.schedule));
   text += fmt::format(", dp {}", job.dp(gpus));
   if (const std::string sharding = sharding_name(job, gpus); !sharding.empty()) text += fmt::format(" ({})", sharding);
@@ -24,8 +27,10 @@ std::string strategy_line(const traces::Job& job, int gpus) {
     text +=
         fmt::format(", ep {} ({}{})", job.ep, name_of(job.exchange.backend), job.pairs_passes() ? ", overlapped" : "");
   if (job.expert_tp > 1) text += fmt::format(", expert tp {}", job.expert_tp);
-  return paragraph(fmt::format("{}; {} x {} a replica; recompute {}", text, grouped(job.micro_batches(gpus)),
-                               counted(job.micro_batch, "sequence"), name_of(job.recompute)),
+  if (job.ep > 1 && job.expert_waves > 1) text += ", " + counted(job.expert_waves, "wave");
+  return paragraph(fmt::format("{}; {} x {} a replica; {} {}", text, grouped(job.micro_batches(gpus)),
+                               counted(job.micro_batch, "sequence"), job.serves() ? "KV cache in" : "recompute",
+                               job.serves() ? name_of(job.kv_dtype) : name_of(job.recompute)),
                    "         ");
 }
 
@@ -49,7 +54,7 @@ std::string time_table(const planner::Replay& step) {
   return table("<>>>><<", rows);
 }
 
-std::string memory_table(const planner::Memory& memory) {
+std::string memory_table(const planner::Memory& memory, bool serves) {
   constexpr std::size_t kMostStages = 8;
   std::vector<Row> rows = {{"Memory, GiB", "weights", "gradients", "optimizer", "activations", "logits", "buffers",
                             "peak", "reserve", "free"}};
@@ -58,23 +63,42 @@ std::string memory_table(const planner::Memory& memory) {
                             &use == &memory.tightest() || &use == &memory.fullest();
     if (memory.stages.size() > kMostStages && !is_notable) continue;
     rows.push_back({fmt::format("stage {}", use.stage)});
-    for (const sim::Bytes part : {use.weights, use.gradients, use.optimizer, use.activations, use.logits, use.buffers,
-                                  use.allocated(), use.reserve, use.headroom()}) {
+    for (const sim::Bytes part : {use.weights, use.gradients, serves ? use.kv_cache : use.optimizer, use.activations,
+                                  use.logits, use.buffers, use.allocated(), use.reserve, use.headroom()}) {
       rows.back().push_back(fmt::format("{:.1f}", part.gibibytes()));
     }
   }
+  if (serves) rows[0][3] = "KV cache";
+  for (std::size_t row = 0; serves && row < rows.size(); ++row) rows[row].erase(rows[row].begin() + 2);
   return table("<>>>>>>>>>", rows);
 }
 
-std::string verdict(const Prediction& prediction) {
+std::string verdict(const Prediction& prediction, const planner::Scenario& scenario) {
   const planner::StageMemory& tightest = prediction.memory.tightest();
-  std::string text =
-      fmt::format("A step takes {}: {} tokens/s, MFU {}, with {} of it exposed communication. It is limited by {}.",
-                  to_string(prediction.step.time), grouped(prediction.tokens_per_s), percent(prediction.mfu),
-                  percent(prediction.step.split.communication() / prediction.step.time), what_limits(prediction));
+  const std::string rate = !prediction.job.serves()
+                               ? "MFU " + percent(prediction.mfu)
+                               : fmt::format("or {} a GPU at a latency of {}",
+                                             grouped(prediction.tokens_per_s / scenario.cluster.gpu_count()),
+                                             to_string(prediction.latency()));
+  std::string text = fmt::format(
+      "A step takes {} (likely {}): {} tokens/s, {}, with {} of it exposed communication. It is limited by {}.",
+      to_string(prediction.step.time), likely_range(prediction.step.time, scenario), grouped(prediction.tokens_per_s),
+      rate, percent(prediction.step.split.communication() / prediction.step.time), what_limits(prediction));
   if (prediction.memory.fits()) return paragraph(text);
   return paragraph(text) + fmt::format("It does NOT fit: stage {} needs {} more than the GPU's {}.\n", tightest.stage,
                                        to_string(sim::Bytes() - tightest.headroom()), to_string(tightest.capacity));
+}
+
+// A job file may have every key, but a flag that turns something on is meant to matter.
+void warn_of_idle_flags(Request& request, const planner::Scenario& scenario) {
+  for (const traces::Key& key : traces::job_keys()) {
+    const std::string value = request.flags.text(key.name, "0");
+    if (value == "0" || value == "false") continue;
+    const std::string_view lack =
+        planner::what_key_lacks(key.name, scenario.model, scenario.job, scenario.cluster.gpu_count());
+    if (!lack.empty())
+      request.warnings.push_back(fmt::format("{} has no effect without {}", flag_name(key.name), lack));
+  }
 }
 
 Answer run_simulate(Request& request) {
@@ -91,20 +115,26 @@ Answer run_simulate(Request& request) {
     links.push_back(fmt::format("{} {}", link.kind, percent(link.utilisation)));
   std::string notes;
   for (const std::string& note : notes_on(prediction, scenario)) notes += paragraph(note);
-  return {
-      to_json(prediction, scenario),
-      scenario_lines(scenario) + strategy_line(scenario.job, scenario.cluster.gpu_count()) + "\n" +
-          verdict(prediction) + notes + "\n" + time_table(prediction.step) + "\n" + memory_table(prediction.memory) +
-          (links.empty()
-               ? ""
-               : "\n" + paragraph(fmt::format("Load on the busiest link of each kind: {}.", listed(links, "and"))))};
+  Answer answer = {to_json(prediction, scenario),
+                   scenario_lines(scenario) + strategy_line(scenario.job, scenario.cluster.gpu_count()) + "\n" +
+                       verdict(prediction, scenario) + notes + "\n" + time_table(prediction.step) + "\n" +
+                       memory_table(prediction.memory, scenario.job.serves()) +
+                       (links.empty() ? ""
+                                      : "\n" + paragraph(fmt::format("Load on the busiest link of each kind: {}.",
+                                                                     listed(links, "and"))))};
+  add_batch_curve(answer, scenario, nccl, scenario.job);
+  if (request.flags.flag("explain", false)) add_explanation(answer, scenario, prediction, read_fidelity(request.flags));
+  add_settings(answer, request, scenario, prediction);
+  warn_of_idle_flags(request, scenario);
+  return answer;
 }
 
 }  // namespace
 
 Command simulate_command() {
-  std::vector<Flag> flags = recording_flags();
-  for (const std::vector<Flag>& more : {export_flags(), fidelity_flags()})
+  std::vector<Flag> flags = {{"explain", "", "Show the critical path, and what doubling each resource would save"},
+                             emit_flag()};
+  for (const std::vector<Flag>& more : {recording_flags(), export_flags(), fidelity_flags()})
     flags.insert(flags.end(), more.begin(), more.end());
   return {
       .name = "simulate",
@@ -113,7 +143,8 @@ Command simulate_command() {
                    "--cluster dgx-a100:2 --model llama-2-7b --seq-len 4k --global-batch 64 --set cluster.nic_gbps=100",
                    "--cluster hgx-h800:256 --model deepseek-v3 --job examples/deepseek-v3.json",
                    "--cluster rtx-4090-x4 --model llama-3.1-70b --job examples/qlora.json",
-                   "--cluster dgx-h100:2 --trace examples/workload.txt"},
+                   "--cluster dgx-h100:2 --trace examples/workload.txt",
+                   "--cluster dgx-h100 --model llama-3.1-70b --phase decode --seq-len 4k --global-batch 64 --tp 8"},
       .flags = flags,
       .takes_job = true,
       .run = run_simulate};

@@ -5,6 +5,7 @@
 #include "hopcast/planner/moe/tuning.hpp"
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/layer_report.hpp"
+#include "hopcast/tools/tuning/subjects.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -110,10 +111,10 @@ std::string moe_line(const Request& request, const planner::LayerSetting& settin
   return command_text("moe", flags);
 }
 
-Answer run_tune(Request& request) {
+}  // namespace
+
+Answer tune_moe(Request& request) {
   const input::Object& flags = request.flags;
-  if (!flags.has("what")) flags.fail("what", "say what to tune, as in `hopcast tune moe`");
-  flags.index_in("what", {"moe"});
   const LayerInputs inputs = load_layer(request);
   const cost_models::Nccl nccl(inputs.cluster, inputs.profile);
   add_warnings(request, nccl);
@@ -138,22 +139,6 @@ Answer run_tune(Request& request) {
   answer.json["inputs"] = inputs.inputs;
   answer.text += "\nFor its details:\n" + moe_line(request, best.setting);
   return answer;
-}
-
-}  // namespace
-
-Command tune_command() {
-  std::vector<Flag> flags = {{"what", "NAME", "moe", true},
-                             {"max_latency_us", "X", "Most time within which 99% of tokens must arrive"}};
-  for (const Flag& flag : layer_flags()) flags.push_back(flag);
-  return {
-      .name = "tune",
-      .summary = "Find an MoE layer's best back end, threshold and overlap; any knob given is held fixed",
-      .examples =
-          {"moe --cluster rtx-4090-x4 --model mixtral-8x7b --tokens 4096",
-           "moe --cluster rtx-5090-x4 --model qwen3-30b-a3b --tokens 256 --backend aggregated --max-latency-us 500"},
-      .flags = flags,
-      .run = run_tune};
 }
 
 }  // namespace hopcast::tools

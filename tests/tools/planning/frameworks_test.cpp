@@ -1,0 +1,105 @@
+#include <map>
+
+#include <fmt/core.h>
+
+#include "tests/tools/running.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+TEST_CASE("Emitted settings read back as the same job, or are refused by name") {
+  const testing::TempFolder folder;
+  testing::Random random(7);
+  std::map<std::string, int> emitted;
+  for (int trial = 0; trial < 160; ++trial) {
+    const std::string dialect = std::array{"megatron", "deepspeed", "torchtitan", "nccl-env"}.at(trial % 4);
+    const bool has_experts = dialect != "deepspeed" && random.chance(0.4);
+    const std::string model = fmt::format(" --model {} --set model.layers={}",
+                                          has_experts ? "mixtral-8x7b" : "llama-3.2-1b", random.pick({4, 6, 7}));
+    std::string job = " --seq-len 512 --global-batch 32";
+    for (const char* option : {" --tp 2", " --micro-batch 2", " --recompute full", " --sequence-parallel",
+                               " --bucket-bytes 64MiB", " --jitter 0.01 --jitter-steps 2"})
+      job += random.chance(0.3) ? option : "";
+    job += dialect == "deepspeed"
+               ? ""
+               : random.pick({"", " --pp 2", " --pp 2 --virtual-stages 2", " --cp 2", " --pp 2 --schedule dualpipev"});
+    job += random.pick({"", "", " --zero 0", " --zero 2", " --zero 3", " --precision fp8", " --offload-optimizer"});
+    job += !has_experts ? ""
+                        : random.pick({" --ep 2", " --ep 2 --moe-backend deepep --sms 12", " --ep 2 --overlap-ep",
+                                       " --ep 2 --zipf 1"});
+    CAPTURE(dialect, model, job);
+    const std::string command = "simulate --cluster dgx-h100";
+    const Outcome outcome = hopcast(fmt::format("{}{}{} --emit {} --json", command, model, job, dialect));
+    if (outcome.status != 0) {
+      CHECK_THAT(outcome.err, contains(dialect + " cannot express "));
+      continue;
+    }
+    const nlohmann::json answer = nlohmann::json::parse(outcome.out);
+    const Outcome back = hopcast(command + (dialect == "megatron" ? "" : model) + " --json --job " +
+                                 folder.write("settings", answer["settings"]));
+    INFO(answer["settings"].get<std::string>() + back.err);
+    REQUIRE(back.status == 0);
+    CHECK(nlohmann::json::parse(back.out)["job"] == answer["job"]);
+    CHECK(nlohmann::json::parse(back.out)["step_time_s"] == answer["step_time_s"]);
+    if (dialect != "nccl-env") CHECK(back.err.empty());
+    ++emitted[dialect];
+  }
+  REQUIRE(emitted.size() == 4);
+  for (const auto& [dialect, count] : emitted) CHECK(count >= 8);
+}
+
+TEST_CASE("What a framework cannot express is named, and a search for it keeps to the rest") {
+  const std::string job = " --cluster dgx-h100:2 --model llama-3.2-1b --seq-len 2k --global-batch 128";
+  CHECK_THAT(hopcast("simulate" + job + " --pp 4 --schedule dualpipe --emit megatron").err,
+             contains("schedule dualpipe"));
+  CHECK_THAT(hopcast("simulate" + job + " --pp 4 --emit deepspeed").err, contains("pp 4"));
+  CHECK_THAT(hopcast("simulate" + job + " --zero 1 --emit torchtitan").err, contains("zero 1"));
+  CHECK_THAT(hopcast("simulate" + job + " --gradient-algorithm hierarchical --emit nccl-env").err,
+             contains("hierarchical"));
+  const nlohmann::json answer = json_of("plan" + job + " --top 5 --emit deepspeed");
+  for (const nlohmann::json& plan : answer["plans"]) CHECK(plan["job"]["pp"] == 1);
+  CHECK(nlohmann::json::parse(answer["settings"].get<std::string>())["train_batch_size"] == 128);
+}
+
+TEST_CASE("A launch script reads as the model and job that it describes, however it was saved") {
+  const testing::TempFolder folder;
+  const std::string script =
+      "\xEF\xBB\xBF#!/bin/bash\r\n# Don't run this twice\r\nexport NCCL_PROTO=Simple\r\n"
+      "MODEL=\"--num-layers 6 --hidden-size 1024 --num-attention-heads=16\"\r\n"
+      "torchrun pretrain_gpt.py $MODEL \\\r\n\t--seq-length 1024 --max-position-embeddings 1024 --vocab-size 1000 "
+      "\\\r\n"
+      " --global-batch-size 16 --pipeline-model-parallel-size 2 --pipeline-model-parallel-layout 'E(t|)*3t*3L' --lr "
+      "1e-4 --fp16\r\n";
+  const Outcome outcome = hopcast("simulate --json --cluster dgx-a100 --job " + folder.write("train.sh", script));
+  CHECK_THAT(outcome.err, contains("ignored MODEL, --lr") || contains("ignored --lr"));
+  const nlohmann::json answer = nlohmann::json::parse(outcome.out);
+  // 12 h^2 + 13 h in each layer, both tables, and the last norm.
+  CHECK(answer["parameters"] == 6 * (12 * 1024 * 1024 + 13 * 1024) + (1000 + 1024) * 1024 + 2 * 1024);
+  CHECK(answer["job"]["layer_split"] == std::vector{1, 1, 1, 3});
+  CHECK(answer["job"]["virtual_stages"] == 2);
+  CHECK(answer["job"]["precision"] == "fp16");
+  CHECK(answer["job"]["zero"] == 0);
+  CHECK(answer["inputs"]["cluster"]["nccl_env"]["NCCL_PROTO"] == "Simple");
+  CHECK_THAT(hopcast("simulate --cluster dgx-a100 --job " +
+                     folder.write("bad.sh", script + "--tensor-model-parallel-size $TP"))
+                 .err,
+             contains("--tensor-model-parallel-size: expected a whole number, not \"$TP\""));
+}
+
+TEST_CASE("A DeepSpeed config gives its batch from any two of three keys, and leaves what is auto to the flags") {
+  const testing::TempFolder folder;
+  const std::string command = "simulate --cluster dgx-a100 --model llama-3.2-1b --seq-len 1k --job ";
+  const nlohmann::json job = json_of(
+      command + folder.write("a.json", R"({"train_micro_batch_size_per_gpu": 2, "gradient_accumulation_steps": 3,
+      "zero_optimization": {"stage": 3, "offload_optimizer": {"device": "cpu"}}})"))["job"];
+  CHECK(job["global_batch"] == 2 * 3 * 8);
+  CHECK(job["overlap_gradients"] == true);
+  CHECK(job["offload_optimizer"] == true);
+  const std::string automatic = folder.write(
+      "b.json", R"({"train_batch_size": "auto", "steps_per_print": 1, "zero_optimization": {"stage": 2}})");
+  CHECK_THAT(hopcast(command + automatic).err, contains("--global-batch: this is required"));
+  CHECK_THAT(hopcast(command + automatic + " --global-batch 8").err, contains("ignored steps_per_print"));
+}
+
+}  // namespace
+}  // namespace hopcast::tools

@@ -1,0 +1,87 @@
+#include "hopcast/tools/commands/strategy.hpp"
+
+#include <algorithm>
+#include <regex>
+
+#include <fmt/core.h>
+
+#include "hopcast/planner/search/candidates.hpp"
+#include "hopcast/tools/commands/format.hpp"
+
+namespace hopcast::tools {
+
+std::string strategy_name(const traces::Job& job, int gpus) {
+  std::string name = fmt::format("tp{}", job.tp);
+  if (job.cp > 1) name += fmt::format(" cp{}{}", job.cp, job.cp_mode == traces::ContextMode::ring ? "" : "a");
+  name += fmt::format(" pp{}", job.pp);
+  if (job.virtual_stages > 1) name += fmt::format("x{}", job.virtual_stages);
+  if (job.pp > 1 && job.schedule != traces::Schedule::one_f_one_b && job.schedule != traces::Schedule::interleaved)
+    name += fmt::format(" {}", name_of(job.schedule));
+  name += fmt::format(" dp{}", job.dp(gpus));
+  if (job.ep > 1) name += fmt::format(" ep{}{}", job.ep, job.pairs_passes() ? "o" : job.expert_waves > 1 ? "w" : "");
+  if (job.ep > 1 && job.exchange.backend != traces::Backend::all_to_all)
+    name +=
+        fmt::format(" {}", job.exchange.backend == traces::Backend::deepep_low_latency ? "deepep-ll"
+                                                                                       : name_of(job.exchange.backend));
+  if (job.expert_tp > 1) name += fmt::format(" etp{}", job.expert_tp);
+  name += fmt::format(" mb{}{}", job.micro_batch, job.splits_sequence() ? " sp" : "");
+  if (job.zero > 0 && job.replicas(gpus) > 1) name += fmt::format(" z{}", job.zero);
+  const bool is_lossy = job.options.sync.compression != traces::Compression::none || job.routing->capacity_factor > 0;
+  return name + std::array{"", " sr", " fr"}[static_cast<int>(job.recompute)] + (is_lossy ? " lossy" : "");
+}
+
+std::string strategy_legend(const std::string& shown, std::string_view more) {
+  std::string text = "mb: micro-batch.";
+  const std::vector<std::pair<std::string_view, std::string_view>> terms = {
+      {R"(pp\d+x)", "ppAxB: A stages of B interleaved chunks."},
+      {R"(cp\d+a)", "cpNa: by all-to-all, not a ring."},
+      {R"(ep\d+o)", "epNo: overlapped with another micro-batch."},
+      {R"(ep\d+w)", "epNw: in waves of experts."},
+      {"deepep-ll", "deepep-ll: DeepEP's low-latency kernels."},
+      {R"( etp\d)", "etp: expert TP."},
+      {R"( sp\b)", "sp: sequence parallel."},
+      {R"( z\d)", "zN: ZeRO-N."},
+      {" lossy", "lossy: 8-bit gradients or dropped tokens."},
+      {R"( sr\b)", "sr: selective recomputation."},
+      {R"( fr\b)", "fr: full recomputation."}};
+  for (const auto& [mark, meaning] : terms) {
+    if (std::regex_search(shown, std::regex(std::string(mark)))) text += fmt::format(" {}", meaning);
+  }
+  return paragraph(more.empty() ? text : fmt::format("{} {}", text, more));
+}
+
+input::Names chosen_keys(const traces::Job& job) {
+  const Json json = to_json(job);
+  input::Names keys = planner::searched_keys();
+  keys.insert(keys.end(), {"gradient_compression", "capacity_factor"});
+  for (const char* key : {"bucket_bytes", "sms", "aggregate_bytes"}) {
+    if (json.value(key, 0LL) > 0) keys.emplace_back(key);
+  }
+  std::erase_if(keys, [&](std::string_view key) {
+    const auto is = [&](const input::Names& names) { return std::ranges::count(names, key) > 0; };
+    return !json.contains(key) || (job.cp == 1 && key.starts_with("cp")) ||
+           (job.ep == 1 && is({"ep", "moe_backend", "overlap_ep", "expert_waves"})) ||
+           (job.expert_tp == 1 && key == "expert_tp") || (job.virtual_stages == 1 && key == "virtual_stages") ||
+           (job.serves() && is({"schedule", "zero", "recompute"}));
+  });
+  return keys;
+}
+
+std::string simulate_line(const Request& request, const traces::Job& job) {
+  const std::vector<traces::Key> keys = traces::job_keys();
+  std::vector<std::pair<std::string, std::string>> flags;
+  for (const std::string& key : request.flags.keys()) {
+    const bool is_input = key == "cluster" || key == "gpu" || key == "model" || key == "job" || key == "profile" ||
+                          std::ranges::count(keys, key, &traces::Key::name) > 0;
+    if (is_input && request.flags.has(key)) flags.emplace_back(key, request.flags.text(key));
+  }
+  for (const std::string& set : request.sets) flags.emplace_back("set", set);
+  const Json chosen = to_json(job);
+  for (const std::string_view key : chosen_keys(job)) {
+    const Json& value = chosen[std::string(key)];
+    if (!request.flags.has(key)) flags.emplace_back(key, value.is_string() ? value.get<std::string>() : value.dump());
+  }
+  return command_text("simulate", flags);
+}
+
+}  // namespace hopcast::tools

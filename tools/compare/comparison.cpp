@@ -1,0 +1,169 @@
+#include "hopcast/tools/compare/comparison.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+#include <sstream>
+
+#include <fmt/format.h>
+
+#include "hopcast/input/files.hpp"
+#include "hopcast/input/quantity.hpp"
+#include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/prediction.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+bool has_run(const Json& row) { return row.contains("step_time_s"); }
+
+std::string seconds_text(double seconds) { return to_string(sim::seconds(seconds)); }
+
+// The parts of the step that changed the most, as long as they matter beside the largest.
+std::string cause_of_difference(const Json& differences, double step) {
+  constexpr std::size_t kMostCauses = 3;
+  std::vector<std::pair<std::string, double>> parts;
+  for (const auto& [key, seconds] : differences.items()) parts.emplace_back(key, seconds);
+  std::ranges::stable_sort(parts, {}, [](const auto& part) { return -std::abs(part.second); });
+  std::vector<std::string> causes;
+  for (const auto& [key, seconds] : parts) {
+    if (causes.size() < kMostCauses && std::abs(seconds) > std::max(0.0005 * step, 0.15 * std::abs(parts[0].second)))
+      causes.push_back(
+          fmt::format("{} {}{}", part_name(key), seconds > 0 ? '+' : '-', seconds_text(std::abs(seconds))));
+  }
+  return causes.empty() ? "no part of the step changes" : listed(causes, "and");
+}
+
+void add_difference(Json& row, const Json& base) {
+  Json differences = Json::object();
+  for (const auto& [key, seconds] : row.at("breakdown_s").items())
+    differences[key] = seconds.get<double>() - base.at("breakdown_s").value(key, 0.0);
+  row["change"] = row["step_time_s"].get<double>() / base["step_time_s"].get<double>() - 1;
+  row["cause"] = cause_of_difference(differences, base["step_time_s"]);
+  row["difference_s"] = differences;
+}
+
+std::string label_of(const Json& row) {
+  std::vector<std::string> values;
+  for (const auto& [name, value] : row.at("values").items())
+    values.push_back(input::printable(name + " " + value.get<std::string>()));
+  return fmt::format("{}", fmt::join(values, ", "));
+}
+
+std::string variant_table(const Json& variants) {
+  std::vector<Row> rows = {{"#"}};
+  for (const auto& [name, value] : variants[0].at("values").items()) rows[0].push_back(input::printable(name));
+  const std::string alignment = ">" + std::string(rows[0].size() - 1, '<') + ">>>>>><";
+  rows[0].insert(rows[0].end(), {"step", "change", "exposed", "tokens/s", "MFU", "GiB"});
+  for (const Json& variant : variants) {
+    Row& row = rows.emplace_back(Row{std::to_string(variant.at("index").get<int>() + 1)});
+    for (const Json& value : variant["values"]) row.push_back(input::printable(value.get<std::string>()));
+    if (!has_run(variant)) {
+      row.emplace_back("-");
+      continue;
+    }
+    // A recorded job has no tokens or memory to show.
+    const auto cell = [&](const char* key, const auto& format) {
+      return variant.contains(key) ? format(variant[key].get<double>()) : "-";
+    };
+    row.insert(row.end(), {cell("step_time_s", seconds_text),
+                           cell("change", [](double share) { return fmt::format("{:+.1f}%", 100 * share); }),
+                           percent(variant.at("exposed_comm_s").get<double>() / variant["step_time_s"].get<double>()),
+                           cell("tokens_per_s", grouped), cell("mfu", percent),
+                           cell("peak_memory_gib", [](double gib) { return fmt::format("{:.1f}", gib); }),
+                           variant.value("fits", true) ? "" : "does not fit"});
+  }
+  return table(alignment, rows);
+}
+
+// A line for each variant whose strategy, difference or failure needs words.
+std::string variant_notes(const Json& variants) {
+  std::string text;
+  const std::string first = variants[0].value("strategy", "");
+  for (const Json& variant : variants) {
+    std::vector<std::string> parts;
+    if (variant.contains("strategy") && (&variant == &variants[0] || variant["strategy"] != first))
+      parts.push_back((variant.value("planned", false) ? "planned as " : "") + variant["strategy"].get<std::string>());
+    if (variant.contains("cause")) parts.push_back(variant["cause"]);
+    if (variant.contains("error")) parts.push_back("cannot run: " + variant["error"].get<std::string>());
+    if (!parts.empty())
+      text += paragraph(fmt::format("{}: {}.", variant["index"].get<int>() + 1, fmt::join(parts, "; ")), "   ");
+  }
+  return text;
+}
+
+// Steps of different batches are compared by their tokens.
+std::string comparison_summary(const Json& variants) {
+  const auto speed = [](const Json& row) { return row.value("tokens_per_s", 1 / row["step_time_s"].get<double>()); };
+  const Json* best = nullptr;
+  const Json* worst = nullptr;
+  int count = 0;
+  for (const Json& row : variants) {
+    if (!has_run(row) || !row.value("fits", true)) continue;
+    ++count;
+    if (best == nullptr || speed(row) > speed(*best)) best = &row;
+    if (worst == nullptr || speed(row) < speed(*worst)) worst = &row;
+  }
+  if (count == 0) return "No variant runs within memory.";
+  if (count == 1) return fmt::format("The only variant here that runs within memory is {}.", label_of(*best));
+  if (speed(*best) < 1.001 * speed(*worst)) return "The variants that run are within 0.1% of each other.";
+  return fmt::format("The fastest is {}, with {:.{}f} times the throughput of the slowest, {}.", label_of(*best),
+                     speed(*best) / speed(*worst), speed(*best) < 1.01 * speed(*worst) ? 3 : 2, label_of(*worst));
+}
+
+std::string comparison_csv(const Json& variants) {
+  const std::vector<std::string> keys = {"gpus",           "strategy",     "step_time_s", "change",
+                                         "exposed_comm_s", "tokens_per_s", "mfu",         "peak_memory_gib",
+                                         "fits",           "cause",        "error"};
+  std::vector<Json> header;
+  for (const auto& [name, value] : variants[0]["values"].items()) header.emplace_back(name);
+  header.insert(header.end(), keys.begin(), keys.end());
+  std::string text = csv_line(header);
+  for (const Json& variant : variants) {
+    std::vector<Json> cells(variant["values"].begin(), variant["values"].end());
+    for (const std::string& key : keys) cells.push_back(variant.value(key, Json()));
+    text += csv_line(cells);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string csv_line(const std::vector<Json>& cells) {
+  std::ostringstream line;
+  for (const Json& cell : cells) {
+    if (&cell != cells.data()) line << ',';
+    if (!cell.is_string()) {
+      line << (cell.is_null() ? "" : cell.dump());
+      continue;
+    }
+    const std::string text = cell;
+    const bool is_formula = text.find_first_of("=+-@\t\r") == 0 && !input::parse_number(text);
+    line << std::quoted((is_formula ? "'" : "") + text, '"', '"');
+  }
+  return line.str() + "\r\n";
+}
+
+Answer present_comparison(Json json, const Request& request) {
+  Json& variants = json["variants"];
+  if (variants.empty()) return {json, "This part of the grid has no variants.\n"};
+  const Json base = variants[0];
+  for (Json& row : variants) {
+    if (base.at("index") == 0 && has_run(base) && has_run(row) && row["index"] != 0) add_difference(row, base);
+  }
+  if (request.flags.has("csv")) input::replace_file(request.flags.text("csv"), comparison_csv(variants));
+  const std::string summary = comparison_summary(variants);
+  const std::string notes = variant_notes(variants);
+  const std::size_t count = json.at("grid_size");
+  const std::string part = variants.size() == count ? ""
+                                                    : fmt::format(" These are {} of the {} variants.",
+                                                                  grouped(variants.size()), grouped(count));
+  std::string text =
+      json.value("heading", "") + "\n" + paragraph(summary + part) + "\n" + variant_table(variants) + "\n" + notes;
+  if (base.contains("strategy"))
+    text += "\n" + strategy_legend(notes, "Changes are from variant 1. exposed: communication that compute waits for.");
+  json["summary"] = summary;
+  return {std::move(json), std::move(text)};
+}
+
+}  // namespace hopcast::tools
