@@ -2,10 +2,21 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <stdexcept>
+#include <utility>
 
 namespace hopcast::sim {
+namespace {
+
+// Differences below this share are rounding.
+constexpr double kRounding = 1e-12;
+
+// What rounding leaves of a full resource must not become a trickle for a lower priority.
+double unless_full(double left, double capacity) { return left < capacity * kRounding ? 0 : left; }
+
+}  // namespace
+
+bool Sharing::Resource::contended() const { return wanted > capacity * (1 + kRounding); }
 
 ResourceId Sharing::add_resource(double capacity) {
   if (!(capacity > 0) || std::isinf(capacity)) throw std::invalid_argument("a capacity must be positive and finite");
@@ -14,6 +25,12 @@ ResourceId Sharing::add_resource(double capacity) {
 }
 
 DemandId Sharing::add_demand(Demand demand) {
+  demands_.emplace_back();
+  replace_demand(demands_.size() - 1, std::move(demand));
+  return demands_.size() - 1;
+}
+
+void Sharing::replace_demand(DemandId id, Demand demand) {
   demand.uses = merged(std::move(demand.uses));
   for (const Use& use : demand.uses) {
     if (!(use.per_unit > 0)) throw std::invalid_argument("the use of a resource must be positive");
@@ -22,159 +39,230 @@ DemandId Sharing::add_demand(Demand demand) {
   if (!(demand.weight > 0 && demand.cap > 0) || std::isinf(demand.cap)) {
     throw std::invalid_argument("a demand needs a positive weight, and a positive cap or a resource");
   }
-  demands_.push_back(std::move(demand));
-  return demands_.size() - 1;
+  demands_[id] = std::move(demand);
 }
 
 FlowId Sharing::start(DemandId demand) {
   if (free_flows_.empty()) {
     free_flows_.push_back(flows_.size());
     flows_.emplace_back();
+    places_.emplace_back();
   }
   const FlowId id = free_flows_.back();
   free_flows_.pop_back();
 
-  Flow& flow = flows_[id];
   const Demand& asked = demands_[demand];
-  flow.demand = demand;
-  flow.rate = 0;
-  flow.places.clear();
+  flows_[id] = {asked.uses, 0, asked.cap, asked.weight, demand, kNone, asked.priority, flows_[id].state};
+  std::vector<std::uint32_t>& places = places_[id];
+  if (places.size() < asked.uses.size()) places.resize(asked.uses.size());
+  std::uint32_t index = 0;
   for (const Use& use : asked.uses) {
     Resource& resource = resources_[use.resource];
-    resource.users.push_back({id, static_cast<std::uint32_t>(flow.places.size())});
-    flow.places.push_back(resource.users.size() - 1);
+    places[index] = resource.users.size();
+    resource.users.push_back({id, index++});
     resource.wanted += use.per_unit * asked.cap;
   }
-  started_.push_back(id);
+  wait(id);
   return id;
 }
 
 void Sharing::stop(FlowId flow) {
-  const Demand& asked = demands_[flows_[flow].demand];
-  for (std::size_t i = 0; i < asked.uses.size(); ++i) {
-    Resource& resource = resources_[asked.uses[i].resource];
-    if (resource.contended()) reach_resource(asked.uses[i].resource);
-    const std::uint32_t place = flows_[flow].places[i];
+  const double alone = flows_[flow].cap;
+  const std::uint32_t* place = places_[flow].data();
+  for (const Use& use : flows_[flow].uses) {
+    Resource& resource = resources_[use.resource];
+    if (resource.contended() && !std::exchange(resource.relieved, true)) relieved_.push_back(use.resource);
     const User moved = resource.users.back();
-    resource.users[place] = moved;
-    flows_[moved.flow].places[moved.use] = place;
     resource.users.pop_back();
+    if (moved.flow != flow) {
+      resource.users[*place] = moved;
+      places_[moved.flow][moved.use] = *place;
+    }
+    ++place;
     // Starting again from zero keeps rounding errors from adding up.
-    resource.wanted = resource.users.empty() ? 0 : resource.wanted - asked.uses[i].per_unit * asked.cap;
+    resource.wanted = resource.users.empty() ? 0 : resource.wanted - use.per_unit * alone;
   }
   flows_[flow].demand = kNone;
   free_flows_.push_back(flow);
 }
 
+void Sharing::wait(FlowId id) {
+  if (std::exchange(flows_[id].state, State::waiting) != State::waiting) waiting_.push_back(id);
+}
+
 std::span<const FlowId> Sharing::update() {
-  reached_flows_.clear();
-  spread();
-
-  for (const ResourceId id : reached_resources_) resources_[id].left = resources_[id].capacity;
-  const auto priority = [&](FlowId id) { return demands_[flows_[id].demand].priority; };
-  for (auto first = reached_flows_.begin(); first != reached_flows_.end();) {
-    int highest = priority(*first);
-    for (auto other = first; other != reached_flows_.end(); ++other) highest = std::max(highest, priority(*other));
-    const auto last = std::partition(first, reached_flows_.end(), [&](FlowId id) { return priority(id) == highest; });
-    fill({first, last});
-    first = last;
-  }
-
-  for (const ResourceId id : reached_resources_) resources_[id].reached = false;
-  for (const FlowId id : reached_flows_) flows_[id].reached = false;
-  reached_resources_.clear();
-  return reached_flows_;
-}
-
-void Sharing::reach_resource(ResourceId id) {
-  if (!std::exchange(resources_[id].reached, true)) reached_resources_.push_back(id);
-}
-
-void Sharing::reach_flow(FlowId id) {
-  Flow& flow = flows_[id];
-  if (flow.demand == kNone || std::exchange(flow.reached, true)) return;
-  reached_flows_.push_back(id);
-  for (const Use& use : demands_[flow.demand].uses) {
-    if (resources_[use.resource].contended()) reach_resource(use.resource);
-  }
-}
-
-void Sharing::spread() {
-  for (const FlowId id : started_) reach_flow(id);
-  started_.clear();
-  // NOLINTNEXTLINE(modernize-loop-convert): the list grows as it is walked
-  for (std::size_t next = 0; next < reached_resources_.size(); ++next) {
-    for (const User& user : resources_[reached_resources_[next]].users) reach_flow(user.flow);
-  }
-}
-
-// Progressive filling. The level, rate / weight, rises for all together; each flow stops at its cap or when one of
-// its resources fills. A resource's filling level only rises as flows stop, so its heap entry is renewed lazily.
-void Sharing::fill(std::span<const FlowId> equals) {
-  capped_.clear();
-  fullest_.clear();
-  for (const FlowId id : equals) {
-    const Demand& asked = demands_[flows_[id].demand];
-    bool held_back = false;
-    for (const Use& use : asked.uses) {
-      Resource& resource = resources_[use.resource];
-      if (!resource.reached) continue;
-      held_back = true;
-      if (resource.rising++ == 0) {
-        resource.draw = 0;
-        fullest_.emplace_back(0, use.resource);
-      }
-      resource.draw += use.per_unit * asked.weight;
+  const bool all_wait = waiting_.size() >= flows_.size() - free_flows_.size() &&
+                        std::ranges::none_of(waiting_, [&](FlowId id) { return flows_[id].demand == kNone; });
+  for (const ResourceId id : relieved_) {
+    resources_[id].relieved = false;
+    if (all_wait) continue;
+    for (const User& user : resources_[id].users) {
+      if (flows_[user.flow].bottleneck == id) wait(user.flow);
     }
-    flows_[id].rate = asked.cap;
-    flows_[id].rising = held_back;
-    if (held_back) capped_.emplace_back(asked.cap / asked.weight, id);
   }
-  if (capped_.size() == 1) {
-    // A lone flow takes the least that any resource has left for it.
-    double level = capped_[0].first;
-    for (const auto& [unused, id] : fullest_) level = std::min(level, resources_[id].level());
-    settle(capped_[0].second, level * demands_[flows_[capped_[0].second].demand].weight);
-    return;
-  }
-  for (auto& [level, id] : fullest_) level = resources_[id].level();
-  std::make_heap(fullest_.begin(), fullest_.end(), std::greater<>());
-  std::sort(capped_.begin(), capped_.end());
+  relieved_.clear();
 
-  for (const auto& [cap_level, capped] : capped_) {
-    while (flows_[capped].rising && !fullest_.empty() && fullest_.front().first < cap_level) {
-      std::pop_heap(fullest_.begin(), fullest_.end(), std::greater<>());
-      const Resource& resource = resources_[fullest_.back().second];
-      if (resource.rising > 0 && resource.level() > fullest_.back().first) {
-        fullest_.back().first = resource.level();
-        std::push_heap(fullest_.begin(), fullest_.end(), std::greater<>());
-        continue;
-      }
-      const double level = fullest_.back().first;
-      fullest_.pop_back();
-      if (resource.rising == 0) continue;
-      for (const User& user : resource.users) {
-        if (flows_[user.flow].rising) settle(user.flow, level * demands_[flows_[user.flow].demand].weight);
-      }
-    }
-    if (flows_[capped].rising) settle(capped, demands_[flows_[capped].demand].cap);
+  opened_.clear();
+  while (!waiting_.empty()) {
+    int highest = flows_[waiting_.front()].priority;
+    for (const FlowId id : waiting_) highest = std::max(highest, flows_[id].priority);
+    solve(highest);
   }
+  for (const FlowId id : opened_) flows_[id].state = State::fixed;
+  return opened_;
 }
 
-void Sharing::settle(FlowId id, double rate) {
+// Progressive filling. The level rises for all the open flows together, and each stops at its cap or when one of its
+// resources fills. A resource's filling level only rises as flows stop, so its place in the heap is renewed lazily.
+void Sharing::solve(int priority) {
+  std::size_t kept = 0;
+  for (const FlowId id : waiting_) {
+    if (flows_[id].demand == kNone) {
+      flows_[id].state = State::fixed;
+    } else if (flows_[id].priority == priority) {
+      open(id);
+    } else {
+      waiting_[kept++] = id;
+    }
+  }
+  waiting_.resize(kept);
+
+  queue_stale(priority);
+  while (rising_ > 0) {
+    std::pop_heap(fillings_.begin(), fillings_.end());
+    const Filling next = fillings_.back();
+    fillings_.pop_back();
+    const Resource& resource = resources_[next.resource];
+    if (resource.rising > 0 && resource.level() <= next.level) fill(next.resource, priority);
+    if (resource.stale) {
+      queue_stale(priority);
+    } else if (resource.rising > 0) {
+      queue(next.resource);
+    }
+  }
+  fillings_.clear();
+  for (const ResourceId id : active_) resources_[id].active = resources_[id].surveyed = false;
+  active_.clear();
+}
+
+// Gives the flow's rate back to its resources, so that it rises from nothing.
+void Sharing::open(FlowId id) {
   Flow& flow = flows_[id];
-  const Demand& asked = demands_[flow.demand];
-  flow.rising = false;
-  flow.rate = rate;
-  for (const Use& use : asked.uses) {
+  const double rate = flow.rate;
+  const double weight = flow.weight;
+  bool held_back = false;
+  for (const Use& use : flow.uses) {
     Resource& resource = resources_[use.resource];
-    if (!resource.reached) continue;
-    resource.left -= use.per_unit * rate;
-    // What rounding leaves of a full resource must not become a trickle for a lower priority.
-    if (resource.left < resource.capacity * 1e-12) resource.left = 0;
-    resource.draw -= use.per_unit * asked.weight;
+    if (!resource.active) {
+      if (!resource.contended()) continue;
+      resource.active = true;
+      active_.push_back(use.resource);
+    }
+    held_back = true;
+    if (!std::exchange(resource.stale, true)) stale_.push_back(use.resource);
+    resource.left += use.per_unit * rate;
+    resource.draw = (resource.rising++ == 0 ? 0 : resource.draw) + use.per_unit * weight;
+  }
+  flow.state = held_back ? State::rising : State::settled;
+  flow.rate = held_back ? 0 : flow.cap;
+  flow.bottleneck = kNone;
+  rising_ += held_back;
+  opened_.push_back(id);
+}
+
+void Sharing::queue_stale(int priority) {
+  // NOLINTNEXTLINE(modernize-loop-convert): the list grows as it is walked
+  for (std::size_t next = 0; next < stale_.size(); ++next) {
+    if (!resources_[stale_[next]].surveyed) survey(stale_[next], priority);
+  }
+  for (const ResourceId id : stale_) {
+    resources_[id].stale = false;
+    queue(id);
+  }
+  stale_.clear();
+}
+
+// Opens the flows that the resource holds back, and finds what the others leave of it.
+void Sharing::survey(ResourceId id, int priority) {
+  Resource& resource = resources_[id];
+  double left = resource.capacity;
+  if (resource.rising < resource.users.size()) {
+    for (const User& user : resource.users) {
+      const Flow& flow = flows_[user.flow];
+      if (flow.priority < priority) {
+        wait(user.flow);
+      } else if (flow.bottleneck == id && flow.priority == priority) {
+        open(user.flow);
+      } else {
+        left -= flow.uses[user.use].per_unit * flow.rate;
+      }
+    }
+  }
+  resource.left = unless_full(left, resource.capacity);
+  resource.surveyed = true;
+}
+
+// Of all the resources this one fills first, unless it has flows that stop at their caps, or fixed flows that are
+// faster than its level. Either kind makes room, and it is then queued again.
+void Sharing::fill(ResourceId id, int priority) {
+  const Resource& resource = resources_[id];
+  const double level = resource.level();
+  const std::uint32_t rising = resource.rising;
+  faster_.clear();
+  for (const User& user : resource.users) {
+    Flow& flow = flows_[user.flow];
+    if (flow.state == State::rising) {
+      if (flow.cap <= level * flow.weight) settle(flow, flow.cap, kNone);
+    } else if (flow.state == State::fixed && flow.priority == priority &&
+               flow.rate > level * flow.weight * (1 + kRounding)) {
+      faster_.push_back(user);
+    }
+  }
+  if (resource.rising < rising) return;
+  if (!faster_.empty()) return open_faster(resource);
+  for (const User& user : resource.users) {
+    Flow& flow = flows_[user.flow];
+    if (flow.state == State::rising) settle(flow, level * flow.weight, id);
+  }
+}
+
+// Opening the faster flows raises the level, and some may then be faster no longer. Those stay as they are.
+void Sharing::open_faster(const Resource& resource) {
+  while (faster_.size() > 1) {
+    double left = resource.left;
+    double draw = resource.draw;
+    for (const User& user : faster_) {
+      const Flow& flow = flows_[user.flow];
+      left += flow.uses[user.use].per_unit * flow.rate;
+      draw += flow.uses[user.use].per_unit * flow.weight;
+    }
+    const auto slower = std::partition(faster_.begin(), faster_.end(), [&](const User& user) {
+      return flows_[user.flow].rate * draw > left * flows_[user.flow].weight;
+    });
+    if (slower == faster_.begin() || slower == faster_.end()) break;
+    faster_.erase(slower, faster_.end());
+  }
+  for (const User& user : faster_) open(user.flow);
+}
+
+void Sharing::settle(Flow& flow, double rate, ResourceId bottleneck) {
+  flow.state = State::settled;
+  flow.rate = rate;
+  flow.bottleneck = bottleneck;
+  --rising_;
+  const double weight = flow.weight;
+  for (const Use& use : flow.uses) {
+    Resource& resource = resources_[use.resource];
+    if (!resource.active) continue;
+    resource.left = unless_full(resource.left - use.per_unit * rate, resource.capacity);
+    resource.draw -= use.per_unit * weight;
     --resource.rising;
   }
+}
+
+void Sharing::queue(ResourceId id) {
+  fillings_.push_back({resources_[id].level(), id});
+  std::push_heap(fillings_.begin(), fillings_.end());
 }
 
 }  // namespace hopcast::sim
