@@ -38,4 +38,35 @@ std::vector<double> solve_plainly(std::span<const double> capacities, std::span<
   return rates;
 }
 
+std::vector<Duration> finish_plainly(const FlowList& list) {
+  constexpr double kNothing = 1e-12;
+  std::multimap<double, std::size_t> to_start;
+  for (std::size_t f = 0; f < list.flows.size(); ++f) to_start.emplace(list.flows[f].start.seconds(), f);
+
+  std::vector<Duration> finishes(list.flows.size());
+  std::vector<std::size_t> running;
+  std::vector<Demand> demands;
+  std::vector<double> left;
+  for (double now = 0; !to_start.empty() || !running.empty();) {
+    for (; !to_start.empty() && to_start.begin()->first <= now; to_start.erase(to_start.begin())) {
+      running.push_back(to_start.begin()->second);
+      demands.push_back(list.flows[running.back()].demand);
+      left.push_back(list.flows[running.back()].amount);
+    }
+    const std::vector<double> rates = solve_plainly(list.capacities, demands);
+    double step = to_start.empty() ? kUnlimited : to_start.begin()->first - now;
+    for (std::size_t i = 0; i < running.size(); ++i) step = std::min(step, left[i] / rates[i]);
+    now += step;
+    for (std::size_t i = running.size(); i-- > 0;) {
+      left[i] -= rates[i] * step;
+      if (left[i] > kNothing * list.flows[running[i]].amount) continue;
+      finishes[running[i]] = seconds(now);
+      running.erase(running.begin() + i);
+      demands.erase(demands.begin() + i);
+      left.erase(left.begin() + i);
+    }
+  }
+  return finishes;
+}
+
 }  // namespace hopcast::sim

@@ -63,35 +63,6 @@ TEST_CASE("A time past the clock's range is an error") {
   CHECK_THROWS_AS(engine.run(), ClockOverflow);
 }
 
-struct Arrival {
-  Demand demand;
-  double start = 0;
-  double amount = 0;
-};
-
-// Steps from one arrival or departure to the next, solving everything afresh each time.
-std::vector<double> plain_finish_times(const std::vector<double>& capacities, std::vector<Arrival> flows) {
-  std::vector<double> finish(flows.size(), kUnlimited);
-  for (double now = 0; std::count(finish.begin(), finish.end(), kUnlimited) > 0;) {
-    std::vector<std::size_t> live;
-    std::vector<Demand> demands;
-    double next = kUnlimited;
-    for (std::size_t f = 0; f < flows.size(); ++f) {
-      if (flows[f].start > now) next = std::min(next, flows[f].start);
-      if (flows[f].start > now || finish[f] != kUnlimited) continue;
-      live.push_back(f);
-      demands.push_back(flows[f].demand);
-    }
-    const std::vector<double> rates = solve_plainly(capacities, demands);
-    for (std::size_t i = 0; i < live.size(); ++i) next = std::min(next, now + flows[live[i]].amount / rates[i]);
-    for (std::size_t i = 0; i < live.size(); ++i) {
-      if ((flows[live[i]].amount -= rates[i] * (next - now)) < 1e-9) finish[live[i]] = next;
-    }
-    now = next;
-  }
-  return finish;
-}
-
 TEST_CASE("Random flows conserve bytes, never overfill a link, and finish when the plain solver says") {
   for (int seed = 0; seed < 60; ++seed) {
     CAPTURE(seed);
@@ -100,13 +71,14 @@ TEST_CASE("Random flows conserve bytes, never overfill a link, and finish when t
     std::vector<double> capacities(random.integer(1, 10));
     for (double& capacity : capacities) engine.add_resource(capacity = random.real(1, 100));
 
-    std::vector<Arrival> flows(40);
+    std::vector<ListedFlow> flows(40);
     std::vector<double> finish(flows.size());
     std::vector<double> offered(capacities.size());
     for (std::size_t f = 0; f < flows.size(); ++f) {
-      flows[f] = {testing::random_demand(random, capacities.size()), random.integer(0, 20) * 1.0, random.real(1, 100)};
+      flows[f] = {testing::random_demand(random, capacities.size()), random.real(1, 100),
+                  seconds(random.integer(0, 20))};
       for (const Use& use : flows[f].demand.uses) offered[use.resource] += use.per_unit * flows[f].amount;
-      engine.set_timer(seconds(flows[f].start), [&, f] {
+      engine.set_timer(flows[f].start, [&, f] {
         engine.start(engine.add_demand(flows[f].demand), flows[f].amount,
                      [&, f] { finish[f] = engine.now().seconds(); });
       });
@@ -128,8 +100,8 @@ TEST_CASE("Random flows conserve bytes, never overfill a link, and finish when t
     });
     engine.run();
 
-    const std::vector<double> expected = plain_finish_times(capacities, flows);
-    for (std::size_t f = 0; f < flows.size(); ++f) REQUIRE(finish[f] == near(expected[f], 1e-7));
+    const std::vector<Duration> expected = finish_plainly({capacities, flows});
+    for (std::size_t f = 0; f < flows.size(); ++f) REQUIRE(finish[f] == near(expected[f].seconds(), 1e-7));
     for (std::size_t r = 0; r < capacities.size(); ++r) {
       REQUIRE(integral[r] == near(offered[r], 1e-7));
       REQUIRE(engine.carried()[r] == near(offered[r], 1e-7));
