@@ -88,10 +88,17 @@ sim::DemandId ResourceMap::add_demand(sim::Demand demand) {
 std::vector<ResourceLoad> ResourceMap::loads(sim::Duration span) const {
   const std::vector<double> carried = engine_.carried();
   std::vector<ResourceLoad> loads;
-  for (const auto& [resource, id] : ids_) {
-    if (resource >= machine_.cluster().wire_count() || carried[id] == 0) continue;
-    loads.push_back({resource, sim::Bytes(carried[id]), carried[id] / engine_.capacity(id) / span.seconds()});
-  }
+  loads.reserve(ids_.size());
+  for (const auto& [resource, id] : ids_) loads.push_back({resource, sim::Bytes(carried[id])});
+  return busiest_wires(machine_, std::move(loads), span);
+}
+
+std::vector<ResourceLoad> busiest_wires(const Machine& machine, std::vector<ResourceLoad> loads, sim::Duration span) {
+  std::erase_if(loads, [&](const ResourceLoad& load) {
+    return load.resource >= machine.cluster().wire_count() || load.carried == sim::Bytes();
+  });
+  for (ResourceLoad& load : loads)
+    load.utilisation = load.carried.count() / machine.capacity(load.resource) / span.seconds();
   // Loads that differ only by rounding are listed in the order of their wires.
   std::ranges::sort(loads, {}, [](const ResourceLoad& load) {
     return std::pair(-static_cast<float>(load.utilisation), load.resource);

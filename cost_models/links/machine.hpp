@@ -85,6 +85,9 @@ struct ResourceLoad {
   double utilisation = 0;
 };
 
+// The loads of the wires among the resources, over a span of time, the busiest first. Only `carried` need be given.
+std::vector<ResourceLoad> busiest_wires(const Machine& machine, std::vector<ResourceLoad> loads, sim::Duration span);
+
 // Adds a machine's resources to an engine as they are first used.
 class ResourceMap {
  public:

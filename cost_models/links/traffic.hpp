@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "hopcast/cost_models/links/machine.hpp"
+#include "hopcast/sim/flow_list.hpp"
 
 namespace hopcast::cost_models {
 
@@ -18,10 +19,12 @@ struct TrafficResult {
   sim::Duration end;
   std::vector<sim::Duration> finishes;  // by flow
   std::vector<ResourceLoad> loads;      // from the first start to the end
+  bool exact = true;
 };
 
 // Each flow takes the route that an `auto` copy would, waits out its latency, and then runs on all its legs at once.
 // No host is involved. A flow that is empty, or from a GPU to itself, finishes as it starts.
-TrafficResult simulate_traffic(const Machine& machine, const std::vector<TrafficFlow>& flows);
+TrafficResult simulate_traffic(const Machine& machine, const std::vector<TrafficFlow>& flows,
+                               const sim::ListOptions& options = {});
 
 }  // namespace hopcast::cost_models

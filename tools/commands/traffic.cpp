@@ -17,6 +17,8 @@ using cost_models::TrafficFlow;
 
 constexpr std::size_t kMostFlows = 5'000'000;
 constexpr std::size_t kShown = 10;
+constexpr std::string_view kInexact =
+    " Crowded stretches were solved in steps of under 1% of a flow's time; --exact solves every start and finish.";
 
 std::vector<TrafficFlow> read_flows(const std::string& path, int gpus) {
   const input::Names columns = {"src", "dst", "bytes", "start_us"};
@@ -66,7 +68,8 @@ Answer run_traffic(Request& request) {
   const cost_models::Profile profile = load_profile(request);
   const cost_models::Machine machine(cluster, profile);
   const std::vector<TrafficFlow> flows = read_flows(request.flags.text("flows"), cluster.gpu_count());
-  const cost_models::TrafficResult result = simulate_traffic(machine, flows);
+  const cost_models::TrafficResult result = simulate_traffic(
+      machine, flows, {request.flags.flag("exact", false) ? 0 : sim::kUsualTolerance, request.progress});
 
   std::vector<double> finishes;
   std::vector<sim::Duration> lengths;
@@ -82,6 +85,7 @@ Answer run_traffic(Request& request) {
   Answer answer = {{{"finish_us", result.end.microseconds()},
                     {"median_flow_us", quantile(0.5).microseconds()},
                     {"p99_flow_us", quantile(0.99).microseconds()},
+                    {"exact", result.exact},
                     {"busiest_links", Json::array()},
                     {"flow_finish_us", finishes}}};
   std::vector<Row> links = {{"Busiest links", "on the wire", "busy"}};
@@ -94,9 +98,9 @@ Answer run_traffic(Request& request) {
   }
   answer.text =
       cluster_line(cluster) + "\n" +
-      paragraph(fmt::format("The last of {} finishes at {}. The median flow takes {}, and the 99th percentile {}.",
+      paragraph(fmt::format("The last of {} finishes at {}. The median flow takes {}, and the 99th percentile {}.{}",
                             counted(flows.size(), "flow"), to_string(result.end), to_string(quantile(0.5)),
-                            to_string(quantile(0.99)))) +
+                            to_string(quantile(0.99)), result.exact ? "" : kInexact)) +
       "\n" + flow_table(flows, result.finishes) + "\n" + table("<>>", links);
   return answer;
 }
@@ -108,7 +112,8 @@ Command traffic_command() {
           .summary = "Replay a list of flows, and show when they finish and the busiest links",
           .examples = {"--cluster dgx-h100:2 --flows examples/incast.csv",
                        "--cluster dgx-h100:2 --flows examples/incast.csv --set cluster.routing=ecmp --json"},
-          .flags = {{"flows", "FILE", "A CSV file with the header src,dst,bytes,start_us; src and dst are ranks"}},
+          .flags = {{"flows", "FILE", "A CSV file with the header src,dst,bytes,start_us; src and dst are ranks"},
+                    {"exact", "", "Solve for every start and finish, however many flows contend; slow"}},
           .run = run_traffic};
 }
 
