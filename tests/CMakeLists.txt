@@ -26,6 +26,9 @@ target_link_libraries(hopcast_tests PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(hopcast_tests hopcast-tuner)
 catch_discover_tests(hopcast_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
+add_test(NAME "The benchmark agrees with the plain solver"
+         COMMAND hopcast-bench --against plain --most-difference 0.01 ring:64 all-to-all:28 random:500:1)
+
 find_package(Python3 REQUIRED)
 if(CMAKE_BUILD_TYPE STREQUAL Release)
   add_test(NAME "Reports show their answers in a browser"

@@ -3,7 +3,7 @@ find_file(HOPCAST_CHART_JS chart.min.js PATH_SUFFIXES share/javascript/chart.js 
 file(GLOB page CONFIGURE_DEPENDS report/page/*.html report/page/*.css report/page/*.js)
 
 hopcast_folder(tools
-  EXCEPT cli/main.cpp fit/ python/ tuner/
+  EXCEPT cli/main.cpp bench/ fit/ python/ tuner/
   USES input sim topology traces cost_models planner validate
   LIBRARIES CLI11::CLI11 TBB::tbb
   DATA ${page} ${HOPCAST_CHART_JS})
@@ -22,3 +22,5 @@ target_link_libraries(hopcast-fit PRIVATE hopcast::validate CLI11::CLI11 fmt::fm
 add_library(hopcast-tuner MODULE tuner/plugin.cpp)
 set_target_properties(hopcast-tuner PROPERTIES OUTPUT_NAME nccl-tuner-hopcast LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(hopcast hopcast-tuner)
+
+add_subdirectory(bench)
