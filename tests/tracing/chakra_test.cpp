@@ -22,6 +22,18 @@ TEST_CASE("Chakra's nodes run when what they depend on has") {
   CHECK(1e6 * figure(slow, "exposed_comm_s") == near(transfer - 5000));
 }
 
+TEST_CASE("Chakra's CPU nodes delay what depends on them, whatever the order of their ids") {
+  const TempFolder folder;
+  const std::string cpu = attribute("is_cpu_op", 1);
+  const auto step = [&](const std::string& nodes) {
+    const std::string file = folder.write("job.0.et", header() + nodes);
+    return figure(json_of("simulate --cluster dgx-h100 --trace " + file), "step_time_s");
+  };
+  CHECK(step(compute(1, 1000, cpu) + compute(2, 2000, cpu + after(1)) + compute(3, 4000, after(2))) == near(0.007));
+  CHECK(step(compute(1, 1000, cpu + after(3)) + compute(2, 4000, after(1)) + compute(3, 2000, cpu)) == near(0.007));
+  CHECK(step(compute(1, 1000, cpu) + compute(2, 4000, after(1)) + compute(3, 2000, cpu + after(1))) == near(0.005));
+}
+
 TEST_CASE("Chakra's groups come from a map, or else from who uses them") {
   const TempFolder folder;
   for (int rank = 0; rank < 4; ++rank) {

@@ -12,11 +12,20 @@
 
 namespace hopcast::traces {
 
+// A converted trace has some fifty dependencies on the CPU's nodes for each node. They only order the issue, and a
+// settled node is issued before any with a higher id in any case, so they need not be kept.
 void NodeGraph::add(const ChakraNode& node, Activity activity, const std::string& lane) {
+  bool is_settled = true;
   for (const std::vector<std::uint64_t>* deps : {&node.data_deps, &node.ctrl_deps}) {
-    deps_.insert(deps_.end(), deps->begin(), deps->end());
+    for (const std::uint64_t dep : *deps) {
+      const auto found = std::ranges::lower_bound(settled_, dep, {}, &Settled::id);
+      const bool precedes = dep < node.id && found != settled_.end() && found->id == dep;
+      is_settled = is_settled && (precedes || deps == &node.ctrl_deps);
+      if (!precedes || !found->on_host) deps_.push_back(dep);
+    }
     is_control_.resize(deps_.size(), deps == &node.ctrl_deps);
   }
+  if (is_settled && (settled_.empty() || settled_.back().id < node.id)) settled_.push_back({node.id, lane.empty()});
   const int index = lane.empty() ? Activity::kHost : lanes_.add(lane);
   if (index >= kMostStreams) throw input::Error(file_, fmt::format("it is over the limit of {} streams", kMostStreams));
   nodes_.push_back({node.id, node.start_us, deps_.size(), sim::microseconds(static_cast<double>(node.duration_us)),

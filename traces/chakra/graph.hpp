@@ -26,6 +26,11 @@ class NodeGraph {
     int message = -1;
     std::int16_t lane = 0;
   };
+  // A node whose data all comes from settled nodes with lower ids.
+  struct Settled {
+    std::uint64_t id = 0;
+    bool on_host = false;
+  };
   using Edges = std::vector<std::pair<std::uint32_t, std::uint32_t>>;  // a node, and one that depends on it
 
   Edges edges() const;
@@ -35,7 +40,8 @@ class NodeGraph {
   std::string file_;
   std::deque<Node> nodes_;
   std::deque<std::uint64_t> deps_;
-  std::deque<bool> is_control_;  // by dependency
+  std::deque<bool> is_control_;   // by dependency
+  std::vector<Settled> settled_;  // in order of id
   Table<std::string> lanes_;
   bool has_starts_ = false;
 };
