@@ -54,6 +54,19 @@ TEST_CASE("Ranks that were not recorded copy those that were") {
   CHECK_THAT(refusal("simulate --trace examples/ddp --cluster dgx-a100 --tp 2"), contains("--tp"));
 }
 
+TEST_CASE("A comparison replays one recording on each cluster, and names what changed") {
+  const std::string line = " --trace examples/ddp --cluster dgx-a100:2 --ranks all";
+  const nlohmann::json rows = json_of("compare" + line + " --vary nic_gbps=200,5")["variants"];
+  CHECK(rows[0]["step_time_s"] == json_of("simulate" + line)["step_time_s"]);
+  CHECK(rows[1]["step_time_s"] == json_of("simulate" + line + " --set cluster.nic_gbps=5")["step_time_s"]);
+  CHECK_THAT(rows[1]["cause"], contains("transfer +"));
+  CHECK_THAT(json_of("compare" + line + " --vary nodes=1,4")["summary"], contains("The fastest is nodes 4"));
+  CHECK_THAT(
+      json_of("compare --trace examples/ddp --cluster dgx-a100 --vary gpus_per_node=2,1")["variants"][1]["error"],
+      contains("the recorded job has 2 ranks"));
+  CHECK_THAT(refusal("compare" + line + " --vary tp=1,2"), contains("has no 'job'"));
+}
+
 TEST_CASE("With one rank of several recorded, a call's excess over the fastest as large is a wait") {
   const TempFolder folder;
   Profiled rank(0, 4);

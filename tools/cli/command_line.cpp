@@ -102,7 +102,7 @@ Request request_of(const Parser& parser) {
       request.flags = request.flags.with(flag.name, "null", origin);
       continue;
     }
-    if (flag.value == "FILE...") request.files = option->results();
+    if (flag.value == "FILE...") std::ranges::copy(option->results(), std::back_inserter(request.files));
     if (std::ranges::count(parser.command.repeats, flag.name) > 0)
       request.repeated[std::string(flag.name)] = option->results();
     const std::string& value = option->results().back();

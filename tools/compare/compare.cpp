@@ -13,6 +13,7 @@
 #include "hopcast/tools/compare/comparison.hpp"
 #include "hopcast/tools/compare/grid.hpp"
 #include "hopcast/tools/compare/shards.hpp"
+#include "hopcast/tools/tracing/replaying.hpp"
 #include "hopcast/traces/job_check.hpp"
 
 namespace hopcast::tools {
@@ -120,9 +121,31 @@ class Variants {
   std::string heading_;
 };
 
+// The same for a recording in the place of a job.
+class TraceVariants {
+ public:
+  TraceVariants(Request& request, const Grid& grid) : recorded_(request), request_(request), grid_(grid) {}
+
+  std::string heading() const { return recorded_.heading(); }
+
+  Json run(std::size_t index, std::vector<std::string>& warnings) const {
+    Request request = grid_.apply(request_, index);
+    Json row = {{"index", index}, {"values", grid_.values(index)}};
+    row.update(recorded_.figures(request));
+    warnings = std::move(request.warnings);
+    return row;
+  }
+
+ private:
+  RecordedVariants recorded_;
+  const Request& request_;
+  const Grid& grid_;
+};
+
+template <class Runner>
 Json run_variants(Request& request, const Grid& grid) {
   const std::vector<std::size_t> indices = variants_of_shard(request.flags, grid.size());
-  const Variants variants(request, grid);
+  const Runner variants(request, grid);
   std::vector<Json> rows(indices.size());
   std::vector<std::vector<std::string>> warnings(indices.size());
   std::vector<std::exception_ptr> faults(indices.size());
@@ -155,13 +178,17 @@ Json run_variants(Request& request, const Grid& grid) {
 Answer run_compare(Request& request) {
   if (request.flags.flag("merge", false)) return present_comparison(merge_shards(request.files), request);
   std::vector<std::string>& jobs = request.repeated["job"];
-  jobs.insert(jobs.end(), request.files.begin(), request.files.end());
+  const bool is_recorded = request.flags.has("trace");
+  if (!is_recorded) {
+    refuse_recording_flags(request);
+    jobs.insert(jobs.end(), request.files.begin(), request.files.end());
+  }
   if (!jobs.empty()) request.flags = request.flags.with_text("job", jobs[0], "--job");
-  if (std::ranges::any_of(jobs, names_its_nodes)) return compare_tenants(request);
+  if (!is_recorded && std::ranges::any_of(jobs, names_its_nodes)) return compare_tenants(request);
   const Grid grid = read_grid(request);
   const int threads = request.flags.count("threads", {1, 4096}, tbb::this_task_arena::max_concurrency());
   Json json = tbb::task_arena(std::min(threads, tbb::this_task_arena::max_concurrency())).execute([&] {
-    return run_variants(request, grid);
+    return is_recorded ? run_variants<TraceVariants>(request, grid) : run_variants<Variants>(request, grid);
   });
   const bool has_answer = std::ranges::any_of(json["variants"], [](const Json& row) { return !row.contains("error"); });
   Answer answer = present_comparison(std::move(json), request);
@@ -178,13 +205,15 @@ Command compare_command() {
                              {"shard", "I/N", "Run only every Nth variant, from the Ith"},
                              {"merge", "", "Put together the files that the shards wrote with --json"},
                              {"threads", "N", "Cores to use (all)"}};
+  for (const Flag& flag : recording_flags()) flags.push_back(flag);
   for (const Flag& flag : fidelity_flags()) flags.push_back(flag);
   return {.name = "compare",
           .summary = "Ask what if: clusters, models, jobs or any keys side by side, with each difference's cause",
           .examples = {"--cluster dgx-h100:8 --job examples/llama-70b.json --vary nic_gbps=400,200,100",
                        "--cluster dgx-a100:8 --cluster dgx-h100:8 --model llama-3.1-8b --seq-len 8k \\\n    "
                        "--global-batch 256 --replan",
-                       "--cluster examples/shared-fabric.json examples/tenant-a.json examples/tenant-b.json"},
+                       "--cluster examples/shared-fabric.json examples/tenant-a.json examples/tenant-b.json",
+                       "--trace examples/ddp --cluster dgx-a100:2 --ranks all --vary nic_gbps=200,25"},
           .flags = flags,
           .files = "Job files; those that name their nodes run together",
           .takes_job = true,

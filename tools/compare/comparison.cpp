@@ -92,9 +92,11 @@ std::string variant_notes(const Json& variants) {
   return text;
 }
 
-// Steps of different batches are compared by their tokens.
+// Steps of different batches are compared by their tokens, and those of a recording by its ranks, each with a batch.
 std::string comparison_summary(const Json& variants) {
-  const auto speed = [](const Json& row) { return row.value("tokens_per_s", 1 / row["step_time_s"].get<double>()); };
+  const auto speed = [](const Json& row) {
+    return row.value("tokens_per_s", row.value("gpus", 1.0) / row["step_time_s"].get<double>());
+  };
   const Json* best = nullptr;
   const Json* worst = nullptr;
   int count = 0;

@@ -17,7 +17,7 @@ namespace {
 using planner::RecordedPrediction;
 
 void refuse_job_flags(const input::Object& flags) {
-  input::Names names = {"model", "job"};
+  input::Names names = {"model", "job", "replan", "emit", "explain"};
   for (const traces::Key& key : traces::job_keys()) names.push_back(key.name);
   for (const std::string_view name : names) {
     if (flags.has(name))
@@ -188,6 +188,37 @@ Answer simulate_recording(Request& request) {
   return {replayed_json(replayed), cluster_line(cluster) + trace_line(recording) + "\n" +
                                        replayed_sentences(replayed, cluster.gpu_count()) +
                                        replayed_time_table(replayed) + replayed_message_table(replayed)};
+}
+
+RecordedVariants::RecordedVariants(Request& request) {
+  refuse_job_flags(request.flags);
+  recording_ = load_recorded(request);
+}
+
+std::string RecordedVariants::heading() const { return trace_line(recording_); }
+
+Json RecordedVariants::figures(Request& variant) const {
+  refuse_job_flags(variant.flags);
+  const topology::Cluster cluster = load_cluster(variant);
+  const cost_models::Profile profile = load_profile(variant);
+  const cost_models::Nccl nccl(cluster, profile);
+  add_warnings(variant, nccl);
+  try {
+    const int ranks = ranks_to_replay(variant, recording_, cluster);
+    const RecordedPrediction prediction =
+        replay_recording(recording_, to_trace(recording_, ranks, variant.warnings), nccl, variant.flags);
+    const traces::RankTimes& mean = prediction.mean;
+    Json row = times_json(mean, prediction.step);
+    row.update({{"gpus", ranks},
+                {"breakdown_s",
+                 {{"compute", mean.compute.seconds()},
+                  {"transfer", mean.exposed.seconds()},
+                  {"bubble", mean.exposed_late.seconds()},
+                  {"idle", mean.idle.seconds()}}}});
+    return row;
+  } catch (const input::Error& error) {
+    return {{"error", error.what()}};
+  }
 }
 
 }  // namespace hopcast::tools
