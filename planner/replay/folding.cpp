@@ -73,6 +73,8 @@ class Folder {
     std::vector<cost_models::ResourceId> first_link(sizes.size(), sim::kNone);  // by class
     for (const auto& [link, vertex] : link_vertices_)
       first_link[by_links.class_of[vertex]] = std::min(first_link[by_links.class_of[vertex]], link);
+    for (const auto& [link, vertex] : link_vertices_)
+      folding.stand_ins.emplace_back(link, first_link[by_links.class_of[vertex]]);
     for (std::size_t id = 0; id < sizes.size(); ++id) {
       if (first_link[id] != sim::kNone) folding.links[first_link[id]] = static_cast<int>(sizes[id]);
     }

@@ -39,6 +39,8 @@ struct Folding {
   std::vector<RankClass> ranks;
   std::vector<GroupClass> groups;
   std::unordered_map<cost_models::ResourceId, int> links;  // how many each stands for
+  // Each link in use, with the one that stands for it. Of sites that nothing tells apart, only the first is listed.
+  std::vector<std::pair<cost_models::ResourceId, cost_models::ResourceId>> stand_ins;
 };
 
 // Without `merge` every class has one member, and every group is priced on its own links.

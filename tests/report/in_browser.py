@@ -24,6 +24,7 @@ BROWSER = [
     "--dump-dom",
 ]
 INSPECT = (Path(__file__).parent / "inspect.js").read_text()
+EXAMPLES = shlex.quote(str(Path(__file__).resolve().parents[2] / "examples"))
 MARKUP = '=1+"</script><img src=x>&amp;'
 SMALL = "--cluster dgx-a100:2 --model llama-3.2-1b --seq-len 2k --global-batch 16"
 
@@ -40,7 +41,7 @@ class Reports(unittest.TestCase):
         return run
 
     def open(self, line, status=0):
-        """The command's JSON, and what its page shows. `data` in that is what the page was drawn from."""
+        """The command's JSON, and what its page shows."""
         answer = json.loads(self.hopcast(f"{line} --json --report page.html", status).stdout)
         source = (self.folder / "page.html").read_text()
         copy = self.folder / "inspected.html"
@@ -49,7 +50,6 @@ class Reports(unittest.TestCase):
         run = subprocess.run(command, capture_output=True, text=True, check=True)
         self.assertNotIn(":CONSOLE", run.stderr)
         page = json.loads(html.unescape(re.search("<body>(.*)</body>", run.stdout, re.S)[1]))
-        page["data"] = json.loads(re.search('id="report">(.*?)</script>', source)[1])
         self.assertIn("Permission is hereby granted", source)
         self.assertEqual(page["fetched"], [])
         self.assertFalse(page["overflows"])
@@ -68,6 +68,20 @@ class Reports(unittest.TestCase):
         self.assertEqual([plans[int(row[0]) - 1]["peak_memory_gib"] for row in table["ascending"]["Memory"]], by_memory)
         saved = list(csv.DictReader(io.StringIO(table["csv"])))
         self.assertEqual([float(row["Step (s)"]) for row in saved], [plan["step_time_s"] for plan in plans])
+
+    def test_the_pipeline_zooms_and_the_machine_shows_its_loads(self):
+        answer, page = self.open(f"simulate {SMALL} --tp 2 --pp 4")
+        whole, closer, back = page["sections"]["The pipeline"]["views"]
+        self.assertAlmostEqual(whole[1] / 1e6, answer["step_time_s"], 6)
+        self.assertAlmostEqual(closer[1] - closer[0], whole[1] / 2, 3)
+        self.assertAlmostEqual(back[1], whole[1], 3)
+        tips = page["sections"]["The machine"]["tips"]
+        nvlink = next(link for link in answer["links"] if link["kind"] == "NVLink")
+        self.assertRegex("\n".join(tips), f"NVLink, gpu.*: {100 * nvlink['utilisation']:.1f}%")
+
+    def test_a_recording_is_shown_beside_its_replay(self):
+        answer, page = self.open(f"simulate --cluster dgx-h100:2 --trace {EXAMPLES}/workload.txt")
+        self.assertEqual(len(page["sections"]["Messages"]["rows"]), len(answer["messages"]))
 
     def test_a_no_is_said_first(self):
         large = "--cluster rtx-4090-x4 --model llama-3.1-70b --seq-len 2k --global-batch 4"

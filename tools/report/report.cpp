@@ -9,9 +9,45 @@
 
 #include "hopcast/input/files.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/prediction.hpp"
+#include "hopcast/tools/report/node_loads.hpp"
 #include "hopcast/tools/report/page/page.hpp"
+#include "hopcast/tools/report/step_timeline.hpp"
+#include "hopcast/topology/cluster_file.hpp"
+#include "hopcast/traces/model_file.hpp"
 
 namespace hopcast::tools {
+namespace {
+
+// The step that a page shows in detail, if it has one.
+const Json* featured_step(const Json& answer) {
+  const Json* step = &answer;
+  if (answer.contains("plans") && !answer["plans"].empty()) step = &answer["plans"][0];
+  return step->contains("inputs") && step->contains("breakdown_s") ? step : nullptr;
+}
+
+// An answer keeps only a step's totals, so it is replayed from the inputs that the answer records.
+Json step_pictures(const Json& step, const Request& request) {
+  const auto part = [](const Json& json) { return input::Object::parse(json.dump(), "--report"); };
+  const planner::Scenario scenario =
+      planner::make_scenario(topology::read_cluster(part(step["inputs"]["cluster"])), load_profile(request),
+                             traces::read_model(part(step["inputs"]["model"])), part(step["job"]));
+  const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
+  const planner::Course course = predict(scenario, nccl, scenario.job, planner::Fidelity::folded, false).course;
+  Json pictures;
+  WireTimes times;
+  const planner::Observer observer = {.finished = [&](const planner::FinishedRun& run) {
+    pictures["timeline"] = step_timeline(run, course.job);
+    times = wire_times(run);
+  }};
+  const planner::Replay replayed =
+      replay(generate_trace(scenario.model, course.job, scenario.cluster.gpu_count(), course.arrangement), nccl,
+             read_fidelity(request.flags), observer);
+  pictures["nodes"] = node_loads(scenario.cluster, times, replayed.time);
+  return pictures;
+}
+
+}  // namespace
 
 bool has_report(std::string_view command) {
   constexpr std::array<std::string_view, 6> kCommands = {"plan",       "simulate",  "tune",
@@ -33,7 +69,8 @@ std::string take_report_path(Request& request) {
 
 void write_report(const std::string& path, const std::vector<std::string>& arguments, const Request& request,
                   const Answer& answer) {
-  Json extras = Json::object();
+  const Json* step = featured_step(answer.json);
+  Json extras = step != nullptr ? step_pictures(*step, request) : Json::object();
   if (request.flags.has("max_latency_us")) extras["max_latency_us"] = request.flags.number("max_latency_us", {0, 1e9});
   std::string line = "$ hopcast";
   for (const std::string& argument : arguments) line += " " + shell_word(argument);

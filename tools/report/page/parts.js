@@ -68,6 +68,10 @@ function stack(parts, longest) {
     ({value, colour, title}) => html("span", {title, style: `width: ${100 * value / sum}%; background: ${colour}`})));
 }
 
+// `parts` give a label and a colour to some of the keys of `values`.
+const partsBar = (parts, values, show, longest) => stack(Object.entries(parts).filter(([key]) => values[key] > 0).map(
+  ([key, {label, colour}]) => ({colour, value: values[key], title: `${label}: ${show(values[key])}`})), longest);
+
 // Tables. A column has a `title`, the `value` of a row, by which it sorts and which CSV gets in `unit`s, and
 // perhaps how to `show` that value.
 
@@ -77,7 +81,8 @@ function csvCell(value) {
   return `"${(/^\s*[=+\-@]/.test(value) ? "'" + value : value).replaceAll('"', '""')}"`;
 }
 
-function saveCsv(columns, rows) {
+function saveCsv(shown, rows) {
+  const columns = shown.filter(column => column.title);
   const lines = [columns.map(({title, unit}) => (unit ? `${title} (${unit})` : title)),
                  ...rows.map(row => columns.map(column => column.value(row)))];
   const text = "\ufeff" + lines.map(line => line.map(csvCell).join(",") + "\r\n").join("");
@@ -92,7 +97,7 @@ function table(givenColumns, givenRows, {isBest = () => false, key = []} = {}) {
   const body = html("tbody");
   const fill = () => body.replaceChildren(...rows.map(row => html("tr", {class: isBest(row) && "best"}, columns.map(
     ({value, show = same => same}, index) => html("td", {class: styles[index]}, value(row) != null && show(value(row), row))))));
-  const headers = columns.map(({title, value}, index) => html("th", {class: styles[index]}, button(title, () => {
+  const headers = columns.map(({title, value}, index) => html("th", {class: styles[index]}, title && button(title, () => {
     const sign = headers[index].ariaSort === "ascending" ? -1 : 1;
     for (const header of headers) header.removeAttribute("aria-sort");
     headers[index].ariaSort = sign > 0 ? "ascending" : "descending";

@@ -17,13 +17,6 @@ const CAUSES = {
 const causesIn = steps => Object.keys(CAUSES).filter(cause => steps.some(step => step.breakdown_s[cause] > 0));
 const gibibytes = value => `${value.toFixed(1)}\u00a0GiB`;
 
-function timeBar(step, longest) {
-  return stack(causesIn([step]).map(cause => {
-    const value = step.breakdown_s[cause];
-    return {...CAUSES[cause], value, title: `${CAUSES[cause].label}: ${seconds(value)}, ${percent(value / step.step_time_s)}`};
-  }), longest);
-}
-
 // `columns` come first, and say what each step is.
 function stepTable(columns, steps, isBest) {
   const longest = Math.max(...steps.map(step => step.step_time_s));
@@ -34,7 +27,7 @@ function stepTable(columns, steps, isBest) {
     {title: "MFU", value: step => step.mfu, show: percent},
     {title: "Memory", unit: "GiB", value: step => step.peak_memory_gib, show: gibibytes},
     {title: "Where the time goes", unit: "s of compute", style: "wide", value: step => step.breakdown_s.compute,
-     show: (_, step) => timeBar(step, longest)},
+     show: (_, step) => partsBar(CAUSES, step.breakdown_s, seconds, longest)},
   ], steps, {isBest, key: causesIn(steps).map(cause => CAUSES[cause])});
 }
 
@@ -96,11 +89,43 @@ function memorySection(stages) {
 }
 
 function stepSections(step, {timeline, nodes}) {
-  return [timeline && timelineSection(timeline, step), timeSection(step), nodes && machineSection(nodes, step.links),
+  return [timeline && timelineSection(timeline), timeSection(step), nodes && machineSection(nodes, step.links),
           step.memory && memorySection(step.memory)];
 }
 
+// Of `simulate --trace`.
+function recordingPage(step) {
+  const parts = {compute_s: CAUSES.compute, exposed_comm_s: {label: "exposed transfer", colour: RED},
+                 exposed_late_s: {label: "waiting for late ranks", colour: ORANGE}, idle_s: {label: "idle", colour: GREY}};
+  const runs = [["predicted", step], ["recorded", step.recorded]].filter(([, run]) => run.step_time_s);
+  const longest = Math.max(...runs.map(([, run]) => run.step_time_s));
+  const against = step.recorded.step_time_s ? `, against ${seconds(step.recorded.step_time_s)} as recorded` : "";
+  const spent = message => message.calls_per_step * (message.transfer_us + message.late_us);
+  return {
+    answer: `${step.recorded.compute_s === null ? "One after another, the calls take" : "A step takes"} ${seconds(step.step_time_s)} on ${counted(step.gpus, "GPU")}${against}.`,
+    sections: [
+      runs.length > 0 && section("Where the time goes", "On the mean GPU. Compute and the host keep their recorded times.", table([
+        {title: "Run", value: ([name]) => name},
+        {title: "Step", unit: "s", value: ([, run]) => run.step_time_s, show: seconds},
+        {title: "Exposed transfer", unit: "s", value: ([, run]) => run.exposed_comm_s, show: seconds},
+        {title: "", style: "wide", value: ([, run]) => run.step_time_s, show: (_, [, run]) => partsBar(parts, run, seconds, longest)},
+      ], runs, {key: Object.values(parts)})),
+      step.messages.length > 0 && section("Messages", "The times are those of one call.", table([
+        {title: "Operation", value: message => message.op},
+        {title: "Size", unit: "bytes", value: message => message.bytes, show: bytes},
+        {title: "Ranks", value: message => message.ranks},
+        {title: "Calls a GPU", value: message => message.calls_per_step, show: calls => String(+calls.toFixed(2))},
+        {title: "Transfer", unit: "us", value: message => message.transfer_us, show: microseconds},
+        {title: "Wait", unit: "us", value: message => message.late_us, show: microseconds},
+        {title: "Best recorded", unit: "us", value: message => message.recorded_fastest_us, show: microseconds},
+        {title: "Limit", value: message => message.limit},
+      ], [...step.messages].sort((a, b) => spent(b) - spent(a)))),
+    ],
+  };
+}
+
 pages.simulate = (step, extras) => {
+  if (step.recorded) return recordingPage(step);
   const need = stage => stage.allocated_gib + stage.reserve_gib - stage.capacity_gib;
   const tightest = step.memory && greatest(step.memory, need);
   const pace = step.tokens_per_s ? `, at ${grouped(step.tokens_per_s)} tokens/s` : "";

@@ -72,8 +72,7 @@ function layerTable(columns, results, best) {
     {title: "Layer", unit: "us", value: result => result.layer_us, show: microseconds},
     {title: "p99 latency", unit: "us", value: result => result.p99_latency_us, show: microseconds},
     {title: "Where the time goes", unit: "us exposed", style: "wide", value: result => result.exposed_comm_us,
-     show: (_, result) => stack(Object.entries(parts).map(
-       ([key, part]) => ({...part, value: result[key], title: `${part.label}: ${microseconds(result[key])}`})), longest)},
+     show: (_, result) => partsBar(parts, result, microseconds, longest)},
   ], results, {isBest: result => result.setting_name === best.setting_name, key: Object.values(parts)});
 }
 

@@ -2,11 +2,12 @@
 
 const PASS_COLOURS = {
   "forward": "#8db4ee", "backward": BLUE, "input gradients": BLUE, "weight gradients": "#1f3f78",
-  "forward and backward": "#5f7fc4", "compute": SLATE,
+  "forward and backward": "#5b5fc0", "optimizer": "#2d3748", "compute": SLATE,
 };
 
-// A lane's spans come as [start, length, label, count of operations, time in use], in microseconds.
-function timelineSection({rows, labels, length_us: length}, {micro_batches: microBatches}) {
+// A lane's spans come as [start, length, label, count of operations, time in use], in microseconds. A pass also has
+// its micro-batches and its chunk.
+function timelineSection({rows, labels, length_us: length}) {
   const passHeight = rows.length > 8 ? 16 : 26, laneHeight = rows.length > 8 ? 4 : 7, rowGap = rows.length > 8 ? 6 : 10;
   const lanes = [];
   let height = 0;
@@ -19,26 +20,24 @@ function timelineSection({rows, labels, length_us: length}, {micro_batches: micr
   }
   const colourOf = (lane, label) =>
     (lane.kind === "compute" ? PASS_COLOURS[labels[label]] ?? PASS_COLOURS.compute : CAUSES[lane.kind].colour);
+  const numbered = microBatches => microBatches.map(index => index + 1).join("/");
+  const hasChunks = lanes.some(lane => lane.spans.some(span => span[6] > 0));
   let view = {min: 0, max: length};
 
   function drawLane(context, lane, area) {
     const top = area.top + lane.top, scale = area.width / (view.max - view.min);
-    // A pass's place among those of its kind is its micro-batch, unless the stage has several chunks.
-    const seen = labels.map(() => 0), totals = labels.map(() => 0);
-    for (const span of lane.spans) ++totals[span[2]];
-    for (const [start, duration, label, , inUse] of lane.spans) {
-      const number = ++seen[label];
+    const isPass = lane.kind === "compute";
+    for (const [start, duration, label, , inUse, microBatches, chunk] of lane.spans) {
       const left = Math.max(0, (start - view.min) * scale);
       const width = Math.min(area.width, (start + duration - view.min) * scale) - left;
       if (width <= 0) continue;
-      const isPass = lane.kind === "compute";
       context.fillStyle = colourOf(lane, label);
-      context.globalAlpha = isPass ? 1 : Math.max(0.2, inUse / duration);
-      context.fillRect(area.left + left, top, isPass && width > 4 ? width - 1 : Math.max(width, isPass ? 0 : 0.3), lane.height);
-      if (!isPass || width < 7 * String(number).length + 4 || totals[label] !== microBatches) continue;
-      if (!(labels[label] in PASS_COLOURS)) continue;
-      context.fillStyle = labels[label] === "forward" ? "#1b2430" : "#fff";
-      context.fillText(number, area.left + left + width / 2, top + lane.height / 2 + 1);
+      context.globalAlpha = isPass ? (chunk % 2 === 1 ? 0.72 : 1) : Math.max(0.15, inUse / duration);
+      context.fillRect(area.left + left, top, isPass && width > 3 ? width - 0.8 : Math.max(width, isPass ? 0 : 0.25), lane.height);
+      const name = microBatches && numbered(microBatches);
+      if (!name || width < 6.5 * name.length + 3) continue;
+      Object.assign(context, {globalAlpha: 1, fillStyle: labels[label] === "forward" ? "#1b2430" : "#fff"});
+      context.fillText(name, area.left + left + width / 2, top + lane.height / 2 + 1);
     }
     context.globalAlpha = 1;
   }
@@ -92,9 +91,11 @@ function timelineSection({rows, labels, length_us: length}, {micro_batches: micr
     const lane = lanes.find(each => y >= each.top && y <= each.top + each.height);
     const span = lane?.spans.find(([start, duration]) => time >= start && time <= start + duration);
     if (!span) return hint;
-    const [start, duration, label, count, inUse] = span;
-    return `${lane.row.name} (rank ${lane.row.rank}), ${labels[label]}: ${microseconds(duration)} from ` +
-           microseconds(start) + (count > 1 ? `; ${counted(count, "operation")} run for ${percent(inUse / duration)} of it` : "");
+    const [start, duration, label, count, inUse, microBatches, chunk] = span;
+    const which = microBatches ? ` of micro-batch ${numbered(microBatches)}${hasChunks ? `, chunk ${chunk}` : ""}` : "";
+    const use = lane.kind === "compute" ? "; kernels run" : count > 1 && `; ${counted(count, "operation")} run`;
+    return `${lane.row.name} (rank ${lane.row.rank}), ${labels[label]}${which}: ${microseconds(duration)} from ` +
+           microseconds(start) + (use ? `${use} for ${percent(inUse / duration)} of it` : "");
   }
 
   let held = null;
@@ -123,8 +124,9 @@ function timelineSection({rows, labels, length_us: length}, {micro_batches: micr
     ...distinct(lanes.map(lane => lane.kind)).filter(kind => kind !== "compute").map(kind => CAUSES[kind]),
   ];
   return section(
-    rows.length > 1 && microBatches ? "The pipeline" : "The step in time",
-    "Each row is one GPU's work, with its traffic beneath it, whether hidden or exposed.",
+    rows.length > 1 ? "The pipeline" : "The step in time",
+    `The passes of one GPU${rows.length > 1 ? " of each stage" : ""}, numbered by micro-batch. Beneath them is its traffic, whether hidden or exposed.` +
+      (hasChunks ? " Every other chunk is paler." : ""),
     html("div", {class: "controls"}, legend(key), button("Zoom in", () => zoom(2)), button("Zoom out", () => zoom(0.5)),
          button("Whole step", () => show(0, length))),
     html("div", {class: "timeline"}, box), pointed);
