@@ -107,6 +107,50 @@ class Reports(unittest.TestCase):
         self.assertEqual([point["y"] for point in marked], [best["layer_us"]])
         self.assertNotIn("--report", page["printed"])
 
+    def test_other_tunings_mark_their_best(self):
+        answer, page = self.open(f"tune gradients {SMALL}")
+        drawn = page["sections"]["Time against threshold"]["series"]
+        times = [trial["step_time_s"] * 1e6 for trial in answer["sweeps"]["bucket_bytes"]]
+        self.assertEqual([points[0]["y"] for name, points in drawn.items() if name.startswith("best")], [min(times)])
+
+        answer, page = self.open("tune transfer --cluster rtx-4090-x4 --from gpu0 --to gpu1 --size 4MiB")
+        drawn = page["sections"]["Rate against chunk"]["series"]
+        marked = [points[0]["y"] for name, points in drawn.items() if name.startswith("best")]
+        self.assertEqual(marked, [answer["best"]["gb_s"]])
+
+        answer, page = self.open("tune collective --cluster dgx-h100 --op all_reduce --sizes 64K:1M")
+        drawn = page["sections"]["Gain against size"]["series"]["all_reduce"]
+        self.assertEqual([point["y"] for point in drawn], [point["gain"] for point in answer["points"]])
+
+    def test_a_comparison_shows_causes_and_failures(self):
+        answer, page = self.open(f"compare {SMALL} --pp 1 --zero 1 --vary tp=1,2,3")
+        self.assertEqual(page["answer"], answer["summary"])
+        drawn = page["sections"]["What makes the difference"]["series"]
+        self.assertEqual(drawn["TP traffic"], [answer["variants"][1]["difference_s"]["tp"]])
+        self.assertIn("cannot run", page["sections"]["The variants"]["rows"][2])
+
+        files = " ".join(f"{EXAMPLES}/{name}.json" for name in ["shared-fabric", "tenant-a", "tenant-b"])
+        self.assertEqual(len(self.open(f"compare --cluster {files}")[1]["sections"]["Alone and together"]["rows"]), 2)
+
+    def test_a_frontier_marks_the_chosen_size(self):
+        job = "--cluster dgx-h100 --model llama-3.2-1b --seq-len 2k --tp 1 --cp 1 --pp 1 --max-gpus 32"
+        answer, page = self.open(f"capacity {job} --global-batch 64 --tokens 300B --days 4")
+        drawn = page["sections"]["The frontier"]["series"]
+        self.assertEqual(drawn["chosen"], [{"x": answer["gpus"], "y": answer["days"]}])
+        self.assertEqual(drawn["deadline"][0]["y"], 4)
+        _, page = self.open(f"capacity {job} --global-batch 64 --tokens 300B --days 0.1", status=1)
+        self.assertRegex(page["answer"], "^No size")
+
+        answer, page = self.open(f"capacity {job} --phase decode --tokens-per-s 1M --max-latency-ms 20")
+        self.assertIn(f"{answer['gpus']} GPUs", page["answer"])
+
+    def test_serving_shows_its_batches_and_what_would_help(self):
+        answer, page = self.open(f"simulate {SMALL} --phase decode --explain")
+        (own,) = page["sections"]["Throughput against latency"]["series"]["this batch"]
+        self.assertAlmostEqual(own["y"], answer["tokens_per_s_per_gpu"])
+        shown = [row[0] for row in page["sections"]["What would help"]["rows"]]
+        self.assertEqual(shown, [upgrade["resource"] for upgrade in answer["upgrades"]])
+
     def test_a_calibration_is_drawn_and_names_stay_text(self):
         (self.folder / "model.json").write_text(
             json.dumps({"name": MARKUP, "layers": 4, "hidden": 1024, "ffn_hidden": 4096, "heads": 8, "vocab": 4096})

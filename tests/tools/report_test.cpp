@@ -39,7 +39,7 @@ TEST_CASE("A page's timeline holds all the compute of any schedule, however much
   const std::string job =
       GENERATE(as<std::string>(), "--global-batch 16 --virtual-stages 2", "--global-batch 16 --schedule zb1p",
                "--global-batch 16 --schedule dualpipe", "--global-batch 16 --schedule dualpipev",
-               "--global-batch 16 --phase prefill", "--global-batch 1500");
+               "--global-batch 16 --phase prefill", "--global-batch 1300 --set model.layers=4");
   const nlohmann::json data = page_data("--cluster dgx-a100 --tp 2 --pp 4 " + job);
   const nlohmann::json& rows = data["extras"]["timeline"]["rows"];
   double compute = 0;

@@ -114,8 +114,6 @@ Request request_of(const Parser& parser) {
 int answer(const Parser& parser, const std::vector<std::string>& arguments, const Console& console) {
   Request request = request_of(parser);
   const std::string report = take_report_path(request);
-  if (!report.empty() && request.flags.has("trace"))
-    throw input::Error("--report", "a replayed recording has no page; --timeline shows its step");
   std::atomic<bool> is_cut_short = false;
   if (console.interrupted) request.interrupted = [&] { return console.interrupted() && (is_cut_short = true); };
   Answer result;

@@ -23,6 +23,7 @@ namespace {
 const Json* featured_step(const Json& answer) {
   const Json* step = &answer;
   if (answer.contains("plans") && !answer["plans"].empty()) step = &answer["plans"][0];
+  if (answer.contains("best")) step = &answer["best"];
   return step->contains("inputs") && step->contains("breakdown_s") ? step : nullptr;
 }
 
@@ -50,8 +51,8 @@ Json step_pictures(const Json& step, const Request& request) {
 }  // namespace
 
 bool has_report(std::string_view command) {
-  constexpr std::array<std::string_view, 6> kCommands = {"plan",       "simulate",  "tune",
-                                                         "collective", "calibrate", "validate"};
+  constexpr std::array<std::string_view, 8> kCommands = {"plan", "simulate",   "compare",   "capacity",
+                                                         "tune", "collective", "calibrate", "validate"};
   return std::ranges::find(kCommands, command) != kCommands.end();
 }
 
@@ -71,7 +72,9 @@ void write_report(const std::string& path, const std::vector<std::string>& argum
                   const Answer& answer) {
   const Json* step = featured_step(answer.json);
   Json extras = step != nullptr ? step_pictures(*step, request) : Json::object();
-  if (request.flags.has("max_latency_us")) extras["max_latency_us"] = request.flags.number("max_latency_us", {0, 1e9});
+  for (const char* limit : {"days", "budget", "max_latency_ms", "max_latency_us"}) {
+    if (request.flags.has(limit)) extras[limit] = request.flags.number(limit, {0, 1e15});
+  }
   std::string line = "$ hopcast";
   for (const std::string& argument : arguments) line += " " + shell_word(argument);
   const Json data = {{"format_version", input::kFormatVersion},

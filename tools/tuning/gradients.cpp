@@ -4,10 +4,23 @@
 #include "hopcast/planner/tuning/job_tuning.hpp"
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
+#include "hopcast/tools/report/terminal_plot.hpp"
 #include "hopcast/tools/tuning/subjects.hpp"
 
 namespace hopcast::tools {
 namespace {
+
+std::string bucket_plot(const planner::JobSweep& sweep) {
+  Curve curve = {"Exposed DP traffic against the bucket; * is the fastest step",
+                 {},
+                 [](double time) { return to_string(sim::seconds(time)); },
+                 0};
+  for (const auto& [value, prediction] : sweep.trials) {
+    if (prediction.step.time < sweep.trials[*curve.marked].prediction.step.time) curve.marked = curve.points.size();
+    curve.points.push_back({value, prediction.step.split.of(traces::Axis::dp).seconds()});
+  }
+  return terminal_plot(curve);
+}
 
 void add_sweep(Answer& answer, const planner::JobSweep& sweep, sim::Duration best) {
   std::vector<Row> rows = {{sweep.key, "step", "over the best", "exposed DP", "late"}};
@@ -23,7 +36,7 @@ void add_sweep(Answer& answer, const planner::JobSweep& sweep, sim::Duration bes
                     to_string(step.split.of(traces::Axis::dp)), percent(late),
                     prediction.memory.fits() ? "" : "does not fit"});
   }
-  answer.text += "\n" + table("<>>>><", rows);
+  answer.text += "\n" + table("<>>>><", rows) + (sweep.key == "bucket_bytes" ? bucket_plot(sweep) : "");
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "hopcast/planner/questions/link_tuning.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/report/terminal_plot.hpp"
 #include "hopcast/tools/tuning/subjects.hpp"
 
 namespace hopcast::tools {
@@ -57,6 +58,26 @@ std::string chunk_table(const std::vector<CopyTrial>& trials, const CopyTrial& b
   return table(std::string(rows[0].size(), '>'), rows);
 }
 
+// With the path, engine and streams of the best.
+std::string chunk_plot(const std::vector<CopyTrial>& trials, const CopyTrial& best) {
+  std::map<sim::Bytes, const CopyTrial*> by_chunk;
+  for (const CopyTrial& trial : trials) {
+    const cost_models::CopyRequest& copy = trial.request;
+    const bool is_whole = copy.chunk == sim::Bytes();
+    if (copy.path == best.request.path && copy.engine == best.request.engine &&
+        (is_whole || copy.streams == best.request.streams))
+      by_chunk[is_whole ? copy.size : copy.chunk] = &trial;
+  }
+  Curve curve = {fmt::format("Rate against the chunk, on {}; * is the best", counted(best.request.streams, "stream")),
+                 {},
+                 [](double rate) { return fmt::format("{:.1f} GB/s", rate); }};
+  for (const auto& [chunk, trial] : by_chunk) {
+    if (trial->request.chunk == best.request.chunk) curve.marked = curve.points.size();
+    curve.points.push_back({chunk_name(trial->request.chunk), rate_of(*trial).gigabytes_per_second()});
+  }
+  return terminal_plot(curve);
+}
+
 }  // namespace
 
 Answer tune_transfer(Request& request) {
@@ -79,7 +100,7 @@ Answer tune_transfer(Request& request) {
           : fmt::format("That is {:.2f} times as fast as the plain copy.", given.result.time / best.result.time));
   Answer answer = {{{"summary", summary}, {"best", copy_json(best)}, {"given", copy_json(given)}},
                    cluster_line(cluster) + "\n" + paragraph(summary) + "\n" + way_table(tuning.trials) + "\n" +
-                       chunk_table(tuning.trials, best)};
+                       chunk_table(tuning.trials, best) + chunk_plot(tuning.trials, best)};
   for (const CopyTrial& trial : tuning.trials) answer.json["trials"].push_back(copy_json(trial));
   return answer;
 }

@@ -41,7 +41,7 @@ function drawNode({devices, links}, busiest) {
   const width = columns * pitch, height = rows * rowHeight + boxHeight + 4;
   const xOf = id => (places[id].column + 0.5) * pitch, yOf = id => places[id].row * rowHeight + boxHeight / 2 + 2;
 
-  const wires = [], labels = [];
+  const wires = [], ports = [], labels = [];
   for (const link of [...links].sort((a, b) => a.utilisation - b.utilisation)) {
     const [upper, lower] = [link.a, link.b].sort((a, b) => places[a].row - places[b].row);
     const [x1, y1, x2, y2] = [xOf(upper), yOf(upper), xOf(places[lower].isBus ? upper : lower), yOf(lower)];
@@ -49,7 +49,8 @@ function drawNode({devices, links}, busiest) {
     const sag = y1 !== y2 ? 0 : link.kind === "NVLink" ? 40 + 180 * Math.abs(x2 - x1) / width : Math.abs(x2 - x1) > width / 1.9 ? -60 : 0;
     const middle = [(x1 + x2) / 2, (y1 + y2) / 2 + sag / 2];
     const isUsed = link.utilisation > 0;
-    wires.push(svg("path", {
+    // A port's wire passes in front of the NVSwitch, which it does not join.
+    (link.kind === "NIC" ? ports : wires).push(svg("path", {
       d: `M${x1} ${y1}Q${middle[0]} ${middle[1] + sag / 2} ${x2} ${y2}`, fill: "none",
       stroke: isUsed ? loadColour(link.utilisation / busiest) : GREY, "stroke-width": isUsed ? 2.5 + 3 * link.utilisation / busiest : 1,
     }, svg("title", {}, `${link.kind}, ${devices[link.a].name} to ${devices[link.b].name}: ${percent(link.utilisation)} of ${rate(link.gb_s)}`)));
@@ -64,7 +65,8 @@ function drawNode({devices, links}, busiest) {
                             fill: DEVICE_FILLS[kind] ?? "#f1f3f6", stroke: "#aab3c0"}),
                svg("text", {x, y: yOf(id)}, name.length > room ? "\u2026" + name.slice(1 - room) : name));
   });
-  return svg("svg", {class: "machine", width, height, role: "img"}, wires, boxes, labels);
+  return svg("svg", {class: "machine", width, height, role: "img"}, wires, boxes.filter((_, id) => devices[id].kind === "nvswitch"), ports,
+             boxes.filter((_, id) => devices[id].kind !== "nvswitch"), labels);
 }
 
 function machineSection(nodes, kinds) {

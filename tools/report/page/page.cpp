@@ -21,11 +21,14 @@ constexpr const char* kLibrary =
 constexpr const char* kScripts =
 #include "parts.js.inc"
     "\n"
+#include "capacity.js.inc"
 #include "checks.js.inc"
+#include "collective.js.inc"
+#include "compare.js.inc"
 #include "machine.js.inc"
 #include "steps.js.inc"
-#include "sweeps.js.inc"
 #include "timeline.js.inc"
+#include "tuning.js.inc"
     "\n"
 #include "main.js.inc"
     ;

@@ -12,6 +12,12 @@ const printed = document.getElementById("printed").textContent.split("\n\n");
 // The page of each command: (answer, extras) => {answer, remarks, figures, sections}.
 const pages = {};
 
+// The first sentence of a command's summary is the answer.
+function sentences(summary) {
+  const [answer, ...rest] = summary.split(/(?<=\.) (?=[A-Z])/);
+  return {answer, remarks: [rest.join(" ")]};
+}
+
 // Numbers, written as the terminal writes them.
 
 function scaled(value, step, units) {
@@ -32,7 +38,6 @@ const signedPercent = share => (share >= 0 ? "+" : "") + percent(share);
 const factor = ratio => `${ratio.toFixed(2)}\u00d7`;
 const grouped = count => Math.round(count).toLocaleString("en-US");
 const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
-const sentenceCase = text => text[0].toUpperCase() + text.slice(1);
 const listed = (items, type = "conjunction") => new Intl.ListFormat("en-GB", {type}).format(items);
 
 const total = values => values.reduce((sum, value) => sum + value, 0);
@@ -145,10 +150,33 @@ function axis(title, show, {base, ...rest} = {}) {
   return {...common, type: "logarithmic", bounds: "data", afterBuildTicks, ...rest};
 }
 
+const sizeAxis = title => axis(title, bytes, {base: 2});
+const timeAxis = (title, more) => axis(title, exactMicroseconds, more);
+
+// A point's x is its place among the labels.
+function stepAxis(title, labels) {
+  const steps = axis(title, index => labels[index], {min: 0, max: labels.length - 1});
+  return {...steps, ticks: {...steps.ticks, stepSize: 1}};
+}
+
+// A stacked bar for each of `names`. A part has a label, a colour and a value for each.
+function bars(description, names, x, show, parts, plugins = []) {
+  return chart(90 + Math.min(800, names.length * (names.length > 8 ? 20 : 32)), description, {
+    type: "bar",
+    data: {labels: names, datasets: parts.map(({label, colour, values}) => ({label, backgroundColor: colour, data: values}))},
+    options: {
+      indexAxis: "y",
+      scales: {x: {...x, stacked: true}, y: {stacked: true, grid: {display: false}}},
+      plugins: {tooltip: {mode: "index", axis: "y", callbacks: {label: item => `${item.dataset.label}: ${show(item.raw)}`}}},
+    },
+    plugins,
+  });
+}
+
 const line = (label, colour, data, more = {}) =>
   ({label, data, showLine: true, borderColor: colour, backgroundColor: colour, borderWidth: 2, pointRadius: 2.5, ...more});
 const dots = (label, colour, data, more = {}) => line(label, colour, data, {showLine: false, pointRadius: 4, ...more});
-const guide = (label, colour, data) => line(label, colour, data, {pointRadius: 0, borderWidth: 1.5, borderDash: [5, 4], order: 9});
+const guide = (label, colour, data) => line(label, colour, data, {pointRadius: 0, pointStyle: "line", borderWidth: 1.5, borderDash: [5, 4], order: 9});
 const ring = (label, point) =>
   dots(label, GREEN, [point], {pointRadius: 9, pointHoverRadius: 9, borderWidth: 2.5, backgroundColor: "#2f9e6e33", order: -1});
 

@@ -14,28 +14,30 @@ const CAUSES = {
   host: {label: "host launch", colour: YELLOW},
 };
 
-const causesIn = steps => Object.keys(CAUSES).filter(cause => steps.some(step => step.breakdown_s[cause] > 0));
+const causesIn = steps => Object.keys(CAUSES).filter(cause => steps.some(step => step.breakdown_s?.[cause] > 0));
 const gibibytes = value => `${value.toFixed(1)}\u00a0GiB`;
 
 // `columns` come first, and say what each step is.
 function stepTable(columns, steps, isBest) {
-  const longest = Math.max(...steps.map(step => step.step_time_s));
+  const longest = Math.max(...steps.map(step => step.step_time_s ?? 0));
   return table([
     ...columns,
     {title: "Step", unit: "s", value: step => step.step_time_s, show: seconds},
     {title: "Tokens/s", value: step => step.tokens_per_s, show: grouped},
     {title: "MFU", value: step => step.mfu, show: percent},
     {title: "Memory", unit: "GiB", value: step => step.peak_memory_gib, show: gibibytes},
-    {title: "Where the time goes", unit: "s of compute", style: "wide", value: step => step.breakdown_s.compute,
+    {title: "Note", style: "bad", value: step => (step.error ? "cannot run" : fitNote(step))},
+    {title: "Where the time goes", unit: "s of compute", style: "wide", value: step => step.breakdown_s?.compute,
      show: (_, step) => partsBar(CAUSES, step.breakdown_s, seconds, longest)},
   ], steps, {isBest, key: causesIn(steps).map(cause => CAUSES[cause])});
 }
 
 function stepFigures(step) {
   return [
-    [seconds(step.step_time_s), "a step"],
+    [seconds(step.step_time_s), `a step (likely ${step.step_time_range_s.map(seconds).join(" to ")})`],
+    step.latency_s && [seconds(step.latency_s), "latency"],
     step.tokens_per_s && [grouped(step.tokens_per_s), "tokens/s"],
-    step.mfu && [percent(step.mfu), "MFU"],
+    step.latency_s ? [grouped(step.tokens_per_s_per_gpu), "tokens/s a GPU"] : [percent(step.mfu), "MFU"],
     [percent(step.exposed_comm_s / step.step_time_s), "exposed communication"],
     step.peak_memory_gib && [gibibytes(step.peak_memory_gib), "peak memory"],
   ];
@@ -71,25 +73,36 @@ function memorySection(stages) {
   const most = Math.max(...stages.map(stage => stage.capacity_gib));
   return section(
     "Memory by stage", `On one GPU, at its peak. The black line is what the GPU has, ${gibibytes(most)}.`,
-    chart(80 + Math.min(640, stages.length * (stages.length > 8 ? 20 : 32)), "Memory by stage", {
-      type: "bar",
-      data: {
-        labels: stages.map(stage => `stage ${stage.stage}`),
-        datasets: Object.entries(parts)
-          .map(([label, colour]) => ({label: label.replace("kv_", "KV "), backgroundColor: colour, data: stages.map(stage => stage[`${label}_gib`])}))
-          .filter(dataset => dataset.data.some(value => value > 0)),
-      },
-      options: {
-        indexAxis: "y",
-        scales: {x: axis("", value => `${value} GiB`, {stacked: true, suggestedMax: most * 1.02}), y: {stacked: true, grid: {display: false}}},
-        plugins: {tooltip: {mode: "index", axis: "y", callbacks: {label: item => `${item.dataset.label}: ${gibibytes(item.raw)}`}}},
-      },
-      plugins: [capacity],
-    }));
+    bars("Memory by stage", stages.map(stage => `stage ${stage.stage}`), axis("", value => `${value} GiB`, {suggestedMax: most * 1.02}), gibibytes,
+         Object.entries(parts)
+           .map(([key, colour]) => ({label: key.replace("kv_", "KV "), colour, values: stages.map(stage => stage[`${key}_gib`])}))
+           .filter(part => part.values.some(value => value > 0)),
+         [capacity]));
+}
+
+// Of `simulate --explain`.
+const upgradeSection = upgrades => section(
+  "What would help", "Each is doubled alone and the strategy is held, so the savings do not add up.", table([
+    {title: "With twice the", value: upgrade => upgrade.resource},
+    {title: "Step", unit: "s", value: upgrade => upgrade.step_time_s, show: seconds},
+    {title: "Saves", value: upgrade => upgrade.share, show: percent},
+    {title: "", style: "wide", value: upgrade => upgrade.share,
+     show: value => value > 0 && stack([{value, colour: GREEN}], greatest(upgrades, upgrade => upgrade.share).share)},
+  ], upgrades));
+
+function batchSection(curve, batch) {
+  const point = each => ({x: each.latency_s * 1e6, y: each.tokens_per_s_per_gpu, note: `batch ${grouped(each.global_batch)}`});
+  const own = curve.find(each => each.global_batch === batch);
+  return section("Throughput against latency", "Each point is a size of batch.", plot(340, timeAxis("Latency"), axis("Tokens/s a GPU", grouped), [
+    line("batches", BLUE, curve.map(point)), dots("does not fit", RED, curve.filter(each => !each.fits).map(point), {order: -1}),
+    own && ring("this batch", point(own)),
+  ]));
 }
 
 function stepSections(step, {timeline, nodes}) {
-  return [timeline && timelineSection(timeline), timeSection(step), nodes && machineSection(nodes, step.links),
+  return [step.batch_curve?.length > 1 && batchSection(step.batch_curve, step.job.global_batch),
+          timeline && timelineSection(timeline, step.job), timeSection(step), step.upgrades && upgradeSection(step.upgrades),
+          nodes && machineSection(nodes, step.links),
           step.memory && memorySection(step.memory)];
 }
 
@@ -141,7 +154,8 @@ pages.simulate = (step, extras) => {
 };
 
 // What the abbreviations in the names of strategies mean, without the rest about the terminal's table.
-const strategyLegend = () => printed.find(paragraph => paragraph.startsWith("mb: "))?.split(/\sGiB:/)[0];
+const strategyLegend = () =>
+  printed.find(paragraph => paragraph.startsWith("mb: "))?.replaceAll("\n", " ").split(/ (GiB:|Changes|lost:|per 1M)/)[0];
 
 function searchSection({candidates, rejected}) {
   const rows = Object.entries(rejected).filter(([, count]) => count > 0);

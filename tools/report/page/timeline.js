@@ -1,13 +1,13 @@
 // A step against time, a row to a stage. Chart.js draws the axis, and the spans are too many to be its elements.
 
 const PASS_COLOURS = {
-  "forward": "#8db4ee", "backward": BLUE, "input gradients": BLUE, "weight gradients": "#1f3f78",
+  "forward": "#9fc3f5", "backward": "#2458b3", "input gradients": "#2458b3", "weight gradients": TEAL,
   "forward and backward": "#5b5fc0", "optimizer": "#2d3748", "compute": SLATE,
 };
 
 // A lane's spans come as [start, length, label, count of operations, time in use], in microseconds. A pass also has
 // its micro-batches and its chunk.
-function timelineSection({rows, labels, length_us: length}) {
+function timelineSection({rows, labels, length_us: length}, job) {
   const passHeight = rows.length > 8 ? 16 : 26, laneHeight = rows.length > 8 ? 4 : 7, rowGap = rows.length > 8 ? 6 : 10;
   const lanes = [];
   let height = 0;
@@ -32,7 +32,7 @@ function timelineSection({rows, labels, length_us: length}) {
       const width = Math.min(area.width, (start + duration - view.min) * scale) - left;
       if (width <= 0) continue;
       context.fillStyle = colourOf(lane, label);
-      context.globalAlpha = isPass ? (chunk % 2 === 1 ? 0.72 : 1) : Math.max(0.15, inUse / duration);
+      context.globalAlpha = isPass ? (chunk % 2 === 1 ? 0.78 : 1) : Math.max(0.15, inUse / duration);
       context.fillRect(area.left + left, top, isPass && width > 3 ? width - 0.8 : Math.max(width, isPass ? 0 : 0.25), lane.height);
       const name = microBatches && numbered(microBatches);
       if (!name || width < 6.5 * name.length + 3) continue;
@@ -126,7 +126,8 @@ function timelineSection({rows, labels, length_us: length}) {
   return section(
     rows.length > 1 ? "The pipeline" : "The step in time",
     `The passes of one GPU${rows.length > 1 ? " of each stage" : ""}, numbered by micro-batch. Beneath them is its traffic, whether hidden or exposed.` +
-      (hasChunks ? " Every other chunk is paler." : ""),
+      (hasChunks ? " Every other chunk is paler." : "") +
+      (job.schedule === "dualpipe" ? " The other half of the pipeline mirrors this one." : ""),
     html("div", {class: "controls"}, legend(key), button("Zoom in", () => zoom(2)), button("Zoom out", () => zoom(0.5)),
          button("Whole step", () => show(0, length))),
     html("div", {class: "timeline"}, box), pointed);
