@@ -194,11 +194,13 @@ void complete_nvlinks(NodeSurvey& node, const Usual& usual, Notes& notes) {
   }
 }
 
-// A board's GPUs all use every link. But cards need no bridge, and a part of a board shows only some of its links.
+// Boards and bridged cards use every link. But cards need no bridge, and a part of a board shows only some of its
+// links.
 void repair_nvlinks(Nvlinks& links, const Usual& usual, int gpus) {
   std::vector<int> sums = nvlink_sums(links, gpus);
-  const int most = std::ranges::max(sums);
   const bool is_board = usual.machine.text("intra_node") != "pcie";
+  const bool is_bridged = usual.is_known && !is_board && !links.pairs.empty();
+  const int most = is_bridged ? usual.gpu.nvlinks : std::ranges::max(sums);
   if (most == 0 && gpus > 1) links = usual_nvlinks(usual, gpus);
   if (most > 0 && !links.to_switch.empty() && links.pairs.empty()) {
     for (int gpu = 0; gpu < gpus; ++gpu) links.to_switch[gpu] = usual.is_known ? usual.gpu.nvlinks : most;

@@ -15,16 +15,34 @@ namespace hopcast::topology {
 namespace {
 
 // pdsh's "node7:", srun's "0:" and a quotation's ">" begin most lines, which no word of the formats themselves does.
-void remove_labels(std::vector<std::string>& lines) {
+void remove_labels(Paste& paste) {
   const auto first_word = [](const std::string& line) { return line.substr(0, line.find_first_of(" \t")); };
+  const auto rest = [&](const std::string& line) { return boost::trim_copy(line.substr(first_word(line).size())); };
   std::vector<std::string> labels;
-  for (const std::string& line : lines) {
+  for (const std::string& line : paste.lines) {
     if (!line.empty()) labels.push_back(first_word(line));
   }
   const std::string label = commonest_of(labels);
-  if ((label != ">" && !label.ends_with(':')) || 2 * std::ranges::count(labels, label) < std::ssize(labels)) return;
-  for (std::string& line : lines) {
-    if (first_word(line) == label) line = boost::trim_copy(line.substr(label.size()));
+  if (label != ">" && !label.ends_with(':')) return;
+
+  // Hosts that run one program begin with the same line.
+  const std::string opening = rest(*std::ranges::find(paste.lines, label, first_word));
+  const auto is_other = [&](const std::string& line) {
+    return first_word(line) != label && first_word(line).ends_with(':');
+  };
+  const auto second = std::ranges::find_if(
+      paste.lines, [&](const std::string& line) { return is_other(line) && rest(line) == opening; });
+  const auto is_label = [](const std::string& word) { return word.ends_with(':'); };
+  if (second != paste.lines.end() && 10 * std::ranges::count_if(labels, is_label) >= 8 * std::ssize(labels)) {
+    paste.second_host = second - paste.lines.begin();
+  } else if (2 * std::ranges::count(labels, label) < std::ssize(labels)) {
+    return;
+  }
+  for (std::string& line : paste.lines) {
+    if (paste.second_host && is_other(line))
+      line.clear();
+    else if (first_word(line) == label)
+      line = rest(line);
   }
 }
 
@@ -50,7 +68,7 @@ Paste clean_paste(std::string_view text, std::string source) {
     if (line.find('[') != std::string::npos) line = std::regex_replace(line, marks, "");
     paste.lines.push_back(boost::trim_copy(line));
   }
-  remove_labels(paste.lines);
+  remove_labels(paste);
   return paste;
 }
 

@@ -1,6 +1,7 @@
 // A file as people paste it, with what terminals, launchers and web pages add taken off.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,8 +10,9 @@ namespace hopcast::topology {
 
 struct Paste {
   std::string source;
-  std::vector<std::string> lines;  // trimmed; blank ones are kept, so that they are numbered as in the file
-  bool may_be_cut = false;         // the last line has no line break
+  std::vector<std::string> lines;          // trimmed; blank ones are kept, so that they are numbered as in the file
+  bool may_be_cut = false;                 // the last line has no line break
+  std::optional<std::size_t> second_host;  // a line of it, if several hosts' are labelled; only one's are kept
 
   // "topo.txt: line 3"
   std::string where(std::size_t index) const;

@@ -27,7 +27,10 @@ bool add_to_survey(Survey& survey, std::string_view text, const std::string& sou
     read(survey, paste);
   if (survey.nodes.size() > kMostViews)
     throw input::Error(source, fmt::format("the limit is {} descriptions of a node", kMostViews));
-  return survey.nodes.size() + survey.fabrics.size() > before;
+  const bool has_any = survey.nodes.size() + survey.fabrics.size() > before;
+  if (has_any && paste.second_host)
+    paste.fail(*paste.second_host, "this is the output of several hosts; give one host's at a time");
+  return has_any;
 }
 
 void refuse_format(const std::string& source, std::string_view others) {

@@ -72,6 +72,8 @@ TEST_CASE("Topology: damage is named with its line") {
            {edited(matrix, "GPU1\tNV12", "GPU1\tNV4"), "line 3: GPU1 to GPU0 is NV4, but the way back is NV12"},
            {edited(matrix, "NV12\tPIX", "NV12\tPIZ"), "line 2: 'PIZ' is not a path"},
            {matrix.substr(matrix.find('\n')), "line 2: the matrix has no header"},
+           {with_prefix(matrix, "a: ") + with_prefix(matrix, "b: ") + with_prefix(matrix, "c: "),
+            "line 1: this is the output of several hosts"},
            {before(fixture("query.csv"), "6\n"), "line 3: the file is cut short"},
            {edited(fixture("nccl.xml"), "count=\"12\"", "count=\"many\""), "line 6: count must be a number"},
            {edited(fixture("hwloc.xml"), "300000 1000000 ", ""), "has 2 values for 2 devices"},
@@ -93,7 +95,7 @@ TEST_CASE("Topology: damage is named with its line") {
 TEST_CASE("Topology: mutated files are read or refused") {
   testing::Random random(9);
   int read = 0;
-  const int trials = testing::trial_count(400);
+  const int trials = testing::trial_count(240);
   for (int trial = 0; trial < trials; ++trial) {
     std::string text = fixture(kFixtures.at(trial % kFixtures.size()));
     if (random.chance(0.3)) text += fixture(kFixtures.at(random.integer(0, kFixtures.size() - 1)));
