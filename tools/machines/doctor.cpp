@@ -152,6 +152,12 @@ void add_causes(Answer& answer, const Patient& patient, const validate::Diagnosi
   }
 }
 
+const char* verdict_text(bool is_healthy, bool is_guessed, bool has_logs) {
+  if (!is_healthy) return is_guessed ? "UNHEALTHY, if that is the machine" : "UNHEALTHY";
+  return has_logs ? "healthy, within what the model can tell"
+                  : "healthy, as far as these files show; benchmark logs would show more";
+}
+
 Answer run_doctor(Request& request) {
   const Patient patient = read_patient(request);
   const validate::Diagnosis diagnosis =
@@ -161,12 +167,13 @@ Answer run_doctor(Request& request) {
   answer.json = {
       {"ok", answer.verdict}, {"findings", Json::array()}, {"causes", Json::array()}, {"series", Json::array()}};
   if (patient.sound) answer.text = cluster_line(*patient.sound);
-  if (!patient.has_topology && !request.flags.has("cluster"))
+  const bool is_guessed = !patient.has_topology && !request.flags.has("cluster");
+  if (is_guessed)
     answer.text += "         This is the GPU's usual machine; give topology files or --cluster if yours differs.\n";
-  answer.text += fmt::format(
-      "Verdict  {}\n", !answer.verdict        ? "UNHEALTHY"
-                       : patient.logs.empty() ? "healthy, as far as these files show; benchmark logs would show more"
-                                              : "healthy, within what the model can tell");
+  answer.text += fmt::format("Verdict  {}\n", verdict_text(answer.verdict, is_guessed, !patient.logs.empty()));
+  answer.json["unchecked"] = patient.unchecked;
+  if (patient.logs.empty() && !patient.unchecked.empty())
+    answer.text += paragraph("         These files do not show " + listed(patient.unchecked, "or") + ".", "         ");
   add_findings(answer, patient.findings);
   costs.add_shown(answer, patient);
   add_symptoms(answer, patient, diagnosis);
@@ -179,8 +186,8 @@ Answer run_doctor(Request& request) {
 Command doctor_command() {
   return {.name = "doctor",
           .summary = "Find what is wrong with a machine from its topology files and benchmark logs",
-          .examples = {"examples/topo.txt --gpu a100-pcie-80gb", "all_reduce.log --cluster dgx-h100:2",
-                       "topo.txt lspci.txt p2p.txt --model llama-3.1-8b --seq-len 8k --global-batch 64 --tp 2"},
+          .examples = {"examples/topo.txt --gpu a100-pcie-80gb", "examples/topo.txt examples/all_reduce.log",
+                       "examples/topo.txt examples/all_reduce.log --model llama-2-7b --job examples/qlora.json"},
           .flags = {{"op", "NAME", "The collective of an nccl-tests log that does not show it"},
                     {"nodes", "N", "How many such nodes the job runs on"}},
           .files =

@@ -74,6 +74,27 @@ topology::ImportOptions import_options(const Papers& papers, const Request& requ
   return options;
 }
 
+std::vector<std::string> unchecked_in(const topology::Survey& survey, const Cluster& cluster) {
+  using topology::NodeSurvey;
+  std::vector<std::string> unchecked;
+  const auto add_unless = [&](auto shows, const char* what) {
+    if (std::ranges::none_of(survey.nodes, shows)) unchecked.emplace_back(what);
+  };
+  const topology::NodeType& node = cluster.type({});
+  if (node.gpu_count() > 1) {
+    if (cluster.gpu(0).nvlinks > 0)
+      add_unless([](const NodeSurvey& view) { return view.nvlinks.has_value(); }, "NVLinks (nvidia-smi topo -m)");
+    add_unless([](const NodeSurvey& view) { return !view.peer_access.empty(); }, "P2P (nvidia-smi topo -p2p r)");
+  }
+  add_unless([](const NodeSurvey& view) { return view.format == topology::Format::lspci; },
+             "PCIe links as trained, with ACS (sudo lspci -vv)");
+  if (node.nic_count() > 0) {
+    add_unless([](const NodeSurvey& view) { return view.gpudirect.has_value() || view.on_sockets; },
+               "GPUDirect (NCCL_TOPO_DUMP_FILE)");
+  }
+  return unchecked;
+}
+
 // Returns the cluster file of the machine as it was found.
 input::Object add_topology(Patient& patient, const Papers& papers, Request& request) {
   const topology::Imported imported = assemble(papers.survey, import_options(papers, request));
@@ -89,6 +110,7 @@ input::Object add_topology(Patient& patient, const Papers& papers, Request& requ
   }
   patient.has_topology = true;
   patient.findings = validate::inspect(found, sound);
+  patient.unchecked = unchecked_in(papers.survey, sound);
   for (const topology::SlowPort& port : imported.fabric.value_or(topology::FabricSurvey()).slow_ports) {
     patient.findings.push_back(
         {Cause::slow_node, fmt::format("the link of '{}' runs at {:g} Gb/s, not {:g}", input::printable(port.adapter),
@@ -154,11 +176,13 @@ Patient read_patient(Request& request) {
   } else if (papers.nodes > 0) {
     request.flags.fail("nodes", "this needs --cluster or a topology file");
   }
+  const bool knows_acs =
+      std::ranges::any_of(papers.survey.nodes, [](const topology::NodeSurvey& view) { return view.acs.has_value(); });
   for (const auto& [path, recording] : papers.recordings) {
     Cluster cluster = cluster_of(recording, file, path, request);
     if (!file && (!patient.found || cluster.gpu_count() > patient.found->gpu_count()))
       patient.found = patient.sound = cluster;
-    patient.logs.push_back({path, recording, std::move(cluster)});
+    patient.logs.push_back({path, recording, std::move(cluster), knows_acs});
   }
   for (validate::Log& log : patient.logs) {
     for (const Cause cause : stated_faults(log.recording, log.cluster)) {

@@ -13,7 +13,8 @@ struct Patient {
   std::optional<topology::Cluster> sound;
   bool has_topology = false;
   std::vector<validate::Finding> findings;
-  std::vector<validate::Log> logs;  // each on the machine as it was found
+  std::vector<std::string> unchecked;  // what the topology files do not show, each with the command that would
+  std::vector<validate::Log> logs;     // each on the machine as it was found
 };
 
 Patient read_patient(Request& request);

@@ -12,9 +12,9 @@
 namespace hopcast::validate {
 namespace {
 
-constexpr double kUnevenOdds = 1000;  // at which one place is held to be slower than its peers
-constexpr double kRivalOdds = 10;     // within which another cause is named too
-constexpr std::size_t kMostCauses = 3;
+constexpr double kUnevenOdds = 100;  // at which one place is held to be slower than its peers
+constexpr double kRivalOdds = 20;    // within which another cause is named too
+constexpr std::size_t kMostCauses = 4;
 
 struct Trial {
   Suspect suspect;

@@ -5,6 +5,8 @@
 #include <map>
 #include <tuple>
 
+#include <fmt/core.h>
+
 #include "hopcast/validate/calibration/observations.hpp"
 
 namespace hopcast::validate {
@@ -22,7 +24,7 @@ constexpr std::array<std::array<double, 3>, 5> kBiases = {
     {{0.4, 0.25, 0.08}, {0.4, 0.3, 0.15}, {0.3, 0.2, 0.07}, {0.3, 0.28, 0.13}, {0.3, 0.4, 0.2}}};
 constexpr std::array<double, 5> kLargeScatters = {0.04, 0.08, 0.04, 0.05, 0.05};
 constexpr double kSmallScatter = 0.2;
-// The constants of sockets are guesses.
+// The constants of sockets are guesses: as likely to be this far off, in all groups at once, as to be like the rest.
 constexpr double kSocketBias = 0.5;
 constexpr double kToleratedScales = 3;
 
@@ -58,6 +60,17 @@ bool concerns(const Fault& fault, const Log& log) {
   if (std::max(fault.gpu, fault.peer).value_or(0) >= log.cluster.type({}).gpu_count()) return false;
   if (fault.cause == Cause::slow_pair && !fault.gpu) return hosts == fault.hosts;
   return fault.hosts.empty() || hosts.empty() || std::ranges::binary_search(hosts, fault.hosts[0]);
+}
+
+// The same for the logs of one test on other hosts, which then share their simulations.
+std::string test_of(const Log& log) {
+  std::string test = fmt::format("{} {}", log.cluster.spec().file.dump(), log.cluster.gpu_count());
+  for (const Measurement& each : log.recording.measurements) {
+    const auto* run = std::get_if<TimedCollective>(&each.what);
+    if (run == nullptr || log.recording.hosts.empty()) return "";
+    test += fmt::format(" {} {} {}", each.series, run->size / sim::Bytes(1), static_cast<int>(run->options.launch));
+  }
+  return test;
 }
 
 }  // namespace
@@ -96,6 +109,7 @@ std::vector<double> predict_log(const Log& log, const cost_models::Profile& prof
 
 Evidence::Evidence(const std::vector<Log>& logs, const cost_models::Profile& profile) : logs_(logs), profile_(profile) {
   std::map<std::tuple<std::string, Way, Band, std::string>, int> groups;
+  std::map<std::string, int> tests;
   for (int index = 0; index < std::ssize(logs); ++index) {
     const Log& log = logs[index];
     const std::string machine = describe(log.cluster);
@@ -121,14 +135,19 @@ Evidence::Evidence(const std::vector<Log>& logs, const cost_models::Profile& pro
       }
       cells_[cell->second].measurements.push_back(at);
     }
-    sound_.push_back(predict_log(log, profile, nullptr));
+    const std::string test = test_of(log);
+    twins_.push_back(test.empty() ? index : tests.try_emplace(test, index).first->second);
+    sound_.push_back(twins_.back() < index ? sound_[twins_.back()] : predict_log(log, profile, nullptr));
   }
 }
 
 Fit Evidence::fit(const Fault* fault) const {
   std::vector<std::vector<double>> predicted = sound_;
+  std::map<int, std::size_t> simulated;  // by twin
   for (std::size_t log = 0; log < logs_.size() && fault != nullptr; ++log) {
-    if (concerns(*fault, logs_[log])) predicted[log] = predict_log(logs_[log], profile_, fault);
+    if (!concerns(*fault, logs_[log])) continue;
+    const auto [first, is_new] = simulated.try_emplace(twins_[log], log);
+    predicted[log] = is_new ? predict_log(logs_[log], profile_, fault) : predicted[first->second];
   }
   // The lower of two, so that the faster of two GPUs sets the standard.
   const auto median_of = [](std::vector<Reading> readings) {
@@ -145,13 +164,16 @@ Fit Evidence::fit(const Fault* fault) const {
     }
     fit.readings.push_back(median_of(readings));
   }
+  double gain_if_guessed_well = 0;
   for (const Group& group : groups_) {
     std::vector<Reading> readings;
     for (const int cell : group.cells) readings.push_back(fit.readings[cell]);
     const double bias = median_of(readings).residual;
     const bool on_sockets = fault != nullptr && fault->cause == Cause::tcp && group.is_networked;
     const double scale = on_sockets ? kSocketBias : group.bias;
-    fit.cost += surprise(bias, scale) + std::log(scale / group.bias);
+    const double cost = surprise(bias, scale) + std::log(scale / group.bias);
+    fit.cost += cost;
+    gain_if_guessed_well += cost - surprise(bias, group.bias);
     for (const int cell : group.cells) {
       Reading& reading = fit.readings[cell];
       reading.excess = reading.residual - bias;
@@ -160,6 +182,7 @@ Fit Evidence::fit(const Fault* fault) const {
       if (cells_[cell].is_large) fit.scatter_cost += surprise(reading.excess, group.scatter);
     }
   }
+  fit.cost -= std::log((1 + std::exp(std::min(gain_if_guessed_well, 500.0))) / 2);
   return fit;
 }
 

@@ -16,6 +16,7 @@ struct Log {
   std::string source;
   Recording recording;
   topology::Cluster cluster;  // that it was measured on
+  bool knows_acs = false;     // lspci shows whether that has ACS
 };
 
 // In microseconds. With no fault, or one of other hosts, those of the sound machine.
@@ -71,6 +72,7 @@ class Evidence {
   std::vector<Cell> cells_;
   std::vector<Group> groups_;
   std::vector<std::vector<double>> sound_;  // predictions, by log
+  std::vector<int> twins_;                  // by log, the first that ran the same on the same machine
 };
 
 }  // namespace hopcast::validate

@@ -25,8 +25,29 @@ void drop_nvlinks(NodeSpec& spec, const NodeType& type, const Fault& fault) {
   if (link.nvlinks <= 0) spec.links.erase(spec.links.begin() + hop.link);
 }
 
+// Without the devices of a kind that `is_kept` refuses by their numbers.
+template <class Predicate>
+NodeSpec thinned(const NodeSpec& whole, DeviceKind kind, Predicate is_kept) {
+  NodeSpec part = whole;
+  part.devices.clear();
+  part.links.clear();
+  std::vector<topology::DeviceId> ids;
+  ids.reserve(whole.devices.size());
+  int number = 0;
+  for (const topology::Device& device : whole.devices)
+    ids.push_back(device.kind == kind && !is_kept(number++) ? -1 : part.add(device));
+  for (Link link : whole.links) {
+    link.a = ids[link.a];
+    link.b = ids[link.b];
+    if (link.a >= 0 && link.b >= 0) part.links.push_back(link);
+  }
+  return part;
+}
+
 NodeSpec changed_node(const NodeType& type, const Fault& fault) {
   NodeSpec spec = type.spec();
+  if (fault.is_spread)
+    return thinned(spec, DeviceKind::nic, [&](int nic) { return nic * fault.count % type.nic_count() < fault.count; });
   const auto uplink = [&](int gpu) {
     return type.host_route(type.gpu_device(gpu), type.memory_of(type.gpu_device(gpu))).hops[0];
   };
@@ -42,9 +63,20 @@ NodeSpec changed_node(const NodeType& type, const Fault& fault) {
     const std::vector<topology::Hop>& direct = type.nvlink_route(*fault.gpu, *fault.peer).hops;
     scale(spec.links[(direct.empty() ? uplink(*fault.gpu) : direct[0]).link], fault.share);
   } else if (fault.cause >= Cause::slow_node) {
-    for (topology::Device& device : spec.devices) device.port_rate = device.port_rate * fault.share;
+    for (int nic = 0; nic < type.nic_count() && (fault.count == 0 || nic < fault.count); ++nic)
+      spec.devices[type.nic_device(nic)].port_rate = type.spec().devices[type.nic_device(nic)].port_rate * fault.share;
   }
   return spec;
+}
+
+Cluster with_hidden_fault(Cluster cluster, const Fault& fault) {
+  topology::Flaws flaws = cluster.flaws();
+  for (int nic = 0; nic < cluster.type({}).nic_count() && (fault.count == 0 || nic < fault.count); ++nic) {
+    for (const bool outgoing : {true, false}) flaws.wire_shares[cluster.port_wire({}, nic, outgoing)] = fault.share;
+    ++flaws.links;
+  }
+  cluster.set_flaws(flaws);
+  return cluster;
 }
 
 std::string gpu_name(const Fault& fault) {
@@ -55,6 +87,7 @@ std::string gpu_name(const Fault& fault) {
 }  // namespace
 
 Cluster with_fault(const Cluster& cluster, const Fault& fault) {
+  if (fault.is_hidden) return with_hidden_fault(cluster, fault);
   topology::ClusterSpec spec = cluster.spec();
   const bool is_of_one_node = fault.gpu || fault.cause >= Cause::slow_node;
   if (is_of_one_node && spec.groups[0].count > 1) {
@@ -65,7 +98,7 @@ Cluster with_fault(const Cluster& cluster, const Fault& fault) {
     spec.groups[group].type = NodeType(changed_node(spec.groups[group].type, fault), spec.name);
 
   if (fault.cause == Cause::tcp) spec.file = spec.file.with("nccl_env.NCCL_IB_DISABLE", "1", "doctor");
-  if ((fault.cause == Cause::tcp || fault.cause == Cause::few_nics) && fault.count > 0) {
+  if ((fault.cause == Cause::tcp || fault.cause == Cause::few_nics) && fault.count > 0 && !fault.is_spread) {
     const std::vector<std::string> nics(fault.count, "mlx5_0");
     spec.file = spec.file.with("nccl_env.NCCL_IB_HCA", fmt::format("{}", fmt::join(nics, ",")), "doctor");
   }
@@ -79,21 +112,9 @@ Cluster with_fault(const Cluster& cluster, const Fault& fault) {
 
 Cluster with_first_gpus(const Cluster& cluster, int gpus) {
   topology::ClusterSpec spec = cluster.spec();
-  const NodeSpec& whole = cluster.type({}).spec();
-  NodeSpec part = whole;
-  part.devices.clear();
-  part.links.clear();
-  std::vector<topology::DeviceId> ids;
-  int seen = 0;
-  for (const topology::Device& device : whole.devices)
-    ids.push_back(device.kind == DeviceKind::gpu && ++seen > gpus ? -1 : part.add(device));
-  for (Link link : whole.links) {
-    link.a = ids[link.a];
-    link.b = ids[link.b];
-    if (link.a >= 0 && link.b >= 0) part.links.push_back(link);
-  }
+  const NodeSpec part = thinned(cluster.type({}).spec(), DeviceKind::gpu, [&](int gpu) { return gpu < gpus; });
   spec.groups = {{NodeType(part, spec.name), cluster.node_count()}};
-  spec.nvlink_domain = spec.nvlink_domain / seen * gpus;
+  spec.nvlink_domain = spec.nvlink_domain / cluster.type({}).gpu_count() * gpus;
   return Cluster(std::move(spec));
 }
 
@@ -118,7 +139,8 @@ std::string describe(const Fault& fault) {
     case Cause::few_nics:
       return fmt::format("NCCL uses only {} of each node's NICs", fault.count);
     case Cause::slow_node:
-      return fmt::format("{} reaches the network at {} its rate", fault.hosts.empty() ? "one node" : host(0), rate);
+      return fmt::format("{}{} reaches the network at {} its rate", fault.count == 1 ? "a NIC of " : "",
+                         fault.hosts.empty() ? "one node" : host(0), rate);
     default:
       return fault.gpu ? fmt::format("gpu{} and gpu{} reach each other at {} their rate", *fault.gpu, *fault.peer, rate)
                        : fmt::format("{} and {} reach each other at {} their rate", host(0), host(1), rate);

@@ -18,12 +18,14 @@ constexpr std::string_view name_of(Cause value) { return kCauseNames[static_cast
 
 struct Fault {
   Cause cause = Cause::p2p_off;
-  int count = 0;                   // NVLinks that are missing, or NICs in use; zero for all
+  int count = 0;                   // NVLinks that are missing, NICs in use, or a node's slow NICs; zero for all
   double share = 1;                // of the usual rate
   std::optional<int> gpu;          // of the first node; none for every GPU
   std::optional<int> peer;         // the other end, of a direct NVLink or a slow pair
   bool is_located = false;         // or else `gpu` stands for any one
   std::vector<std::string> hosts;  // the node or the pair, if the logs show which
+  bool is_spread = false;          // the NICs in use are evenly spaced, or else the first ones
+  bool is_hidden = false;          // a slow port reports its full rate, so NCCL plans as if it had that
 };
 
 // A slow pair of GPUs has no link of its own, so the first link between them is slowed for all its traffic.

@@ -24,6 +24,10 @@ class Tally {
     std::ranges::sort(ranked);
     std::vector<Place> places;
     for (std::size_t index = 0; index < std::min(count, ranked.size()); ++index) places.push_back(ranked[index].second);
+    // A fault may show in only one of a place's many readings.
+    const auto worst = std::ranges::max_element(
+        readings_, {}, [](const auto& entry) { return std::ranges::max(entry.second, {}, &Reading::excess).excess; });
+    if (!places.empty() && std::ranges::count(places, worst->first) == 0) places.push_back(worst->first);
     return places;
   }
 
@@ -39,7 +43,8 @@ class Tally {
 
 class Lineup {
  public:
-  Lineup(const Evidence& evidence, const Fit& sound) {
+  Lineup(const Evidence& evidence, const Fit& sound)
+      : knows_acs_(std::ranges::all_of(evidence.logs(), &Log::knows_acs)) {
     for (std::size_t index = 0; index < evidence.cells().size(); ++index) {
       const Cell& cell = evidence.cells()[index];
       if (cell.is_large)
@@ -57,7 +62,7 @@ class Lineup {
 
   std::vector<Suspect> suspects() {
     add_degrees({Fault{Cause::p2p_off}}, 1);
-    add_degrees({Fault{Cause::acs}}, 1);
+    if (!knows_acs_) add_degrees({Fault{Cause::acs}}, 1);
     add_degrees(slow_links({Cause::slow_pcie}), 0.25);
     for (const Hosts& hosts : likeliest_hosts()) add_gpu_faults(hosts);
     for (const auto& pair : pairs_.slowest(2)) {
@@ -101,26 +106,37 @@ class Lineup {
   // Half the lanes and a generation less each halve the rate.
   static std::vector<Fault> slow_links(Fault fault) {
     std::vector<Fault> degrees;
-    for (fault.share = 0.5; fault.share > 0.05; fault.share /= 2) degrees.push_back(fault);
-    return degrees;
-  }
-
-  static std::vector<Fault> slow_ports(Fault fault) {
-    std::vector<Fault> degrees;
-    for (int step = 1; step <= 10; ++step) {
-      fault.share = std::exp2(-0.5 * step);
+    for (int halvings = 1; halvings <= 4; ++halvings) {
+      fault.share = std::exp2(-halvings);
       degrees.push_back(fault);
     }
     return degrees;
   }
 
-  static std::vector<Fault> lost_nvlinks(Fault fault, int links, int most) {
-    std::vector<Fault> degrees;
-    for (const int count : std::set{1, 2, links / 4, links / 3, links / 2, 2 * links / 3, links - 1, links}) {
-      fault.count = count;
-      if (count > 0 && count <= most) degrees.push_back(fault);
+  // Two times in three a link has trained down, by halves; NCCL sees that only if it is the NIC's own. Errors and
+  // congestion give any rate, unseen.
+  void add_slow_ports(Fault fault, double prior) {
+    constexpr int kHalvings = 5;
+    constexpr int kSteps = 4;  // to each
+    const double each = prior / 3 / kHalvings;
+    for (int step = 1; step <= kHalvings * kSteps; ++step) {
+      const bool is_halving = step % kSteps == 0;
+      fault.share = std::exp2(-1.0 * step / kSteps);
+      fault.is_hidden = false;
+      if (is_halving) suspects_.push_back({fault, each});
+      fault.is_hidden = true;
+      suspects_.push_back({fault, each / kSteps + (is_halving ? each : 0)});
     }
-    return degrees;
+  }
+
+  // Links fail one by one, so fewer are likelier. 1 / (n (n + 1)) adds up to 1; a count stands for those skipped too.
+  void add_lost_nvlinks(Fault fault, int links, int most, double prior) {
+    for (const int count : std::set{1, 2, 3, links / 4, links / 3, links / 2, 2 * links / 3, links - 1, links}) {
+      if (count == 0 || count > most) continue;
+      const double odds = 1.0 / (fault.count + 1) - 1.0 / (count + 1);
+      fault.count = count;
+      suspects_.push_back({fault, prior * odds});
+    }
   }
 
   // With no copies to tell the GPUs apart, the first stands for them all.
@@ -129,17 +145,17 @@ class Lineup {
     for (const int gpu : is_located ? gpus_.slowest(2) : std::vector{0}) {
       if (gpu >= node_->gpu_count()) continue;
       const double prior = prior_of(hosts) / std::max(1.0, gpus_.size());
-      add_degrees(slow_links({Cause::slow_pcie, 0, 1, gpu, {}, is_located, hosts}), 0.75 * prior);
+      add_degrees(slow_links({Cause::slow_pcie, 0, 1, gpu, {}, is_located, hosts}), 0.125 * prior);
       if (const auto hop = node_->nvswitch_hop(gpu)) {
         const int links = node_->link(*hop).nvlinks;
-        add_degrees(lost_nvlinks({Cause::missing_nvlink, 0, 1, gpu, {}, is_located, hosts}, links, links - 1), prior);
+        add_lost_nvlinks({Cause::missing_nvlink, 0, 1, gpu, {}, is_located, hosts}, links, links - 1, prior);
       }
     }
     for (const auto& [a, b] : pairs_.size() > 0 ? pairs_.slowest(2) : std::vector{std::pair(0, 1)}) {
       if (b >= node_->gpu_count() || node_->nvlink_route(a, b).hops.size() != 1) continue;
       const int links = node_->link(node_->nvlink_route(a, b).hops[0]).nvlinks;
-      add_degrees(lost_nvlinks({Cause::missing_nvlink, 0, 1, a, b, pairs_.size() > 0, hosts}, links, links),
-                  prior_of(hosts) / std::max(1.0, pairs_.size()));
+      add_lost_nvlinks({Cause::missing_nvlink, 0, 1, a, b, pairs_.size() > 0, hosts}, links, links,
+                       prior_of(hosts) / std::max(1.0, pairs_.size()));
     }
   }
 
@@ -152,17 +168,22 @@ class Lineup {
     const int nics = node_->nic_count();
     std::vector<Fault> fewer;
     for (const int count : std::set{1, nics / 4, nics / 2, 3 * nics / 4}) {
-      if (count > 0 && count < nics) fewer.push_back({Cause::few_nics, count});
+      if (count == 0 || count >= nics) continue;
+      fewer.push_back({Cause::few_nics, count});
+      fewer.push_back({.cause = Cause::few_nics, .count = count, .is_spread = true});
     }
     add_degrees(fewer, 1);
-    for (const Hosts& hosts : likeliest_hosts())
-      add_degrees(slow_ports({.cause = Cause::slow_node, .hosts = hosts}), prior_of(hosts));
+    for (const Hosts& hosts : likeliest_hosts()) {
+      // Each port has a cable of its own, so one is slow more often than all.
+      add_slow_ports({.cause = Cause::slow_node, .hosts = hosts}, (nics > 1 ? 0.25 : 1) * prior_of(hosts));
+      if (nics > 1) add_slow_ports({.cause = Cause::slow_node, .count = 1, .hosts = hosts}, 0.75 * prior_of(hosts));
+    }
     for (const Hosts& hosts : host_sets_.slowest(host_sets_.size() > 1 ? 1 : 0)) {
-      if (hosts.size() == 2)
-        add_degrees(slow_ports({.cause = Cause::slow_pair, .hosts = hosts}), 1 / host_sets_.size());
+      if (hosts.size() == 2) add_slow_ports({.cause = Cause::slow_pair, .hosts = hosts}, 1 / host_sets_.size());
     }
   }
 
+  bool knows_acs_;
   const topology::NodeType* node_ = nullptr;  // the largest
   std::optional<topology::Network> network_;  // if any log crosses it
   Tally<int> gpus_;

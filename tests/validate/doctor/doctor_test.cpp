@@ -53,8 +53,10 @@ TEST_CASE("Doctor: topology files show their faults, and an idle link is none") 
     REQUIRE(findings.size() == 1);
     CHECK_THAT(findings[0]["what"].get<std::string>(), contains(finding));
   }
-  CHECK(examined("examples/topo.txt --gpu a100-pcie-80gb")["findings"][0]["what"] ==
-        "gpu2, gpu3: only 8 of 12 NVLinks are up");
+  const Json bridge =
+      examined(folder.write("f.txt", edited(fixture("matrix.txt"), "NV12", "NV8") + fixture("query.csv")));
+  CHECK(bridge["findings"].at(0)["what"] == "gpu0, gpu1: only 8 of 12 NVLinks are up");
+  CHECK_THAT(bridge["unchecked"].dump(), contains("ACS") && contains("P2P") && !contains("NVLink"));
   CHECK(examined(folder.write("f.txt", edited(fixture("p2p.txt"), "OK", "GNS")) + " --gpu rtx-5090")["ok"] == true);
   const std::string ordered =
       folder.write("c.json", R"({"gpu": "a100-pcie-80gb", "gpus_per_node": 2, "nics_per_node": 2})");
@@ -77,6 +79,31 @@ TEST_CASE("Doctor: a fault costs what simulate says that it does") {
       folder.write("n.txt", edited(fixture("lspci.txt"), "(downgraded), Width x16", "(downgraded), Width x1"));
   CHECK(examined(narrow + job)["shown_step_cost_s"].get<double>() ==
         near(step(narrow) - step(testing::fixture_path("lspci.txt")), 1e-6));
+}
+
+TEST_CASE("Doctor: where causes tie it names each with its check, and more logs settle it") {
+  const testing::TempFolder folder;
+  const std::string slow = "dgx-a100:2 --set cluster.degraded_links.node1/nic0=0.25";
+  std::string logs = folder.write("ab.log", sweep_log(slow, {"a", "b"}));
+  const Json tied = examined(logs)["causes"];
+  REQUIRE(tied.size() >= 2);
+  CHECK_THAT(tied.dump(), contains("slow-node") && contains("pairs of nodes"));
+
+  logs += " " + folder.write("rest.log", sweep_log(slow, {"b", "c"}) + sweep_log("dgx-a100:2", {"a", "c"}));
+  CHECK(examined(logs)["causes"][0]["what"] == "a NIC of b reaches the network at about 25% of its rate");
+}
+
+TEST_CASE("Doctor: ACS is not suspected once lspci shows that it is off") {
+  const testing::TempFolder folder;
+  const std::string files =
+      "examples/topo.txt " +
+      folder.write("a.log",
+                   sweep_log("examples/topo.txt:2 --gpu a100-pcie-80gb --set cluster.acs=true", {"a", "b"}, 4));
+  const auto causes = [&](const std::string& more) {
+    return examined(files + " --gpu a100-pcie-80gb " + more)["causes"].dump();
+  };
+  CHECK_THAT(causes(""), contains(R"("acs")"));
+  CHECK_THAT(causes(testing::fixture_path("lspci.txt")), !contains(R"("acs")"));
 }
 
 TEST_CASE("Doctor: what a log says in words is a finding") {
