@@ -13,7 +13,7 @@ add_custom_command(
   DEPENDS hopcast ${generator}
   COMMENT "Writing the schemas, the Python stubs and the bash completion")
 add_custom_target(installed ALL DEPENDS ${generated}/completion.bash)
-add_dependencies(installed programs)
+add_dependencies(installed programs hopcast-tuner)
 
 if(SKBUILD)
   set(CMAKE_INSTALL_BINDIR ${SKBUILD_SCRIPTS_DIR})
@@ -22,13 +22,10 @@ if(SKBUILD)
 endif()
 
 install(TARGETS hopcast COMPONENT program)
+install(TARGETS hopcast-tuner LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT program)
 install(DIRECTORY examples ${generated}/schemas DESTINATION ${CMAKE_INSTALL_DATADIR}/hopcast COMPONENT program)
 install(FILES ${generated}/completion.bash RENAME hopcast
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions COMPONENT program)
-if(TARGET hopcast-tuner)
-  add_dependencies(installed hopcast-tuner)
-  install(TARGETS hopcast-tuner LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT program)
-endif()
 if(TARGET hopcast-probe)
   # CUDA and NCCL are often outside the loader's path.
   set_target_properties(hopcast-probe PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

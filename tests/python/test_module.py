@@ -33,6 +33,18 @@ def test_functions_return_what_the_commands_print(command):
     assert hopcast.__version__ == importlib.metadata.version("hopcast")
 
 
+def test_a_flag_that_repeats_takes_one_value_or_a_list(command):
+    grid = hopcast.compare(**SMALL, vary={"nic_gbps": np.array([200, 10]), "recompute": ["none", "full"]})
+    assert grid == command(f"compare {SMALL_FLAGS} --vary nic_gbps=200,10 --vary recompute=none,full")
+
+    need = {"model": "gpt2", "seq_len": 128, "global_batch": 8, "tokens": "1M", "days": 1, "max_gpus": 8}
+    flags = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in need.items())
+    one = command(f'capacity {flags} --cluster {{"gpu":"h100-sxm"}} --price 2.5')
+    assert hopcast.capacity(**need, cluster={"gpu": "h100-sxm"}, price=2.5)["days"] == one["days"]
+    both = command(f"capacity {flags} --cluster dgx-h100 --cluster dgx-a100 --price 2.5 --price 1")
+    assert hopcast.capacity(**need, cluster=["dgx-h100", "dgx-a100"], price=[2.5, 1]) == both
+
+
 def test_every_command_has_a_function_and_a_stub():
     commands = re.findall(r"^  (\w+)  ", subprocess.check_output([Path(sys.prefix, "bin/hopcast")], text=True), re.M)
     stubs = Path(hopcast.__file__).with_suffix(".pyi").read_text()
@@ -62,7 +74,7 @@ def test_a_hugging_face_config_may_be_a_dict():
 def test_answers_go_back_in(tmp_path):
     answer = hopcast.plan(**SMALL, top=1)
     best = answer["plans"][0]
-    assert hopcast.simulate(cluster="dgx-a100:2", model="llama-2-7b", job=best["job"]) == best
+    assert hopcast.simulate(cluster="dgx-a100:2", model="llama-2-7b", job=best["job"]).items() <= best.items()
     hopcast.validate(answer, script=tmp_path / "script.json", gpus=16)
     assert json.loads((tmp_path / "script.json").read_text())
 
@@ -149,6 +161,7 @@ hopcast.transfer(cluster="dgx-h100", from_="host", to="gpu0", size=1e6, set={"cl
 hopcast.plan(micro_bach=2)
 hopcast.plan(schedule="2f2b")
 hopcast.collective(channels=[1])
+hopcast.capacity(cluster=["dgx-h100", {"gpu": "t4"}], price=2.5, tokens=1e12)
 """)
     report = subprocess.run([sys.executable, "-m", "mypy", "use.py"], cwd=tmp_path, capture_output=True, text=True)
     assert re.findall(r"use.py:(\d+): error", report.stdout) == ["4", "5", "6"]

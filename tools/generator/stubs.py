@@ -23,12 +23,13 @@ class InputError(ValueError): ...
 class InputWarning(UserWarning): ...
 """
 
-# By the value that help shows; any other is text.
+# By the value that help shows; any other is text or a number.
 TYPES = {
     "": "bool",
     "[BOOL]": "bool",
     "N": "int | str",
     "X": "float",
+    "NAME": "str",
     "SIZE": "float | str",
     "LIST": "Iterable[float | str] | float",
 }
@@ -37,11 +38,10 @@ TYPES = {
 def type_of(flag: Json, schema: Json) -> str:
     if "enum" in schema:
         return f"Literal[{', '.join(map(json.dumps, schema['enum']))}]"
-    if flag["value"].startswith("FILE"):
-        return "_File"
-    if flag["repeats"] and not flag["positional"]:
+    if "=" in flag["value"]:
         return "Mapping[str, Any] | Iterable[str]"
-    return TYPES.get(flag["value"], "str | float" if flag["value"] != "NAME" else "str")
+    one = "_File" if flag["value"].startswith("FILE") else TYPES.get(flag["value"], "str | float")
+    return f"{one} | Iterable[{one}]" if flag["repeats"] and not flag["positional"] else one
 
 
 def function(name: str, entry: Json, job_keys: Json) -> str:

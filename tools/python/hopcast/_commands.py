@@ -71,12 +71,12 @@ def words_of(name: str, flag: Json, value: Any) -> list[str]:
     option = "--" + name.replace("_", "-")
     if not flag["value"]:
         return [option] if value else []
-    if not flag["repeats"] or isinstance(value, str | os.PathLike):
-        texts = [text_of(value)]
-    elif isinstance(value, Mapping):
-        texts = [f"{key}={json.dumps(item, default=plain)}" for key, item in value.items()]
+    value = json.loads(json.dumps(value, default=plain))
+    if isinstance(value, dict) and "=" in flag["value"]:
+        has_commas = "," in flag["value"]
+        texts = [f"{key}={text_of(item) if has_commas else json.dumps(item)}" for key, item in value.items()]
     else:
-        texts = [text_of(item) for item in value]
+        texts = [text_of(item) for item in (value if flag["repeats"] and isinstance(value, list) else [value])]
     # An option that ends in "=" would take the next word as its value.
     return [word for text in texts for word in ([f"{option}={text}"] if text else [option, ""])]
 
