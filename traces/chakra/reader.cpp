@@ -27,6 +27,8 @@ std::optional<Rank> rank_in_name(const std::string& path) {
 
 class ChakraReader {
  public:
+  explicit ChakraReader(std::size_t files) { recording_.ranks.reserve(files); }
+
   void read(const std::string& path, bool is_alone) {
     if (input::Stream stream(path); json_start(stream.ahead().substr(0, 16))) return read_group_map(path);
     std::optional<Rank> rank = rank_in_name(path);
@@ -166,7 +168,7 @@ class ChakraReader {
 }  // namespace
 
 Recording read_chakra(const Paths& files) {
-  ChakraReader reader;
+  ChakraReader reader(files.size());
   for (const std::string& file : files) reader.read(file, files.size() == 1);
   return reader.finish(files[0]);
 }

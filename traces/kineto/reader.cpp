@@ -76,6 +76,7 @@ Recording read_kineto(const Paths& paths, std::optional<int> step) {
   recording.steps = steps.empty() ? 1 : steps.back() - steps[0] + 1;
   if (recording.steps > std::max<int>(1, steps.size()))
     throw input::Error(paths[0], "its steps are not consecutive; choose one with --step");
+  recording.ranks.reserve(files.size());
   for (; !files.empty(); files.pop_front()) {
     KinetoFile& file = files.front();
     const auto [begin, end] =

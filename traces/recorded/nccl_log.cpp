@@ -147,6 +147,7 @@ Recording read_nccl_log(const Paths& files) {
     if (!batch.takes(message)) flush(record, batch);
     message.role == Role::collective ? issue(record, message, call.sequence) : batch.add(message);
   }
+  recording.ranks.reserve(records.size());
   for (auto& [rank, entry] : records) {
     flush(entry.first, entry.second);
     recording.ranks.push_back(std::move(entry.first));
