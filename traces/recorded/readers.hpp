@@ -10,7 +10,7 @@ namespace hopcast::traces {
 using Paths = std::vector<std::string>;
 
 // With `step`, only the ProfilerStep of that number.
-Recording read_kineto(const Paths& files, std::optional<int> step);
+Recording read_kineto(const Paths& paths, std::optional<int> step);
 // Among the files may be ASTRA-sim's JSON map of groups.
 Recording read_chakra(const Paths& files);
 Recording read_nccl_log(const Paths& files);
