@@ -16,7 +16,7 @@ namespace {
 
 // A window is planned at this share of the longest allowed, since its flows may be quicker than foreseen.
 constexpr double kWindowMargin = 0.5;
-// Events that change fewer rates than this are cheap, and are always solved exactly.
+// Events that cost fewer rates than this are cheap, and are always solved exactly.
 constexpr double kLeastCoupling = 100;
 // What a rate costs in an exact solve, in rates of a window.
 constexpr double kExactCost = 3;
@@ -26,6 +26,34 @@ constexpr double kSwitchCost = 8;
 // The coupling is measured again after so many.
 constexpr int kMostWindows = 256;
 
+// What an exact solve costs, in rates. Besides finding its rates, it reads the other flows on their resources.
+class SolveCost {
+ public:
+  explicit SolveCost(std::size_t resources) : users_(resources) {}
+
+  // By 1 for a start, and by -1 for a finish.
+  void count(const Demand& demand, int change) {
+    flows_ += change;
+    for (const Use& use : demand.uses) {
+      uses_ += change;
+      neighbours_ += 2 * users_[use.resource] * change + 1;
+      users_[use.resource] += change;
+    }
+  }
+
+  std::size_t of(std::size_t rates) const {
+    constexpr double kReadsPerRate = 16;
+    const double reads = std::min<double>(uses_, 1.0 * rates * neighbours_ / std::max<std::int64_t>(flows_, 1));
+    return rates + static_cast<std::size_t>(reads / kReadsPerRate);
+  }
+
+ private:
+  std::vector<int> users_;  // by resource
+  std::int64_t flows_ = 0;
+  std::int64_t uses_ = 0;
+  std::int64_t neighbours_ = 0;  // the sum of the squares of users_
+};
+
 class ListRun {
  public:
   ListRun(FlowList list, ListOptions options)
@@ -33,7 +61,8 @@ class ListRun {
         flows_(std::move(list.flows)),
         options_(std::move(options)),
         order_(flows_.size()),
-        flow_of_(flows_.size()) {
+        flow_of_(flows_.size()),
+        cost_(capacities_.size()) {
     for (const double capacity : capacities_) sharing_.add_resource(capacity);
     for (const ListedFlow& flow : flows_) {
       if (!(flow.amount >= 0 && flow.amount < kUnlimited)) throw std::invalid_argument("an amount must be finite");
@@ -83,6 +112,7 @@ class ListRun {
   void start_next() {
     const std::uint32_t index = order_[started_++];
     ListedFlow& listed = flows_[index];
+    cost_.count(listed.demand, 1);
     if (spent_.empty()) {
       spent_.push_back(sharing_.add_demand(std::move(listed.demand)));
     } else {
@@ -98,6 +128,7 @@ class ListRun {
   void finish(FlowId flow, Duration time) {
     finishes_.times[std::exchange(progress_[flow].index, kNone)] = time;
     spent_.push_back(sharing_.demand_of(flow));
+    cost_.count(sharing_.demand(spent_.back()), -1);
     sharing_.stop(flow);
     ++finished_;
   }
@@ -118,8 +149,8 @@ class ListRun {
     }
   }
 
-  // One instant after another, until more than `least_work` rates have been solved for. Returns the coupling: how
-  // many rates a start or a finish changed, on average.
+  // One instant after another, until they have cost more than `least_work` rates. Returns the coupling: what a start or
+  // a finish cost, on average.
   double run_events(std::size_t least_work) {
     const std::size_t before = events();
     std::size_t work = 0;
@@ -131,7 +162,7 @@ class ListRun {
       for (const FlowId flow : changed) {
         if (progress_[flow].rate != sharing_.rate(flow)) take_exact_rate(flow);
       }
-      work += changed.size();
+      work += cost_.of(changed.size());
     }
     return static_cast<double>(work) / std::max<std::size_t>(events() - before, 1);
   }
@@ -147,8 +178,8 @@ class ListRun {
             std::partition_point(first, order_.end(), [&](std::uint32_t index) { return flows_[index].start < end; })};
   }
 
-  // Runs windows from the next event on, if the first would be cheaper than its events. Each of those changes
-  // `reach` of the rates.
+  // Runs windows from the next event on, if the first would be cheaper than its events. Each of those costs
+  // as much as `reach` of all the rates.
   void try_windows(double reach) {
     double shortest = kUnlimited;
     for (const Progress& progress : progress_) {
@@ -216,6 +247,7 @@ class ListRun {
   ListOptions options_;
   std::vector<std::uint32_t> order_;  // of start
   std::vector<FlowId> flow_of_;       // by place in the list, while it runs
+  SolveCost cost_;
   Finishes finishes_;
   std::size_t started_ = 0;
   std::size_t finished_ = 0;
