@@ -8,7 +8,7 @@ namespace {
 
 // The links are those from the hosts, to the hosts, from the leaves and to the leaves.
 std::vector<double> capacities_of(const Workload& workload) {
-  std::vector<double> capacities(4 * kRadix * workload.leaves(), kLinkRate.bytes_per_second());
+  std::vector<double> capacities(std::size_t{4} * kRadix * workload.leaves(), kLinkRate.bytes_per_second());
   return capacities;
 }
 
