@@ -65,7 +65,8 @@ class Reports(unittest.TestCase):
         self.assertIn(plans[0]["strategy"], page["answer"])
         self.assertEqual([row[1] for row in table["rows"]], [plan["strategy"] for plan in plans])
         by_memory = sorted(plan["peak_memory_gib"] for plan in plans)
-        self.assertEqual([plans[int(row[0]) - 1]["peak_memory_gib"] for row in table["ascending"]["Memory"]], by_memory)
+        places = [int(row[0].rstrip("=")) - 1 for row in table["ascending"]["Memory"]]
+        self.assertEqual([plans[place]["peak_memory_gib"] for place in places], by_memory)
         saved = list(csv.DictReader(io.StringIO(table["csv"])))
         self.assertEqual([float(row["Step (s)"]) for row in saved], [plan["step_time_s"] for plan in plans])
 

@@ -15,15 +15,18 @@ addEventListener("load", async () => {
     if (seen.columns.length > 0) {
       press("CSV", section);
       seen.csv = await saved.text();
-      seen.ascending = Object.fromEntries(seen.columns.filter(Boolean).map(column => (press(column, section), [column, rowsOf(section)])));
+      seen.ascending = Object.fromEntries(
+        seen.columns.filter(Boolean).map(column => (press(column, section), [column, rowsOf(section)])));
     }
     const canvas = section.querySelector("canvas"), chart = canvas && Chart.getChart(canvas);
     if (chart) {
       seen.series = Object.fromEntries(chart.data.datasets.map(({label, data}) => [label, data]));
-      seen.colours = new Set(new Uint32Array(chart.ctx.getImageData(0, 0, canvas.width, canvas.height).data.buffer)).size;
+      seen.colours =
+        new Set(new Uint32Array(chart.ctx.getImageData(0, 0, canvas.width, canvas.height).data.buffer)).size;
     }
     if (section.querySelector(".timeline")) {
-      seen.views = ["Whole step", "Zoom in", "Zoom out"].map(label => (press(label, section), [chart.scales.x.min, chart.scales.x.max]));
+      seen.views = ["Whole step", "Zoom in", "Zoom out"].map(
+        label => (press(label, section), [chart.scales.x.min, chart.scales.x.max]));
     }
     seen.tips = texts("svg title", section);
   }

@@ -111,7 +111,7 @@ Json step_timeline(const planner::FinishedRun& run, const traces::Job& job) {
   std::map<int, int> first_classes;
   for (int id = 0; id < std::ssize(run.folding.ranks); ++id)
     first_classes.try_emplace(run.trace.program_of_rank[run.folding.ranks[id].first], id);
-  const std::size_t most = std::max<std::size_t>(100, kMostSpans / (4 * job.stages()));
+  const std::size_t most = std::max<std::size_t>(100, kMostSpans / 4 / job.stages());
 
   std::vector<std::string_view> labels;
   const auto lane = [&](std::string_view kind, std::vector<Stretch> stretches) {

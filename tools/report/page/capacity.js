@@ -1,14 +1,17 @@
 // The pages of `capacity`.
 
-const abbreviated = count => count.toLocaleString("en-US", {notation: "compact", maximumSignificantDigits: 3}).replace("K", "k");
+const abbreviated = count =>
+  count.toLocaleString("en-US", {notation: "compact", maximumSignificantDigits: 3}).replace("K", "k");
 const threeFigures = new Intl.NumberFormat("en-US", {maximumSignificantDigits: 3}).format;
 
 // A line for each cluster. `limit` is a level that must not be passed.
 function frontierPlot(frontier, chosen, x, y, pointOf, limit) {
   const points = frontier.map(pointOf), ends = [least, greatest].map(end => end(points, point => point.x).x);
   return plot(360, x, y, [
-    ...distinct(frontier.map(size => size.cluster)).map((cluster, index) => line(
-      cluster, colourAt(index), frontier.filter(size => size.cluster === cluster).map(size => ({...pointOf(size), note: size.strategy})))),
+    ...distinct(frontier.map(size => size.cluster))
+      .map((cluster, index) => line(
+             cluster, colourAt(index),
+             frontier.filter(size => size.cluster === cluster).map(size => ({...pointOf(size), note: size.strategy})))),
     limit.value && guide(limit.label, RED, ends.map(end => ({x: end, y: limit.value}))),
     chosen && ring("chosen", pointOf(chosen)),
   ]);
@@ -19,7 +22,8 @@ function trainingCapacity(answer, {days: deadline, budget}) {
   const chosen = frontier.find(size => size.cluster === answer.cluster && size.gpus === answer.gpus);
   const isPriced = frontier.some(size => size.cost !== null);
   const gpus = () => axis("GPUs", grouped, {base: 2});
-  const shares = size => Object.fromEntries(Object.entries(size.breakdown_s).map(([cause, time]) => [cause, time / size.step_time_s]));
+  const shares = size =>
+    Object.fromEntries(Object.entries(size.breakdown_s).map(([cause, time]) => [cause, time / size.step_time_s]));
   return {
     figures: chosen && [
       [grouped(chosen.gpus), "GPUs"], [threeFigures(chosen.days), `days (${chosen.days_range.map(threeFigures).join(" to ")})`],

@@ -1,8 +1,8 @@
 // What every page is made of. Strings reach the document only as text nodes and attribute values, never as markup.
 "use strict";
 
-const BLUE = "#3b74d1", ORANGE = "#e8833a", GREEN = "#2f9e6e", RED = "#d1495b", PURPLE = "#8e62c9",
-      TEAL = "#2ba8b8", YELLOW = "#e3b52f", BROWN = "#9c7157", GREY = "#c3cad4", SLATE = "#66748a";
+const BLUE = "#3b74d1", ORANGE = "#e8833a", GREEN = "#2f9e6e", RED = "#d1495b", PURPLE = "#8e62c9", TEAL = "#2ba8b8",
+      YELLOW = "#e3b52f", BROWN = "#9c7157", GREY = "#c3cad4", SLATE = "#66748a";
 const PALETTE = [BLUE, ORANGE, GREEN, PURPLE, RED, TEAL, YELLOW, BROWN, SLATE];
 const colourAt = index => PALETTE[index % PALETTE.length];
 
@@ -30,7 +30,9 @@ const microseconds = us => scaled(us, 1000, ["\u00b5s", "ms", "s"]);
 const seconds = s => microseconds(s * 1e6);
 const bytes = count => scaled(count, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]);
 // For the ticks of a linear axis, which may be close.
-const exactMicroseconds = us => (us >= 1e6 ? `${+(us / 1e6).toPrecision(5)}\u00a0s` : us >= 1e3 ? `${+(us / 1e3).toPrecision(5)}\u00a0ms` : `${+us.toPrecision(5)}\u00a0\u00b5s`);
+const exactMicroseconds = us => (us >= 1e6 ? `${+ (us / 1e6).toPrecision(5)}\u00a0s` :
+                                   us >= 1e3 ? `${+ (us / 1e3).toPrecision(5)}\u00a0ms` :
+                                               `${+ us.toPrecision(5)}\u00a0\u00b5s`);
 const rate = gbPerSecond => scaled(gbPerSecond, 1000, ["GB/s", "TB/s"]);
 const fixed = decimals => value => value.toFixed(decimals);
 const percent = share => `${(100 * share).toFixed(1)}%`;
@@ -49,8 +51,10 @@ const distinct = values => [...new Set(values)];
 
 function filled(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
-    else if (value) node.setAttribute(name, value);
+    if (name.startsWith("on"))
+      node.addEventListener(name.slice(2), value);
+    else if (value)
+      node.setAttribute(name, value);
   }
   node.append(...children.flat(Infinity).filter(child => child || child === 0));
   return node;
@@ -63,19 +67,24 @@ const section = (title, caption, ...children) =>
   html("section", {}, html("h2", {}, title), html("p", {class: "caption"}, caption), children);
 const pair = (...sections) => html("div", {class: "pair"}, sections);
 const button = (label, onclick) => html("button", {onclick}, label);
-const legend = entries => html("div", {class: "legend"}, entries.map(
-  ({label, colour}) => html("span", {}, html("i", {style: `background: ${colour}`}), label)));
+const legend = entries =>
+  html("div", {class: "legend"},
+       entries.map(({label, colour}) => html("span", {}, html("i", {style: `background: ${colour}`}), label)));
 
 // `parts` have a value, a colour and a title. The bar is as much of its cell as their sum is of `longest`.
 function stack(parts, longest) {
   const sum = total(parts.map(part => part.value));
-  return html("div", {class: "stack", style: `width: ${100 * sum / longest}%`}, parts.map(
-    ({value, colour, title}) => html("span", {title, style: `width: ${100 * value / sum}%; background: ${colour}`})));
+  return html("div", {class: "stack", style: `width: ${100 * sum / longest}%`},
+              parts.map(({value, colour, title}) =>
+                          html("span", {title, style: `width: ${100 * value / sum}%; background: ${colour}`})));
 }
 
 // `parts` give a label and a colour to some of the keys of `values`.
-const partsBar = (parts, values, show, longest) => stack(Object.entries(parts).filter(([key]) => values[key] > 0).map(
-  ([key, {label, colour}]) => ({colour, value: values[key], title: `${label}: ${show(values[key])}`})), longest);
+const partsBar = (parts, values, show, longest) =>
+  stack(Object.entries(parts)
+          .filter(([key]) => values[key] > 0)
+          .map(([key, {label, colour}]) => ({colour, value: values[key], title: `${label}: ${show(values[key])}`})),
+        longest);
 
 // Tables. A column has a `title`, the `value` of a row, by which it sorts and which CSV gets in `unit`s, and
 // perhaps how to `show` that value.
@@ -88,8 +97,10 @@ function csvCell(value) {
 
 function saveCsv(shown, rows) {
   const columns = shown.filter(column => column.title);
-  const lines = [columns.map(({title, unit}) => (unit ? `${title} (${unit})` : title)),
-                 ...rows.map(row => columns.map(column => column.value(row)))];
+  const lines = [
+    columns.map(({title, unit}) => (unit ? `${title} (${unit})` : title)),
+    ...rows.map(row => columns.map(column => column.value(row)))
+  ];
   const text = "\ufeff" + lines.map(line => line.map(csvCell).join(",") + "\r\n").join("");
   html("a", {download: "hopcast.csv", href: URL.createObjectURL(new Blob([text], {type: "text/csv"}))}).click();
 }
@@ -97,23 +108,31 @@ function saveCsv(shown, rows) {
 function table(givenColumns, givenRows, {isBest = () => false, key = []} = {}) {
   const rows = [...givenRows];
   const columns = givenColumns.filter(column => column && rows.some(row => column.value(row) != null));
-  const styles = columns.map(
-    column => column.style ?? (rows.some(row => typeof column.value(row) === "number") && "number"));
+  const styles =
+    columns.map(column => column.style ?? (rows.some(row => typeof column.value(row) === "number") && "number"));
   const body = html("tbody");
-  const fill = () => body.replaceChildren(...rows.map(row => html("tr", {class: isBest(row) && "best"}, columns.map(
-    ({value, show = same => same}, index) => html("td", {class: styles[index]}, value(row) != null && show(value(row), row))))));
-  const headers = columns.map(({title, value}, index) => html("th", {class: styles[index]}, title && button(title, () => {
-    const sign = headers[index].ariaSort === "ascending" ? -1 : 1;
-    for (const header of headers) header.removeAttribute("aria-sort");
-    headers[index].ariaSort = sign > 0 ? "ascending" : "descending";
-    const of = row => value(row) ?? -Infinity;
-    rows.sort((a, b) => sign * (typeof of(a) === "string" ? of(a).localeCompare(of(b), "en", {numeric: true})
-                                                          : of(a) - of(b) || 0));
-    fill();
-  })));
+  const fill = () => body.replaceChildren(...rows.map(
+    row => html("tr", {class: isBest(row) && "best"},
+                columns.map(({value, show = same => same}, index) =>
+                              html("td", {class: styles[index]}, value(row) != null && show(value(row), row))))));
+  const headers =
+    columns.map(({title, value}, index) =>
+                  html("th", {class: styles[index]},
+                       title && button(title, () => {
+                         const sign = headers[index].ariaSort === "ascending" ? -1 : 1;
+                         for (const header of headers) header.removeAttribute("aria-sort");
+                         headers[index].ariaSort = sign > 0 ? "ascending" : "descending";
+                         const of = row => value(row) ?? -Infinity;
+                         rows.sort((a, b) => sign *
+                                     (typeof of(a) === "string" ? of(a).localeCompare(of(b), "en", {numeric: true}) :
+                                                                  of(a) - of(b) || 0));
+                         fill();
+                       })));
   fill();
-  return [html("div", {class: "scroll"}, html("table", {}, html("thead", {}, html("tr", {}, headers)), body)),
-          key.length > 0 && legend(key), html("button", {class: "csv", onclick: () => saveCsv(columns, rows)}, "CSV")];
+  return [
+    html("div", {class: "scroll"}, html("table", {}, html("thead", {}, html("tr", {}, headers)), body)),
+    key.length > 0 && legend(key), html("button", {class: "csv", onclick: () => saveCsv(columns, rows)}, "CSV")
+  ];
 }
 
 // Charts, by Chart.js.
@@ -124,7 +143,8 @@ Chart.defaults.color = "#5c6878";
 Chart.defaults.borderColor = "#edf0f4";
 Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
 Object.assign(Chart.defaults.plugins.legend, {position: "bottom", align: "start"});
-Object.assign(Chart.defaults.plugins.legend.labels, {usePointStyle: true, boxWidth: 7, boxHeight: 7, padding: 14, filter: item => item.text});
+Object.assign(Chart.defaults.plugins.legend.labels,
+              {usePointStyle: true, boxWidth: 7, boxHeight: 7, padding: 14, filter: item => item.text});
 
 function chart(height, description, config) {
   const canvas = html("canvas", {role: "img", "aria-label": description});
@@ -163,22 +183,36 @@ function stepAxis(title, labels) {
 function bars(description, names, x, show, parts, plugins = []) {
   return chart(90 + Math.min(800, names.length * (names.length > 8 ? 20 : 32)), description, {
     type: "bar",
-    data: {labels: names, datasets: parts.map(({label, colour, values}) => ({label, backgroundColor: colour, data: values}))},
+    data: {
+      labels: names,
+      datasets: parts.map(({label, colour, values}) => ({label, backgroundColor: colour, data: values}))
+    },
     options: {
       indexAxis: "y",
       scales: {x: {...x, stacked: true}, y: {stacked: true, grid: {display: false}}},
-      plugins: {tooltip: {mode: "index", axis: "y", callbacks: {label: item => `${item.dataset.label}: ${show(item.raw)}`}}},
+      plugins:
+        {tooltip: {mode: "index", axis: "y", callbacks: {label: item => `${item.dataset.label}: ${show(item.raw)}`}}},
     },
     plugins,
   });
 }
 
-const line = (label, colour, data, more = {}) =>
-  ({label, data, showLine: true, borderColor: colour, backgroundColor: colour, borderWidth: 2, pointRadius: 2.5, ...more});
+const line = (label, colour, data, more = {}) => ({
+  label,
+  data,
+  showLine: true,
+  borderColor: colour,
+  backgroundColor: colour,
+  borderWidth: 2,
+  pointRadius: 2.5,
+  ...more
+});
 const dots = (label, colour, data, more = {}) => line(label, colour, data, {showLine: false, pointRadius: 4, ...more});
-const guide = (label, colour, data) => line(label, colour, data, {pointRadius: 0, pointStyle: "line", borderWidth: 1.5, borderDash: [5, 4], order: 9});
+const guide = (label, colour, data) =>
+  line(label, colour, data, {pointRadius: 0, pointStyle: "line", borderWidth: 1.5, borderDash: [5, 4], order: 9});
 const ring = (label, point) =>
-  dots(label, GREEN, [point], {pointRadius: 9, pointHoverRadius: 9, borderWidth: 2.5, backgroundColor: "#2f9e6e33", order: -1});
+  dots(label, GREEN, [point],
+       {pointRadius: 9, pointHoverRadius: 9, borderWidth: 2.5, backgroundColor: "#2f9e6e33", order: -1});
 
 // A point is {x, y}, perhaps with a `note` for its tooltip.
 function plot(height, x, y, datasets) {

@@ -1,8 +1,13 @@
 // A step against time, a row to a stage. Chart.js draws the axis, and the spans are too many to be its elements.
 
 const PASS_COLOURS = {
-  "forward": "#9fc3f5", "backward": "#2458b3", "input gradients": "#2458b3", "weight gradients": TEAL,
-  "forward and backward": "#5b5fc0", "optimizer": "#2d3748", "compute": SLATE,
+  "forward": "#9fc3f5",
+  "backward": "#2458b3",
+  "input gradients": "#2458b3",
+  "weight gradients": TEAL,
+  "forward and backward": "#5b5fc0",
+  "optimizer": "#2d3748",
+  "compute": SLATE,
 };
 
 // A lane's spans come as [start, length, label, count of operations, time in use], in microseconds. A pass also has
@@ -32,12 +37,19 @@ function timelineSection({rows, labels, length_us: length}, job) {
       const width = Math.min(area.width, (start + duration - view.min) * scale) - left;
       if (width <= 0) continue;
       context.fillStyle = colourOf(lane, label);
+      const drawn = isPass && width > 3 ? width - 0.8 : Math.max(width, isPass ? 0 : 0.25);
+      const waiting = isPass ? lane.height * (1 - inUse / duration) : 0;
+      context.globalAlpha = 0.25;
+      context.fillRect(area.left + left, top, drawn, waiting);
       context.globalAlpha = isPass ? (chunk % 2 === 1 ? 0.78 : 1) : Math.max(0.15, inUse / duration);
-      context.fillRect(area.left + left, top, isPass && width > 3 ? width - 0.8 : Math.max(width, isPass ? 0 : 0.25), lane.height);
+      context.fillRect(area.left + left, top + waiting, drawn, lane.height - waiting);
       const name = microBatches && numbered(microBatches);
       if (!name || width < 6.5 * name.length + 3) continue;
-      Object.assign(context, {globalAlpha: 1, fillStyle: labels[label] === "forward" ? "#1b2430" : "#fff"});
-      context.fillText(name, area.left + left + width / 2, top + lane.height / 2 + 1);
+      Object.assign(
+        context,
+        {globalAlpha: 1, fillStyle: labels[label] === "forward" || inUse < 0.4 * duration ? "#1b2430" : "#fff"});
+      context.fillText(name, area.left + left + width / 2,
+                       top + (lane.height + Math.min(waiting, lane.height - 12)) / 2 + 1);
     }
     context.globalAlpha = 1;
   }
@@ -95,7 +107,7 @@ function timelineSection({rows, labels, length_us: length}, job) {
     const which = microBatches ? ` of micro-batch ${numbered(microBatches)}${hasChunks ? `, chunk ${chunk}` : ""}` : "";
     const use = lane.kind === "compute" ? "; kernels run" : count > 1 && `; ${counted(count, "operation")} run`;
     return `${lane.row.name} (rank ${lane.row.rank}), ${labels[label]}${which}: ${microseconds(duration)} from ` +
-           microseconds(start) + (use ? `${use} for ${percent(inUse / duration)} of it` : "");
+      microseconds(start) + (use ? `${use} for ${percent(inUse / duration)} of it` : "");
   }
 
   let held = null;
@@ -115,20 +127,22 @@ function timelineSection({rows, labels, length_us: length}, job) {
       event.preventDefault();
       zoom(Math.exp(-Math.max(-50, Math.min(50, event.deltaY)) / 100), timeAt(event));
     },
-  }, []);
+  },
+         []);
 
-  const passes = distinct(lanes.filter(lane => lane.kind === "compute").flatMap(lane => distinct(lane.spans.map(
-    span => (labels[span[2]] in PASS_COLOURS ? labels[span[2]] : "compute")))));
+  const passes = distinct(lanes.filter(lane => lane.kind === "compute")
+                            .flatMap(lane => distinct(lane.spans.map(
+                                       span => (labels[span[2]] in PASS_COLOURS ? labels[span[2]] : "compute")))));
   const key = [
-    ...passes.map(pass => ({label: pass === "compute" && passes.length > 1 ? "other compute" : pass, colour: PASS_COLOURS[pass]})),
+    ...passes.map(
+      pass => ({label: pass === "compute" && passes.length > 1 ? "other compute" : pass, colour: PASS_COLOURS[pass]})),
     ...distinct(lanes.map(lane => lane.kind)).filter(kind => kind !== "compute").map(kind => CAUSES[kind]),
   ];
-  return section(
-    rows.length > 1 ? "The pipeline" : "The step in time",
-    `The passes of one GPU${rows.length > 1 ? " of each stage" : ""}, numbered by micro-batch. Beneath them is its traffic, whether hidden or exposed.` +
-      (hasChunks ? " Every other chunk is paler." : "") +
-      (job.schedule === "dualpipe" ? " The other half of the pipeline mirrors this one." : ""),
-    html("div", {class: "controls"}, legend(key), button("Zoom in", () => zoom(2)), button("Zoom out", () => zoom(0.5)),
-         button("Whole step", () => show(0, length))),
-    html("div", {class: "timeline"}, box), pointed);
+  return section(rows.length > 1 ? "The pipeline" : "The step in time",
+                 "Each row is one GPU. Passes are numbered by micro-batch and filled as far as kernels run; " +
+                   "beneath them is all its traffic." + (hasChunks ? " Odd chunks are paler." : "") +
+                   (job.schedule === "dualpipe" ? " The other half of the pipeline mirrors this one." : ""),
+                 html("div", {class: "controls"}, legend(key), button("Zoom in", () => zoom(2)),
+                      button("Zoom out", () => zoom(0.5)), button("Whole step", () => show(0, length))),
+                 html("div", {class: "timeline"}, box), pointed);
 }
