@@ -130,6 +130,9 @@ class Reports(unittest.TestCase):
         self.assertEqual(drawn["TP traffic"], [answer["variants"][1]["difference_s"]["tp"]])
         self.assertIn("cannot run", page["sections"]["The variants"]["rows"][2])
 
+        _, page = self.open(f"compare --trace {EXAMPLES}/ddp --cluster dgx-a100:2 --ranks all --vary nic_gbps=200,25")
+        self.assertGreater(page["sections"]["What makes the difference"]["series"]["exposed transfer"][0], 0)
+
         files = " ".join(f"{EXAMPLES}/{name}.json" for name in ["shared-fabric", "tenant-a", "tenant-b"])
         self.assertEqual(len(self.open(f"compare --cluster {files}")[1]["sections"]["Alone and together"]["rows"]), 2)
 
