@@ -67,7 +67,9 @@ Flaws read_flaws(const input::Object& file, const Cluster& cluster) {
     flaws.gpu_speeds[read_index(gpus, key, key, "gpu", cluster.gpu_count())] = gpus.number(key, kSpeeds);
   const input::Object links = file.has("degraded_links") ? file.object("degraded_links") : input::Object();
   for (const std::string& key : links.keys()) {
-    for (const WireId wire : wires_named(links, key, cluster)) flaws.wire_shares[wire] = links.number(key, kSpeeds);
+    const std::array<WireId, 2> wires = wires_named(links, key, cluster);
+    if (links.number(key, kSpeeds) == 1) continue;
+    for (const WireId wire : wires) flaws.wire_shares[wire] = links.number(key, kSpeeds);
     ++flaws.links;
   }
   return flaws;

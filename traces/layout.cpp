@@ -9,9 +9,11 @@ namespace {
 // Cuts 0..count-1 into groups of `size` that lie `stride` apart, and appends the rank of each.
 template <class RankOf>
 void add_grid(std::vector<Rank>& members, int count, int size, int stride, const RankOf& rank_of) {
+  std::size_t next = members.size();
+  members.resize(next + count);
   for (int base = 0; base < count; base += size * stride) {
     for (int first = base; first < base + stride; ++first) {
-      for (int i = 0; i < size; ++i) members.push_back(rank_of(first + i * stride));
+      for (int i = 0; i < size; ++i) members.at(next++) = rank_of(first + i * stride);
     }
   }
 }
@@ -30,6 +32,7 @@ Layout::Layout(const Job& job, int gpus)
 
 Rank Layout::nth_at(int position, int index) const {
   const int below = strides_[kPipeline];
+  if (below == width_) return index + below * position;
   return index % below + below * (position + index / below * sizes_[kPipeline]);
 }
 

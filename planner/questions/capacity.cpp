@@ -19,7 +19,7 @@ class Ladder {
         steps_(goal.tokens / scenario.job.global_batch / scenario.job.seq_len) {}
 
   Frontier climb() {
-    constexpr int kMostPastGoal = 3;
+    constexpr int kMostPastGoal = 6;
     constexpr int kMostGaps = 2;
     const int most = std::max(1, goal_.most_gpus / per_node_);
     int past_goal = 0;
@@ -50,12 +50,12 @@ class Ladder {
   }
   const TrainingSize& fastest() const { return *std::ranges::min_element(frontier_.sizes, {}, &TrainingSize::days); }
 
-  // Fewer nodes would miss the deadline, or without one take years, even at the peak of their arithmetic.
+  // Half as many nodes would miss the deadline, or without one take years, even at the peak of their arithmetic.
   int first_rung() const {
     constexpr double kLongestDays = 1000;
     const topology::Gpu& gpu = scenario_.cluster.gpu(0);
     const double peak = scenario_.job.precision == traces::Precision::fp8 ? gpu.fp8_flops : gpu.fp16_flops;
-    const double nodes = goal_.tokens * model_flops_per_token(scenario_.model, scenario_.job) / peak / per_node_ /
+    const double nodes = 2 * goal_.tokens * model_flops_per_token(scenario_.model, scenario_.job) / peak / per_node_ /
                          (86400 * goal_.days.value_or(kLongestDays));
     return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::clamp<double>(nodes, 1, topology::kMostGpus))));
   }

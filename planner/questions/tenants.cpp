@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <regex>
 #include <sstream>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "hopcast/input/quantity.hpp"
 #include "hopcast/traces/generator.hpp"
 
 namespace hopcast::planner {
@@ -103,21 +103,25 @@ Placed place_tenant(const Tenant& tenant, const std::vector<Rank>& firsts) {
 }  // namespace
 
 std::vector<int> read_nodes(const input::Object& file, int node_count) {
-  constexpr std::size_t kLongestItem = 64;
-  const std::regex form(R"(\s*(\d{1,7})(?:\s*-\s*(\d{1,7})(?::([1-9]\d{0,6}))?)?\s*)");
   std::vector<bool> is_taken(node_count);
   std::vector<int> nodes;
   std::istringstream items(file.text("nodes"));
   for (std::string item; std::getline(items, item, ',');) {
-    std::smatch match;
-    if (item.size() > kLongestItem || !std::regex_match(item, match, form))
-      file.fail("nodes",
-                fmt::format("expected node numbers such as 0-7, 0-3,8-11 or 0-15:2, not '{}'", input::printable(item)));
-    const int first = std::stoi(match[1]);
-    const int last = match[2].matched ? std::stoi(match[2]) : first;
+    const std::size_t colon = item.find(':');
+    const std::size_t dash = item.find('-');
+    const auto number = [&](std::string_view text, double least) {
+      const double value = input::parse_number(text).value_or(-1);
+      if (value < least || value > topology::kMostGpus || value != std::floor(value))
+        file.fail("nodes", fmt::format("expected node numbers such as 0-7, 0-3,8-11 or 0-15:2, not '{}'",
+                                       input::printable(item)));
+      return static_cast<int>(value);
+    };
+    const int first = number(item.substr(0, dash), 0);
+    const int last = dash == std::string::npos ? first : number(item.substr(0, colon).substr(dash + 1), 0);
+    const int stride = colon == std::string::npos ? 1 : number(item.substr(colon + 1), 1);
     if (last < first || last >= node_count)
       file.fail("nodes", fmt::format("'{}' is not within the cluster's nodes, 0-{}", item, node_count - 1));
-    for (int node = first; node <= last; node += match[3].matched ? std::stoi(match[3]) : 1) {
+    for (int node = first; node <= last; node += stride) {
       if (is_taken[node]) file.fail("nodes", fmt::format("node {} is named twice", node));
       is_taken[node] = true;
       nodes.push_back(node);

@@ -1,12 +1,24 @@
 #include "hopcast/planner/search/floor.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "hopcast/traces/generator.hpp"
 #include "hopcast/traces/parts.hpp"
 #include "hopcast/traces/schedule.hpp"
 
 namespace hopcast::planner {
+namespace {
+
+// Only rank 0 is timed, and in the usual order of ranks its groups all lie among the first few.
+traces::Trace first_layer(const traces::Model& model, traces::Job job, int gpus) {
+  if (job.rank_order != traces::Job().rank_order) return layer_trace(model, job, gpus);
+  job.pp = job.virtual_stages = 1;
+  job.schedule = traces::Schedule::one_f_one_b;
+  return layer_trace(model, job, std::lcm(job.tp * job.cp, job.ep * job.expert_tp));
+}
+
+}  // namespace
 
 sim::Duration Floors::layer_time(const traces::Job& job) {
   // With the pipeline outermost, the first stage's groups are the same whatever its length.
@@ -28,7 +40,7 @@ sim::Duration Floors::layer_time(const traces::Job& job) {
     lock.unlock();
     std::pair<sim::Duration, std::exception_ptr> found;
     try {
-      found.first = lower_bound(layer_trace(model_, job, nccl_.cluster().gpu_count()), book_, false);
+      found.first = lower_bound(first_layer(model_, job, nccl_.cluster().gpu_count()), book_, false);
     } catch (const Unrunnable&) {
       found.second = std::current_exception();
     }

@@ -105,7 +105,8 @@ Answer run_plan(Request& request) {
                                       .lossy = flags.flag("allow_lossy", false),
                                       .fidelity = read_fidelity(flags),
                                       .progress = request.progress,
-                                      .interrupted = request.interrupted});
+                                      .interrupted = request.interrupted,
+                                      .allows = can_emit(request, scenario)});
 
   Answer answer = {{{"plans", Json::array()}, {"candidates", result.candidates()}}, scenario_lines(scenario) + "\n"};
   answer.json["rejected"] = Json::object();
@@ -116,6 +117,11 @@ Answer run_plan(Request& request) {
     explain_no_fit(answer, scenario, *result.closest);
     answer.text += rejection_line(result);
     return answer;
+  }
+  if (result.plans.empty() && !result.interrupted) {
+    flags.fail("emit",
+               "no strategy that fits can be written that way with the keys given; `simulate --emit` names what it "
+               "cannot express");
   }
   if (result.plans.empty()) return {answer.json, answer.text + "No plan had been simulated yet.\n", false};
 

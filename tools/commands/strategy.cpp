@@ -1,7 +1,7 @@
 #include "hopcast/tools/commands/strategy.hpp"
 
 #include <algorithm>
-#include <regex>
+#include <cctype>
 
 #include <fmt/core.h>
 
@@ -31,21 +31,30 @@ std::string strategy_name(const traces::Job& job, int gpus) {
 }
 
 std::string strategy_legend(const std::string& shown, std::string_view more) {
+  // Each number becomes one N.
+  std::string shape;
+  for (const char letter : shown + " ") {
+    if (std::isdigit(static_cast<unsigned char>(letter)) == 0) {
+      shape += std::ispunct(static_cast<unsigned char>(letter)) != 0 || letter == '\n' ? ' ' : letter;
+    } else if (!shape.ends_with('N')) {
+      shape += 'N';
+    }
+  }
   std::string text = "mb: micro-batch.";
   const std::vector<std::pair<std::string_view, std::string_view>> terms = {
-      {R"(pp\d+x)", "ppAxB: A stages of B interleaved chunks."},
-      {R"(cp\d+a)", "cpNa: by all-to-all, not a ring."},
-      {R"(ep\d+o)", "epNo: overlapped with another micro-batch."},
-      {R"(ep\d+w)", "epNw: in waves of experts."},
-      {"deepep-ll", "deepep-ll: DeepEP's low-latency kernels."},
-      {R"( etp\d)", "etp: expert TP."},
-      {R"( sp\b)", "sp: sequence parallel."},
-      {R"( z\d)", "zN: ZeRO-N."},
+      {"ppNx", "ppAxB: A stages of B interleaved chunks."},
+      {"cpNa", "cpNa: by all-to-all, not a ring."},
+      {"epNo", "epNo: overlapped with another micro-batch."},
+      {"epNw", "epNw: in waves of experts."},
+      {"deepep ll", "deepep-ll: DeepEP's low-latency kernels."},
+      {" etpN", "etp: expert TP."},
+      {" sp ", "sp: sequence parallel."},
+      {" zN", "zN: ZeRO-N."},
       {" lossy", "lossy: 8-bit gradients or dropped tokens."},
-      {R"( sr\b)", "sr: selective recomputation."},
-      {R"( fr\b)", "fr: full recomputation."}};
+      {" sr ", "sr: selective recomputation."},
+      {" fr ", "fr: full recomputation."}};
   for (const auto& [mark, meaning] : terms) {
-    if (std::regex_search(shown, std::regex(std::string(mark)))) text += fmt::format(" {}", meaning);
+    if (shape.find(mark) != std::string::npos) text += fmt::format(" {}", meaning);
   }
   return paragraph(more.empty() ? text : fmt::format("{} {}", text, more));
 }
@@ -62,6 +71,7 @@ input::Names chosen_keys(const traces::Job& job) {
     return !json.contains(key) || (job.cp == 1 && key.starts_with("cp")) ||
            (job.ep == 1 && is({"ep", "moe_backend", "overlap_ep", "expert_waves"})) ||
            (job.expert_tp == 1 && key == "expert_tp") || (job.virtual_stages == 1 && key == "virtual_stages") ||
+           (job.tp == 1 && job.sequence_parallel && key == "sequence_parallel") ||
            (job.serves() && is({"schedule", "zero", "recompute"}));
   });
   return keys;

@@ -57,7 +57,7 @@ class Variants {
       const planner::Prediction prediction =
           job ? predict(scenario, nccl, *job, read_fidelity(request.flags)) : plan(scenario);
       Json figures = to_json(prediction, scenario);
-      for (const char* key : {"inputs", "memory", "traffic", "links", "critical_path_s"}) figures.erase(key);
+      for (const char* key : {"inputs", "memory", "traffic", "links"}) figures.erase(key);
       row.update({{"strategy", strategy_name(prediction.job, scenario.cluster.gpu_count())},
                   {"planned", !job || (baseline_ && index == 0)}});
       row.update(figures);

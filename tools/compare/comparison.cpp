@@ -34,13 +34,22 @@ std::string cause_of_difference(const Json& differences, double step) {
   return causes.empty() ? "no part of the step changes" : listed(causes, "and");
 }
 
-void add_difference(Json& row, const Json& base) {
+Json differences_in(const char* key, const Json& row, const Json& base) {
   Json differences = Json::object();
-  for (const auto& [key, seconds] : row.at("breakdown_s").items())
-    differences[key] = seconds.get<double>() - base.at("breakdown_s").value(key, 0.0);
-  row["change"] = row["step_time_s"].get<double>() / base["step_time_s"].get<double>() - 1;
-  row["cause"] = cause_of_difference(differences, base["step_time_s"]);
-  row["difference_s"] = differences;
+  for (const auto& [part, seconds] : row.at(key).items())
+    differences[part] = seconds.get<double>() - base.at(key).value(part, 0.0);
+  return differences;
+}
+
+void add_difference(Json& row, const Json& base) {
+  const double step = base["step_time_s"];
+  row["change"] = row["step_time_s"].get<double>() / step - 1;
+  row["difference_s"] = differences_in("breakdown_s", row, base);
+  std::string cause = cause_of_difference(row["difference_s"], step);
+  // With the same strategy, the mean rank waits longer because of something that befell another.
+  if (cause.starts_with(part_name("bubble")) && row.value("strategy", "") == base.value("strategy", ""))
+    cause += "; on the critical path, " + cause_of_difference(differences_in("critical_path_s", row, base), step);
+  row["cause"] = cause;
 }
 
 std::string label_of(const Json& row) {

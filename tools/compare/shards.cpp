@@ -23,7 +23,7 @@ void check_variant(const Json& row, std::size_t grid_size, const Json& first) {
   for (const char* key : {"step_time_s", "exposed_comm_s", "tokens_per_s", "mfu", "peak_memory_gib", "change"})
     row.value(key, 0.0);
   row.at("exposed_comm_s");
-  for (const Json& seconds : row.at("breakdown_s")) seconds.get<double>();
+  for (const char* key : {"breakdown_s", "critical_path_s"}) row.at(key).get<std::map<std::string, double>>();
 }
 
 }  // namespace
