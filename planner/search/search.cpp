@@ -156,11 +156,16 @@ class Search {
   // Finds the least recomputation that fits, and its bound.
   void screen(Entry& entry) {
     const int gpus = scenario_.cluster.gpu_count();
-    for (const Job& job : with_each_recompute(scenario_.model, entry.job, scenario_.job_file)) {
+    const auto overflows = [&](const Job& job) {
       entry.job = job;
       const Memory memory = estimate_memory(scenario_.model, job, scenario_.profile, scenario_.cluster);
       entry.overflow = memory.fits() ? std::nullopt : std::optional(memory.tightest());
-      if (!entry.overflow) break;
+      return !memory.fits();
+    };
+    // Most candidates of a large model do not fit even with the most.
+    if (const std::vector<Job> jobs = with_each_recompute(scenario_.model, entry.job, scenario_.job_file);
+        !entry.is_sized && !overflows(jobs.back())) {
+      for (auto job = jobs.begin(); overflows(*job);) ++job;
     }
     entry.is_barred = !entry.overflow && options_.allows && !options_.allows(entry.job);
     if (entry.overflow || entry.is_barred) return;

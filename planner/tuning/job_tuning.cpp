@@ -95,7 +95,8 @@ Prediction with_tuned_thresholds(const Scenario& scenario, PriceBook& book, cons
   const Job& job = plan.job;
   const input::Object& held = scenario.job_file;
   std::vector<JobKnob> knobs;
-  if (job.overlap_gradients && job.zero < 2 && plan.step.split.of(traces::Axis::dp) > plan.step.time * kLeastGain)
+  // Another bucket size wins back only a part of the exposed time.
+  if (job.overlap_gradients && job.zero < 2 && plan.step.split.of(traces::Axis::dp) > plan.step.time * (5 * kLeastGain))
     knobs.push_back(bucket_knob(24, 30, 3));
   if (job.ep > 1 && job.exchange.backend == traces::Backend::deepep && job.pairs_passes()) {
     knobs.push_back({"sms", {"12", "28"}, [](Job& other, int index) { other.exchange.sms = 12 + 16 * index; }});
