@@ -59,22 +59,6 @@ void add_rings(Wiring& wiring, const Nccl& nccl, const Team& team, CollectiveOp 
   }
 }
 
-// NCCL's double binary tree (src/graph/trees.cc), as {child, parent} from the leaves up. Node 0 is the root, and a
-// node's height is its count of trailing zero bits. The second tree is the first mirrored, or shifted if count is odd.
-std::vector<std::pair<int, int>> binary_tree(int count, bool second) {
-  const auto renumbered = [&](int node) {
-    return !second ? node : count % 2 == 0 ? count - 1 - node : (node + 1) % count;
-  };
-  std::vector<std::pair<int, int>> edges;
-  for (int bit = 1; bit < count; bit *= 2) {
-    for (int node = bit; node < count; node += 2 * bit) {
-      const int above = (node ^ bit) | (2 * bit);
-      edges.emplace_back(renumbered(node), renumbered(above < count ? above : node ^ bit));
-    }
-  }
-  return edges;
-}
-
 // One half of a NIC's path, for a reduction in the switches. A path to itself has both, split at the ports.
 Conduit to_switch(const Nccl& nccl, const Gateway& gateway, bool up) {
   Conduit conduit = {Transport::network, {}, up ? gateway.gpu : -1};
@@ -263,6 +247,22 @@ void add_direct(Wiring& wiring, const Nccl& nccl, const Team& team, CollectiveOp
 }
 
 }  // namespace
+
+// NCCL's double binary tree (src/graph/trees.cc), as {child, parent} from the leaves up. Node 0 is the root, and a
+// node's height is its count of trailing zero bits. The second tree is the first mirrored, or shifted if count is odd.
+std::vector<std::pair<int, int>> binary_tree(int count, bool second) {
+  const auto renumbered = [&](int node) {
+    return !second ? node : count % 2 == 0 ? count - 1 - node : (node + 1) % count;
+  };
+  std::vector<std::pair<int, int>> edges;
+  for (int bit = 1; bit < count; bit *= 2) {
+    for (int node = bit; node < count; node += 2 * bit) {
+      const int above = (node ^ bit) | (2 * bit);
+      edges.emplace_back(renumbered(node), renumbered(above < count ? above : node ^ bit));
+    }
+  }
+  return edges;
+}
 
 // With PXN a message first crosses NVLink to the GPU on the receiver's rail, if that GPU is in the communicator.
 Conduit connect_peers(const Nccl& nccl, const Domain& home, Rank from, Rank to, std::optional<std::uint64_t> flow) {

@@ -22,6 +22,9 @@ Wiring wire_rings(const Nccl& nccl, std::span<const Team> teams, CollectiveOp op
 // The connection of a send or an all-to-all. `home` is the sender's domain.
 Conduit connect_peers(const Nccl& nccl, const Domain& home, Rank from, Rank to, std::optional<std::uint64_t> flow);
 
+// The edges of one of the two trees over so many domains, as {child, parent} from the leaves up.
+std::vector<std::pair<int, int>> binary_tree(int count, bool second);
+
 // One message.
 Wiring wire_send(const Nccl& nccl, Rank from, Rank to);
 

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "hopcast/cost_models/collectives/algorithms.hpp"
+#include "hopcast/cost_models/collectives/outline.hpp"
 #include "hopcast/cost_models/collectives/stepwise.hpp"
 
 namespace hopcast::cost_models {
@@ -78,7 +78,9 @@ const std::vector<CollectiveBenchmark::Phase>& CollectiveBenchmark::phases(Algor
   }
   std::vector<Phase>& list = phases_[{algorithm, exact}];
   if (list.empty() && algorithm == Algorithm::hierarchical) list = hierarchical_phases();
-  if (list.empty()) list.push_back({op_, 1, team_, wire(nccl_, team_, op_, algorithm, exact)});
+  if (list.empty())
+    list.push_back(
+        {op_, 1, team_, exact ? wire(nccl_, team_, op_, algorithm, true) : outline(nccl_, team_, op_, algorithm)});
   return list;
 }
 

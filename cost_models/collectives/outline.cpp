@@ -1,0 +1,96 @@
+#include "hopcast/cost_models/collectives/outline.hpp"
+
+#include <algorithm>
+
+namespace hopcast::cost_models {
+namespace {
+
+// The network's part of the longest chain.
+struct Journey {
+  double hops = 0;
+  double switches = 0;
+
+  auto operator<=>(const Journey&) const = default;
+};
+
+Journey journey_of(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algorithm) {
+  const int count = static_cast<int>(team.domains.size());
+  const auto then = [&](Journey journey, int from, int to) {
+    const auto port = [&](int domain) {
+      return topology::Port{nccl.cluster().place(gateway_of(team, team.domains[domain], 0).gpu).node};
+    };
+    return Journey{journey.hops + 1,
+                   journey.switches + nccl.cluster().fabric().cross(port(from), port(to), std::nullopt).switches};
+  };
+  Journey journey;
+  if (algorithm == Algorithm::ring) {
+    for (int from = 0; from < count - (is_rooted(op) ? 1 : 0); ++from)
+      journey = then(journey, from, (from + 1) % count);
+    return journey;
+  }
+  if (algorithm == Algorithm::direct) return then({}, 0, count - 1);
+  if (algorithm != Algorithm::tree && algorithm != Algorithm::nvls_tree) return {1, 1};
+  for (const bool second : {false, true}) {
+    std::vector<Journey> from_leaves(count);
+    for (const auto& [child, parent] : binary_tree(count, second))
+      from_leaves[parent] = std::max(from_leaves[parent], then(from_leaves[child], child, parent));
+    journey = std::max(journey, std::ranges::max(from_leaves));
+  }
+  return journey;
+}
+
+bool is_regular(const Nccl& nccl, const Team& team) {
+  const topology::Cluster& cluster = nccl.cluster();
+  const auto is_like_first = [&](const Domain& domain) { return domain.ranks.size() == team.domains[0].ranks.size(); };
+  return team.size == cluster.gpu_count() && cluster.spec().groups.size() == 1 && cluster.flaws().links == 0 &&
+         cluster.fabric().uplink_count() == 0 && std::ranges::all_of(team.domains, is_like_first);
+}
+
+// A larger share of the peers is remote, and each has a smaller share of the bytes.
+void add_peers(Wiring& wiring, double few, double all, double local) {
+  const double remote = (all - local) / (all - 1) / ((few - local) / (few - 1));
+  wiring.lanes = all - 1;
+  for (Stage& stage : wiring.stages) {
+    stage.share *= (few - 1) / (all - 1);
+    stage.capped *= (few - 1) / (all - 1);
+    stage.alone *= remote;
+    stage.crowded *= remote;
+  }
+}
+
+}  // namespace
+
+Wiring outline(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algorithm) {
+  const bool is_all_to_all = op == CollectiveOp::all_to_all;
+  const int kept = is_all_to_all ? 8 : 16;
+  const int local = static_cast<int>(team.domains[0].ranks.size());
+  // Without NVLink, an all-to-all's local peers share links with the remote ones.
+  if (std::ssize(team.domains) <= 2L * kept || algorithm == Algorithm::pat || !is_regular(nccl, team) ||
+      (is_all_to_all && local > 1 && !team.domains[0].on_nvswitch))
+    return wire(nccl, team, op, algorithm);
+
+  const Team few = {kept * local, {team.domains.begin(), team.domains.begin() + kept}, team.lanes};
+  Wiring wiring = wire(nccl, few, op, algorithm);
+  const Journey part = journey_of(nccl, few, op, algorithm);
+  const Journey whole = journey_of(nccl, team, op, algorithm);
+  // A chain from a root lacks the ring's last hop, which may be of either kind.
+  double remote = 0;
+  for (const Stage& stage : wiring.stages) remote += stage.transport == Transport::network ? stage.count : 0;
+  const double more = whole.hops - part.hops;
+  const double remote_scale = is_rooted(op) ? (remote + more) / remote : whole.hops / part.hops;
+  const double local_scale = is_rooted(op) && local > 1 ? (team.size - 1 - remote - more) / (few.size - 1 - remote) : 1;
+  for (Stage& stage : wiring.stages) {
+    const bool is_remote = stage.transport == Transport::network;
+    if (is_remote)
+      stage.latency +=
+          nccl.machine().links().switch_latency * (whole.switches / whole.hops - part.switches / part.hops);
+    if (wiring.ring_steps == 0) stage.count *= is_remote ? remote_scale : local_scale;
+  }
+  if (algorithm == Algorithm::ring || algorithm == Algorithm::direct) wiring.volume = bus_factor(op, team.size);
+  if (is_rooted(op)) wiring.depth = team.size - 1;
+  wiring.ring_steps = wiring.ring_steps / (few.size - 1) * (team.size - 1);
+  if (is_all_to_all) add_peers(wiring, few.size, team.size, local);
+  return wiring;
+}
+
+}  // namespace hopcast::cost_models

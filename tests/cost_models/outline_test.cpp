@@ -1,0 +1,50 @@
+#include "hopcast/cost_models/collectives/outline.hpp"
+
+#include <numeric>
+
+#include <fmt/core.h>
+
+#include "hopcast/cost_models/collectives/timing.hpp"
+#include "hopcast/cost_models/collectives/tuner.hpp"
+#include "tests/fixtures.hpp"
+
+namespace hopcast::cost_models {
+namespace {
+
+TEST_CASE("A large collective takes as long in outline as wired in full") {
+  const Profile profile = Profile::defaults();
+  testing::Random random(5);
+  for (int trial = 0; trial < 12; ++trial) {
+    const std::string file = fmt::format(
+        R"("gpu": "{}", "nodes": {}, "gpus_per_node": {}, "nics_per_node": {}, "nodes_per_leaf": {}, "fabric": "{}")",
+        random.pick({"h100-sxm", "a100-sxm-80gb", "l40s"}), random.integer(33, 90), random.pick({1, 2, 4}),
+        random.pick({1, 2}), random.pick({4, 32}), random.pick({"fat-tree", "rail-optimised"}));
+    const topology::Cluster cluster = testing::cluster(file);
+    const Nccl nccl(cluster, profile);
+    std::vector<Rank> ranks(cluster.gpu_count());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    const Team team = form_team(nccl, ranks);
+    for (const auto& [op, algorithm] :
+         {std::pair(CollectiveOp::all_reduce, Algorithm::ring),
+          {CollectiveOp::all_reduce, Algorithm::tree},
+          {CollectiveOp::all_reduce, Algorithm::nvls_tree},
+          {CollectiveOp::all_gather, Algorithm::ring},
+          {CollectiveOp::broadcast, Algorithm::ring},
+          {trial % 3 == 0 ? CollectiveOp::all_to_all : CollectiveOp::send_recv, Algorithm::direct}}) {
+      if (!obstacle(nccl, team, op, algorithm).empty()) continue;
+      const Wiring brief = outline(nccl, team, op, algorithm);
+      const Wiring full = wire(nccl, team, op, algorithm, true);
+      for (const double bytes : {1e3, 1e6, 3e7, 4e9}) {
+        CAPTURE(file, name_of(op), name_of(algorithm), bytes);
+        const Choice choice = Tuner(nccl, team).choose(op, sim::Bytes(bytes), algorithm);
+        const auto seconds = [&, op = op](const Wiring& wiring) {
+          return time_collective(nccl, team, wiring, op, choice, sim::Bytes(bytes)).alone.seconds();
+        };
+        CHECK(seconds(brief) == testing::near(seconds(full), algorithm == Algorithm::tree ? 0.03 : 0.02));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace hopcast::cost_models
