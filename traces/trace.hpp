@@ -137,6 +137,7 @@ struct Call {
 struct Program {
   std::string name;
   std::vector<Call> calls;
+  std::string framework = {};  // if not the trace's own
 };
 
 // The stream on which exposed time is measured.

@@ -59,7 +59,7 @@ std::vector<sim::Duration> run_placed(const std::vector<const Placed*>& parts, c
     for (std::size_t rank = 0; rank < part->ranks.size(); ++rank)
       whole.program_of_rank[part->ranks[rank]] = static_cast<int>(whole.programs.size()) + trace.program_of_rank[rank];
     for (const traces::Program& program : trace.programs) {
-      whole.programs.push_back({.name = program.name});
+      whole.programs.push_back({.name = program.name, .framework = trace.framework});
       for (int step = 0; step < part->steps; ++step) {
         for (const traces::Call& call : program.calls)
           whole.programs.back().calls.push_back({call.block + static_cast<int>(whole.blocks.size()), call.times});

@@ -42,12 +42,15 @@ Works::Works(const traces::Trace& trace, const cost_models::Nccl& nccl, const Fo
       stepwise_(stepwise),
       engine_(engine),
       graph_(graph),
-      host_(host_costs(nccl.machine().profile(), trace)),
+
       resources_(nccl.machine(), engine) {
   // A GPU's SMs are one resource of capacity 1, on which compute moves seconds of work.
   for (const RankClass& ranks : folding.ranks) {
     const sim::ResourceId sms = engine.add_resource(1);
-    gpus_.push_back({{nccl.cluster().gpu(ranks.first), nccl.machine().profile(), trace.framework},
+    const std::string& own = trace.programs[trace.program_of_rank[ranks.first]].framework;
+    const cost_models::Profile& profile = nccl.machine().profile();
+    gpus_.push_back({{nccl.cluster().gpu(ranks.first), profile, own.empty() ? trace.framework : own},
+                     own.empty() ? host_costs(profile, trace) : cost_models::host_costs(profile, own),
                      sms,
                      engine.add_demand({.uses = {{sms}}}),
                      (slowdowns.empty() ? 1 : slowdowns[gpus_.size()]) / nccl.cluster().speed(ranks.first)});
@@ -69,7 +72,7 @@ BoundOp Works::bind(int rank_class, const traces::Op& op) {
     throw std::invalid_argument(fmt::format("rank {} issues '{}' on '{}' but is not in it", ranks.first, op.name,
                                             trace_.communicators[communicator].name));
   };
-  BoundOp bound = with_host_costs(op, host_);
+  BoundOp bound = with_host_costs(op, gpus_[rank_class].host);
   if (const auto use = use_of(op)) {
     bound.group = group_in(use->communicator);
     bound.work = exchange_work(bound.group, use->exchange, op.name);

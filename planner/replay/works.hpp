@@ -51,6 +51,7 @@ class Works {
  private:
   struct Gpu {
     cost_models::KernelModel kernels;
+    cost_models::HostCosts host;
     sim::ResourceId sms = 0;
     sim::DemandId compute = 0;
     double slowdown = 1;
@@ -67,7 +68,6 @@ class Works {
   bool stepwise_;
   sim::Engine& engine_;
   sim::TaskGraph& graph_;
-  cost_models::HostCosts host_;
   cost_models::ResourceMap resources_;
   std::vector<Gpu> gpus_;  // by class of rank
   std::vector<WorkInfo> infos_;
