@@ -67,7 +67,7 @@ class Ladder {
     return days * 86400 * goodput(goal_.reliability, gpus).share / steps_;
   }
 
-  // Without a ceiling, the lack of a plan is an obstacle worth reporting.
+  // Without a ceiling any plan will do, and the lack of one is an obstacle worth reporting.
   bool try_size(int nodes, std::optional<sim::Duration> ceiling) {
     const int gpus = nodes * per_node_;
     std::string obstacle = "nothing fits in memory";
@@ -83,9 +83,10 @@ class Ladder {
         TrainingSize size = {nodes, gpus, std::move(result.plans[0]), goodput(goal_.reliability, gpus)};
         size.days = steps_ * size.plan.step.time.seconds() / size.goodput.share / 86400;
         size.meets_goal = size.plan.step.time.seconds() <= longest_seconds(gpus);
+        const bool is_enough = !ceiling || size.meets_goal;
         const auto place = std::ranges::upper_bound(frontier_.sizes, gpus, {}, &TrainingSize::gpus);
         frontier_.sizes.insert(place, std::move(size));
-        return true;
+        return is_enough;
       }
       if (!result.closest) obstacle = "no strategy can be written for the framework";
     } catch (const input::Error& error) {
@@ -107,15 +108,20 @@ class Ladder {
 
   // Tries the eighths of the octave that holds the answer, from its best end, until one meets the goal.
   void refine() {
-    // A count between two rungs is not expected to be much more efficient than any rung.
+    // A count between two rungs is not expected to be much more efficient than any rung, nor a plan to gain more
+    // from the tuning that follows the search.
     constexpr double kMostGain = 1.1;
     if (!goal_.days && !goal_.gpu_hours) return;
     const std::optional<std::size_t> chosen = choice();
     // A deadline and a budget together may leave only counts between the last rung too slow and the next.
     const auto in_time =
         std::ranges::find_if(frontier_.sizes, [&](const TrainingSize& size) { return size.days <= goal_.days; });
-    if (goal_.days ? in_time == frontier_.sizes.end() : !chosen) return;
-    const int rung = goal_.days ? in_time->nodes : frontier_.sizes[chosen.value_or(0)].nodes;
+    const bool has_rung = goal_.days ? in_time != frontier_.sizes.end() : chosen.has_value();
+    // The batch may divide among some count short of a rung that has no plan.
+    if (!has_rung && (!goal_.days || frontier_.obstacle_gpus < frontier_.sizes.back().gpus)) return;
+    const int rung = !has_rung    ? std::min(2 * frontier_.sizes.back().nodes, frontier_.obstacle_gpus / per_node_)
+                     : goal_.days ? in_time->nodes
+                                  : frontier_.sizes[chosen.value_or(0)].nodes;
     const int low = static_cast<int>(std::bit_floor(static_cast<unsigned>(goal_.days ? rung - 1 : rung)));
     const int high = goal_.days ? rung : std::min(2 * low, goal_.most_gpus / per_node_);
     std::vector<int> counts;
@@ -125,7 +131,7 @@ class Ladder {
     for (const int nodes : counts) {
       const double longest = std::min(longest_seconds(nodes * per_node_), 86400.0);
       if (is_interrupted() ||
-          (longest * nodes * per_node_ >= least_gpu_seconds && try_size(nodes, sim::seconds(longest))))
+          (longest * nodes * per_node_ >= least_gpu_seconds && try_size(nodes, sim::seconds(longest * kMostGain))))
         return;
     }
   }

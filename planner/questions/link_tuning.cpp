@@ -12,7 +12,7 @@ using cost_models::CopyRequest;
 using cost_models::PathChoice;
 
 template <class T>
-std::vector<T> unless_held(const input::Object& held, std::string_view key, T given, std::vector<T> free) {
+std::vector<T> unless_held(const input::Object& held, std::string_view key, T given, const std::vector<T>& free) {
   return held.has(key) ? std::vector{given} : free;
 }
 

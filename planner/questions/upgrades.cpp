@@ -67,7 +67,7 @@ std::vector<Change> changes_for(const Scenario& scenario, const Replay& step) {
     if (is_used(kind)) changes.push_back({std::string(name_of(kind)) + " bandwidth", {kind}});
   }
   // A new generation of PCIe brings new host bridges, and a NIC is often as fast as its slot.
-  if (is_used(LinkKind::pcie)) changes.push_back({"PCIe bandwidth", {LinkKind::pcie, LinkKind::host_bridge}});
+  if (is_used(LinkKind::pcie)) changes.push_back({"PCIe and its bridges", {LinkKind::pcie, LinkKind::host_bridge}});
   if (is_used(LinkKind::pcie) && is_used(LinkKind::port))
     changes.push_back({"NICs and PCIe together", {LinkKind::port, LinkKind::pcie, LinkKind::host_bridge}});
   const topology::FabricSpec& fabric = scenario.cluster.spec().fabric;
