@@ -87,7 +87,7 @@ std::vector<std::string> unchecked_in(const topology::Survey& survey, const Clus
     add_unless([](const NodeSurvey& view) { return !view.peer_access.empty(); }, "P2P (nvidia-smi topo -p2p r)");
   }
   add_unless([](const NodeSurvey& view) { return view.format == topology::Format::lspci; },
-             "PCIe links as trained, with ACS (sudo lspci -vv)");
+             "link widths and ACS (sudo lspci -vv)");
   if (node.nic_count() > 0) {
     add_unless([](const NodeSurvey& view) { return view.gpudirect.has_value() || view.on_sockets; },
                "GPUDirect (NCCL_TOPO_DUMP_FILE)");

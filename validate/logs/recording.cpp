@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "hopcast/input/files.hpp"
+#include "hopcast/topology/import/paste.hpp"
 
 namespace hopcast::validate {
 
@@ -15,7 +16,9 @@ Lines words_of(const std::string& text) {
   constexpr std::size_t kLongestLine = 2000;
   const std::regex tags(R"(\[\d+,\d+\]<std\w+>:|^ *\d+: |\x1b\[[0-9;]*m|^\xef\xbb\xbf)");
   Lines lines;
-  std::istringstream stream(text);
+  // The ranks of one job all count, so no label is dropped if there are several.
+  const topology::Paste paste = topology::clean_paste(text, "the log");
+  std::istringstream stream(paste.second_host ? text : fmt::format("{}", fmt::join(paste.lines, "\n")));
   for (std::string line; std::getline(stream, line);) {
     if (line.size() > kLongestLine || line.find("NCCL INFO") != std::string::npos) continue;
     std::istringstream words(std::regex_replace(line, tags, " "));

@@ -106,6 +106,20 @@ TEST_CASE("Doctor: ACS is not suspected once lspci shows that it is off") {
   CHECK_THAT(causes(testing::fixture_path("lspci.txt")), !contains(R"("acs")"));
 }
 
+TEST_CASE("Doctor: a pasted log reads as the clean one") {
+  const testing::TempFolder folder;
+  const std::string log = "\n" + sweep_log("dgx-a100", {"n0"});
+  const auto series = [&](const std::string& text) {
+    return json_of("doctor " + folder.write("a.log", text))["series"];
+  };
+  const Json clean = series(log);
+  for (const std::string line_break : {"\r", "\nnode1: ", "\n> "})
+    CHECK(series(edited(log, "\n", line_break)) == clean);
+  CHECK(series(edited(log, " 1 ",
+                      "\xc2\xa0"
+                      "1 ")) == clean);
+}
+
 TEST_CASE("Doctor: what a log says in words is a finding") {
   const testing::TempFolder folder;
   const std::string sockets =
