@@ -39,17 +39,30 @@ TEST_CASE(
 
 TEST_CASE("Calibrating on every other size of a published sweep predicts the rest") {
   std::vector<double> errors;
+  std::vector<double> before;
+  int seen = 0;
   const std::vector<validate::Observation> sweeps = validate::collective_observations("validate/reference", false);
   for (const validate::Observation& sweep : sweeps) {
-    if (sweep.id.find("-2gpu-") == std::string::npos || sweep.points.size() < 10 || errors.size() == 3) continue;
+    if (sweep.id.find("-2gpu-") == std::string::npos || sweep.points.size() < 10 || seen++ % 3 != 0) continue;
     cost_models::Profile profile = cost_models::Profile::guesses();
     validate::fit_determined(profile, {validate::without_points(sweep, 1, 2)});
-    errors.push_back(validate::mean_error(profile, sweep, 1, 2));
-    CHECK(errors.back() < validate::mean_error(cost_models::Profile::guesses(), sweep, 1, 2));
+    // Some sweeps drop threefold at one size, where NCCL changes its protocol, so the median is taken.
+    const auto median_error = [&](const cost_models::Profile& constants) {
+      const std::vector<double> predicted = sweep.predict(constants);
+      std::vector<double> misses;
+      for (std::size_t i = 1; i < predicted.size(); i += 2)
+        misses.push_back(std::abs(predicted[i] / sweep.points[i].measured - 1));
+      std::ranges::sort(misses);
+      return misses[misses.size() / 2];
+    };
+    errors.push_back(median_error(profile));
+    before.push_back(median_error(cost_models::Profile::guesses()));
   }
-  REQUIRE(errors.size() == 3);
+  REQUIRE(errors.size() >= 5);
   std::ranges::sort(errors);
-  CHECK(errors[1] < 0.08);
+  std::ranges::sort(before);
+  CHECK(errors[errors.size() / 2] < 0.08);
+  CHECK(errors[errors.size() / 2] < before[before.size() / 2] / 2);
 }
 
 TEST_CASE("A measured step time anchors the compute model") {
