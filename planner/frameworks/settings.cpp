@@ -33,7 +33,8 @@ void add_words(Settings& settings, std::string_view text) {
   constexpr std::string_view kNote = "# hopcast:";
   std::optional<Setting> open;
   const auto close = [&] {
-    if (open) settings.add(open->name, open->values);
+    // An array's name has no value of its own.
+    if (open && open->values != std::vector<std::string>{""}) settings.add(open->name, open->values);
     open.reset();
     if (settings.list().size() > kMostSettings)
       throw input::Error(settings.source(), "this has too many settings to be a job's");

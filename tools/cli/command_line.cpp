@@ -150,6 +150,11 @@ int parse_and_answer(std::vector<std::string> arguments, const Console& console)
   app.get_formatter()->column_width(34);
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   app.require_subcommand(0, 1);
+  if (!arguments.empty() && arguments[0] == "help") {
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  }
+  if (arguments.empty()) arguments = {"--help"};
   std::vector<Parser> parsers;
   input::Names names;
   std::string examples;
@@ -157,17 +162,13 @@ int parse_and_answer(std::vector<std::string> arguments, const Console& console)
        {plan_command(), simulate_command(), capacity_command(), compare_command(), moe_command(), tune_command(),
         transfer_command(), collective_command(), traffic_command(), trace_command(), topology_command(),
         doctor_command(), calibrate_command(), validate_command(), list_command()}) {
-    parsers.push_back(add_command(app, command));
+    // Declaring the flags of every command would take longer than most answers do.
+    if (arguments[0].starts_with('-') || arguments[0] == command.name) parsers.push_back(add_command(app, command));
     names.push_back(command.name);
     examples += fmt::format("  hopcast {} {}\n", command.name, command.examples[0]);
   }
   app.footer("Examples:\n" + examples + "\n`hopcast COMMAND --help` shows a command's flags.");
 
-  if (!arguments.empty() && arguments[0] == "help") {
-    arguments.erase(arguments.begin());
-    arguments.emplace_back("--help");
-  }
-  if (arguments.empty()) arguments = {"--help"};
   if (!arguments[0].starts_with('-') && std::ranges::find(names, arguments[0]) == names.end()) {
     throw input::Error(input::printable(arguments[0]), "not a command; " + input::suggestion(arguments[0], names));
   }

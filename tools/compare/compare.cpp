@@ -159,6 +159,8 @@ Json run_variants(Request& request, const Grid& grid) {
     } catch (const input::Error&) {
       faults[place] = std::current_exception();
     }
+    // A search that was cut short says nothing of its variant.
+    if (request.interrupted && request.interrupted()) rows[place] = nullptr;
     const std::scoped_lock lock(mutex);
     if (request.progress) request.progress(++done / indices.size());
   });

@@ -157,7 +157,7 @@ std::string csv_line(const std::vector<Json>& cells) {
 
 Answer present_comparison(Json json, const Request& request) {
   Json& variants = json["variants"];
-  if (variants.empty()) return {json, "This part of the grid has no variants.\n"};
+  if (variants.empty()) return {json, "No variant was run.\n"};
   const Json base = variants[0];
   for (Json& row : variants) {
     if (base.at("index") == 0 && has_run(base) && has_run(row) && row["index"] != 0) add_difference(row, base);

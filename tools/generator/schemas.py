@@ -152,11 +152,17 @@ def cluster_schema(program: Program) -> Json:
 def schemas(program: Program) -> dict[str, Json]:
     helps = {name: flag["help"] for name, flag in program.commands["simulate"]["flags"].items() if flag["help"]}
     models = [Sample("model", file) for file in (DENSE, SPARSE, LATENT)]
+    job = object_schema(program, [Sample("job", JOB | keys) for keys in JOB_KINDS], helps, {})
+    # These two are read ahead of the rest, and are not flags of the same meaning.
+    job["properties"] |= {
+        "model": {"description": helps["model"], "type": "string"},
+        "nodes": {"description": "For compare: the nodes to run on, such as 0-3,8-11", "type": ["string", "integer"]},
+    }
     found = {
         "cluster": cluster_schema(program),
         "model": object_schema(program, models, MEANINGS["model"], {}),
         # Flags may give what a job file lacks.
-        "job": object_schema(program, [Sample("job", JOB | keys) for keys in JOB_KINDS], helps, {}) | {"required": []},
+        "job": job | {"required": []},
     }
     draft = "http://json-schema.org/draft-07/schema#"
     return {kind: {"$schema": draft, "title": f"hopcast {kind} file"} | schema for kind, schema in found.items()}

@@ -67,10 +67,9 @@ Answer tune_gradients(Request& request) {
   const sim::Duration before = tuning.given.step.time;
   const sim::Duration after = tuning.best.step.time;
   const std::string summary =
-      changes.empty()
-          ? fmt::format("Nothing beats the job as it is, at {} a step, by 0.1%.", to_string(before))
-          : fmt::format("With {} a step takes {} rather than {}, which is {} less.", fmt::join(changes, " "),
-                        to_string(after), to_string(before), percent(1 - after / before));
+      changes.empty() ? fmt::format("Nothing beats the job as it is, at {} a step, by 0.1%.", to_string(before))
+                      : fmt::format("With {} a step takes {}, which is {} less than as it was given.",
+                                    fmt::join(changes, " "), to_string(after), percent(1 - after / before));
   Answer answer = {{{"summary", summary},
                     {"given_step_time_s", before.seconds()},
                     {"best", to_json(tuning.best, scenario)},

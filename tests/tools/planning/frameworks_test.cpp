@@ -71,7 +71,7 @@ TEST_CASE("A launch script reads as the model and job that it describes, however
       " --global-batch-size 16 --pipeline-model-parallel-size 2 --pipeline-model-parallel-layout 'E(t|)*3t*3L' --lr "
       "1e-4 --fp16\r\n";
   const Outcome outcome = hopcast("simulate --json --cluster dgx-a100 --job " + folder.write("train.sh", script));
-  CHECK_THAT(outcome.err, contains("ignored MODEL, --lr") || contains("ignored --lr"));
+  CHECK_THAT(outcome.err, contains("ignored --lr"));
   const nlohmann::json answer = nlohmann::json::parse(outcome.out);
   // 12 h^2 + 13 h in each layer, both tables, and the last norm.
   CHECK(answer["parameters"] == 6 * (12 * 1024 * 1024 + 13 * 1024) + (1000 + 1024) * 1024 + 2 * 1024);
