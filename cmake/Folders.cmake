@@ -10,13 +10,14 @@ function(hopcast_unite target)
   endforeach()
 endfunction()
 
-# hopcast_folder(NAME [EXCEPT prefix...] [USES folder...] [LIBRARIES target...] [DATA file.json...])
+# hopcast_folder(NAME [COLD] [EXCEPT prefix...] [USES folder...] [LIBRARIES target...] [DATA file.json...])
 #
 # Makes the sources under the current folder the library hopcast::NAME. Its headers are reached as "hopcast/NAME/..."
 # through an include directory of its own, so including a folder that is not among USES fails to compile.
+# Little time is spent running a COLD folder's own code, so it is optimised less, which builds much sooner.
 # Each DATA file becomes a string literal, for `#include "file.json.inc"`.
 function(hopcast_folder name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "EXCEPT;USES;LIBRARIES;DATA")
+  cmake_parse_arguments(PARSE_ARGV 1 arg COLD "" "EXCEPT;USES;LIBRARIES;DATA")
   set(include_dir ${PROJECT_BINARY_DIR}/include/${name})
   file(MAKE_DIRECTORY ${include_dir}/hopcast)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_dir}/hopcast/${name} SYMBOLIC)
@@ -28,6 +29,9 @@ function(hopcast_folder name)
   add_library(hopcast_${name} STATIC ${sources})
   add_library(hopcast::${name} ALIAS hopcast_${name})
   hopcast_unite(hopcast_${name})
+  if(arg_COLD)
+    target_compile_options(hopcast_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
   list(TRANSFORM arg_USES PREPEND hopcast::)
   target_include_directories(hopcast_${name} PUBLIC ${include_dir} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(hopcast_${name} PUBLIC ${arg_USES} PRIVATE fmt::fmt ${arg_LIBRARIES})

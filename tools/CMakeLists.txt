@@ -2,7 +2,7 @@ find_file(HOPCAST_CHART_JS chart.min.js PATH_SUFFIXES share/javascript/chart.js 
           DOC "Chart.js 3, which reports carry within them")
 file(GLOB page CONFIGURE_DEPENDS report/page/*.html report/page/*.css report/page/*.js)
 
-hopcast_folder(tools
+hopcast_folder(tools COLD
   EXCEPT cli/main.cpp bench/ fit/ python/ tuner/
   USES input sim topology traces cost_models planner validate
   LIBRARIES CLI11::CLI11 TBB::tbb

@@ -11,7 +11,7 @@ namespace hopcast::planner {
 namespace {
 
 template <class Value, class Set, class Read>
-Knob knob(std::string name, input::Names keys, std::vector<Value> values, Set set, Read read) {
+Knob knob(std::string name, input::Names keys, const std::vector<Value>& values, Set set, Read read) {
   return {std::move(name), std::move(keys), static_cast<int>(values.size()),
           [values, set](LayerSetting& setting, int index) { set(setting, values[index]); }, read};
 }

@@ -2,6 +2,7 @@
 
 #include <sstream>
 
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include "hopcast/input/files.hpp"
@@ -87,7 +88,7 @@ TEST_CASE("DeepSeek-V3 runs as published, and sharding its gradients slows its e
   CHECK(published["fits"] == true);
   CHECK_THAT(hopcast(line).out, !contains("EP traffic takes"));
   for (const std::string zero : {"2", "3"}) {
-    const Json sharded = json_of(line + " --zero " + zero);
+    const Json sharded = json_of(fmt::format("{} --zero {}", line, zero));
     CHECK(sharded["traffic"]["ep"]["busy_s"].get<double>() > 1.1 * published["traffic"]["ep"]["busy_s"].get<double>());
     CHECK_THAT(sharded["notes"][0],
                contains("EP traffic takes") && contains("shares its NICs with DP traffic (ZeRO-" + zero));

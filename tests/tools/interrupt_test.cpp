@@ -1,5 +1,7 @@
 #include <atomic>
 
+#include <fmt/core.h>
+
 #include "tests/tools/running.hpp"
 
 namespace hopcast::tools {
@@ -26,7 +28,7 @@ TEST_CASE("An interrupted search prints its best so far, whenever it is stopped"
     found.push_back(answer["plans"].size());
     for (const nlohmann::json& plan : answer["plans"]) {
       const std::string job = folder.write("job.json", plan["job"].dump());
-      CHECK(json_of("simulate --job " + job + inputs)["step_time_s"] == plan["step_time_s"]);
+      CHECK(json_of(fmt::format("simulate --job {}{}", job, inputs))["step_time_s"] == plan["step_time_s"]);
     }
   }
   CHECK(found.front() == 0);

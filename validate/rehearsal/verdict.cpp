@@ -21,7 +21,7 @@ nlohmann::ordered_json script_for(const std::vector<Rehearsal>& rehearsals) {
 Verdict judge(const std::vector<Rehearsal>& rehearsals, const input::Object& results, double tolerance) {
   // Plans that differ by less than this, or than their own spread, are level.
   constexpr double kLevel = 0.01;
-  if (results.text("script", "") != script_for(rehearsals)["digest"])
+  if (results.text("script", "") != script_for(rehearsals)["digest"].get<std::string>())
     results.fail("script", "these are the results of another script; give the same plans, --top and --gpus");
   if (results.has("skipped"))
     results.fail("skipped", "the probe could not play it all: " +
