@@ -46,6 +46,20 @@ bool is_regular(const Nccl& nccl, const Team& team) {
          cluster.fabric().uplink_count() == 0 && std::ranges::all_of(team.domains, is_like_first);
 }
 
+Team first_domains(const Team& team, int count) {
+  return {count * static_cast<int>(team.domains[0].ranks.size()),
+          {team.domains.begin(), team.domains.begin() + count},
+          team.lanes};
+}
+
+// To cross as many switches as the mean hop of the whole does.
+void lengthen_hops(Wiring& wiring, const Nccl& nccl, Journey part, Journey whole) {
+  const double switches = whole.switches / whole.hops - part.switches / part.hops;
+  for (Stage& stage : wiring.stages) {
+    if (stage.transport == Transport::network) stage.latency += nccl.machine().links().switch_latency * switches;
+  }
+}
+
 // A larger share of the peers is remote, and each has a smaller share of the bytes.
 void add_peers(Wiring& wiring, double few, double all, double local) {
   const double remote = (all - local) / (all - 1) / ((few - local) / (few - 1));
@@ -56,6 +70,25 @@ void add_peers(Wiring& wiring, double few, double all, double local) {
     stage.alone *= remote;
     stage.crowded *= remote;
   }
+}
+
+// A tree's lowest and highest levels are not like the rest, so what each further level adds is found as the difference
+// between two small trees. A chain's time is linear in its counts, so the smaller one is taken off as negative counts.
+Wiring tree_outline(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algorithm, int kept) {
+  const Journey whole = journey_of(nccl, team, op, algorithm);
+  const auto wire_first = [&](int count) {
+    const Team few = first_domains(team, count);
+    const Journey part = journey_of(nccl, few, op, algorithm);
+    Wiring wiring = wire(nccl, few, op, algorithm);
+    lengthen_hops(wiring, nccl, part, whole);
+    return std::pair(std::move(wiring), part.hops);
+  };
+  auto [wiring, hops] = wire_first(kept);
+  const auto [smaller, fewer_hops] = wire_first(kept / 2);
+  const double levels = (whole.hops - hops) / (hops - fewer_hops);
+  for (Stage& stage : wiring.stages) stage.count *= 1 + levels;
+  for (const Stage& stage : smaller.stages) wiring.stages.emplace_back(stage).count *= -levels;
+  return std::move(wiring);
 }
 
 }  // namespace
@@ -69,25 +102,24 @@ Wiring outline(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm al
       (is_all_to_all && local > 1 && !team.domains[0].on_nvswitch))
     return wire(nccl, team, op, algorithm);
 
-  const Team few = {kept * local, {team.domains.begin(), team.domains.begin() + kept}, team.lanes};
+  if (algorithm == Algorithm::tree || algorithm == Algorithm::nvls_tree)
+    return tree_outline(nccl, team, op, algorithm, kept);
+  const Team few = first_domains(team, kept);
   Wiring wiring = wire(nccl, few, op, algorithm);
   const Journey part = journey_of(nccl, few, op, algorithm);
   const Journey whole = journey_of(nccl, team, op, algorithm);
-  // A chain from a root lacks the ring's last hop, which may be of either kind.
-  double remote = 0;
-  for (const Stage& stage : wiring.stages) remote += stage.transport == Transport::network ? stage.count : 0;
-  const double more = whole.hops - part.hops;
-  const double remote_scale = is_rooted(op) ? (remote + more) / remote : whole.hops / part.hops;
-  const double local_scale = is_rooted(op) && local > 1 ? (team.size - 1 - remote - more) / (few.size - 1 - remote) : 1;
-  for (Stage& stage : wiring.stages) {
-    const bool is_remote = stage.transport == Transport::network;
-    if (is_remote)
-      stage.latency +=
-          nccl.machine().links().switch_latency * (whole.switches / whole.hops - part.switches / part.hops);
-    if (wiring.ring_steps == 0) stage.count *= is_remote ? remote_scale : local_scale;
+  lengthen_hops(wiring, nccl, part, whole);
+  if (is_rooted(op)) {
+    // A chain from a root lacks the ring's last hop, which may be of either kind.
+    double remote = 0;
+    for (const Stage& stage : wiring.stages) remote += stage.transport == Transport::network ? stage.count : 0;
+    const double all_remote = remote + whole.hops - part.hops;
+    for (Stage& stage : wiring.stages)
+      stage.count *= stage.transport == Transport::network ? all_remote / remote
+                                                           : (team.size - 1 - all_remote) / (few.size - 1 - remote);
+    wiring.depth = team.size - 1;
   }
   if (algorithm == Algorithm::ring || algorithm == Algorithm::direct) wiring.volume = bus_factor(op, team.size);
-  if (is_rooted(op)) wiring.depth = team.size - 1;
   wiring.ring_steps = wiring.ring_steps / (few.size - 1) * (team.size - 1);
   if (is_all_to_all) add_peers(wiring, few.size, team.size, local);
   return wiring;

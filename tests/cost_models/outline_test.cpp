@@ -40,7 +40,7 @@ TEST_CASE("A large collective takes as long in outline as wired in full") {
         const auto seconds = [&, op = op](const Wiring& wiring) {
           return time_collective(nccl, team, wiring, op, choice, sim::Bytes(bytes)).alone.seconds();
         };
-        CHECK(seconds(brief) == testing::near(seconds(full), algorithm == Algorithm::tree ? 0.03 : 0.02));
+        CHECK(seconds(brief) == testing::near(seconds(full), 0.02));
       }
     }
   }
