@@ -147,6 +147,8 @@ def test_threads_get_their_own_answers():
 )
 def test_ctrl_c_stops_a_long_call(function, flags):
     """Each call would take minutes. The timer's thread can only send the signal if the call has released the GIL."""
+    # A job that a shell starts in the background inherits an ignored SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt) as caught:
         function(**{"model": "llama-3.1-70b", "seq_len": 8192, "global_batch": 16} | flags)
