@@ -77,17 +77,17 @@ void add_variables(Translation& translation, const traces::Job& job, const input
 
 }  // namespace
 
-std::optional<LaunchFile> open_launch_file(const std::string& path) {
-  if (input::is_inline(path)) return std::nullopt;
+std::variant<input::Object, LaunchFile> open_job_file(const std::string& path) {
+  if (input::is_inline(path)) return input::Object::load(path);
   const std::string text = input::read_file(path, sim::mebibytes(4));
   const std::size_t first = text.find_first_not_of("\xEF\xBB\xBF \t\r\n");
   if (first == std::string::npos || text[first] == '{' || text[first] == '/' || path.ends_with(".json")) {
-    const input::Object file = input::Object::parse(text, path);
+    input::Object file = input::Object::parse(text, path);
     for (const char* key :
          {"zero_optimization", "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"}) {
       if (file.has(key)) return LaunchFile{Dialect::deepspeed, read_json_settings(file)};
     }
-    return std::nullopt;
+    return file;
   }
   Settings settings = read_shell_settings(text, path);
   const auto has = [&](std::string_view prefix) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <variant>
 
 #include "hopcast/planner/frameworks/settings.hpp"
 #include "hopcast/traces/job.hpp"
@@ -22,8 +23,8 @@ struct LaunchFile {
   Settings settings;
 };
 
-// Tells the dialect by the names in the file. Empty for a job file of hopcast's own.
-std::optional<LaunchFile> open_launch_file(const std::string& path);
+// Tells the dialect by the names in the file. A job file of hopcast's own comes back as its keys.
+std::variant<input::Object, LaunchFile> open_job_file(const std::string& path);
 
 // The cluster file with the NCCL_* variables of the settings.
 input::Object with_nccl_variables(input::Object cluster, Settings& settings);

@@ -18,9 +18,9 @@ struct JobFile {
 
 JobFile open_job(const input::Object& flags) {
   if (!flags.has("job")) return {};
-  JobFile file = {planner::open_launch_file(flags.text("job"))};
-  if (!file.launch) file.keys = input::Object::load(flags.text("job"));
-  return file;
+  auto file = planner::open_job_file(flags.text("job"));
+  if (const auto* keys = std::get_if<input::Object>(&file)) return {.keys = *keys};
+  return {std::get<planner::LaunchFile>(std::move(file))};
 }
 
 input::Object with_job_sets(const input::Object& file, std::string_view part, const Request& request) {
