@@ -34,7 +34,8 @@ std::deque<ExpertGroup> groups_on(const cost_models::Nccl& nccl, int ep) {
     if (cluster.place(first).node / span > cluster.place(ep - 1).node / span) break;
     std::vector<topology::Rank> ranks(ep);
     std::iota(ranks.begin(), ranks.end(), first);
-    if (groups.emplace_back(nccl, std::move(ranks)).nodes() != groups[0].nodes()) groups.pop_back();
+    groups.emplace_back(nccl, std::move(ranks));
+    if (groups.back().nodes() != groups.front().nodes()) groups.pop_back();
   }
   return groups;
 }
