@@ -61,6 +61,8 @@ bool DataPlane::overlaps_refresh(Family family) const {
 void DataPlane::fill_buckets(double deferred) {
   const GradientSync& sync = job_.options.sync;
   std::map<std::pair<std::size_t, std::size_t>, Errand> needs;  // by chunk and part
+  // A chunk may have no parts, so the step's first part need not be in the first.
+  const std::size_t first_chunk = std::ranges::find_if_not(chunks_, &std::vector<Part>::empty) - chunks_.begin();
   double owed = 0;
   for (std::size_t chunk = 0; chunk < chunks_.size(); ++chunk) {
     for (const Family family : {kCommon, kRouted}) {
@@ -71,10 +73,15 @@ void DataPlane::fill_buckets(double deferred) {
       const double size = given > 0 ? given : std::max(40e6, 1e6 * job_.replicas(context_.trace.gpus(), family));
       for (const Bucket& bucket :
            buckets_of(parts, sync.grouping == Grouping::tile ? std::max(size, 0x1p18) : size, sync.grouping)) {
-        const bool waits = (owed += deferred) >= 1 && bucket.part + chunk > 0;
-        if (waits) --owed;
-        (waits ? needs[{chunk, bucket.part}] : hooks_[chunk][bucket.part].on_last_gradient)
-            .append(movers_[family].finish(bucket.parameters));
+        const Errand reduction = movers_[family].finish(bucket.parameters);
+        const bool is_needed_first = chunk == first_chunk && bucket.part == 0;
+        owed += deferred;
+        if (owed >= 1 && !is_needed_first) {
+          --owed;
+          needs[{chunk, bucket.part}].append(reduction);
+        } else {
+          hooks_[chunk][bucket.part].on_last_gradient.append(reduction);
+        }
         if (overlaps_refresh(family)) needs[{chunk, bucket.part}].append(movers_[family].refresh(bucket.parameters));
       }
     }
@@ -89,7 +96,7 @@ void DataPlane::fill_buckets(double deferred) {
   BlockBuilder first("encode gradients");
   do start_next(first);
   while (sync.by_deadline && next != needs.end());
-  add_block(hooks_[0][0].on_first_forward, first);
+  add_block(hooks_[first_chunk][0].on_first_forward, first);
   for (const auto& [place, errand] : needs) {
     BlockBuilder out("encode gradients");
     out.join(kForwardGatherStream, under_way -= static_cast<int>(errand.ops.size()));

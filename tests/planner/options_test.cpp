@@ -320,5 +320,20 @@ TEST_CASE("A search changes the numerics only if it may") {
         std::vector<std::string>{"gradient compression"});
 }
 
+TEST_CASE("A chunk with no layers, wherever it is, moves the same gradients as an even split") {
+  const auto step_with = [](const std::string& split) {
+    return testing::predicted(testing::scenario(R"("gpu": "h100-sxm")", "llama-3.2-1b",
+                                                R"("seq_len": 128, "global_batch": 16, "pp": 2, "virtual_stages": 2,
+                                                   "layer_split": )" +
+                                                    split))
+        .step;
+  };
+  const auto sent = [](const Replay& step) { return step.traffic[static_cast<int>(traces::Axis::dp)].sent.count(); };
+  for (const char* split : {"[0, 6, 5, 5]", "[6, 0, 5, 5]", "[6, 5, 0, 5]", "[6, 5, 5, 0]", "[8, 0, 8, 0]"}) {
+    CAPTURE(split);
+    CHECK(sent(step_with(split)) == testing::near(sent(step_with("[4, 4, 4, 4]"))));
+  }
+}
+
 }  // namespace
 }  // namespace hopcast::planner
