@@ -33,14 +33,13 @@ auto row_of(const Job& job) {
 struct Entry {
   Job job;
   Duration floor;
+  Duration least;  // that its step can take, by all that is known so far
   bool is_barred = false;
   bool is_sized = false;  // its recomputation is settled
   std::optional<Duration> bound;
   std::optional<StageMemory> overflow;  // with the most recomputation, if even that does not fit
   std::exception_ptr refusal;
   Rejection refused_as = Rejection::too_large;
-
-  Duration least() const { return std::max(floor, bound.value_or(floor)); }
 };
 
 // The best plan so far of each row. Ties go to the earlier candidate, so the order of arrival does not matter.
@@ -100,7 +99,7 @@ class Search {
       if (!is_interrupted()) attempt(entries_[index], [&] { entries_[index].floor = floors_.of(entries_[index].job); });
     });
     for (std::size_t index = 0; index < entries_.size(); ++index) {
-      if (!entries_[index].refusal) queue_.emplace(entries_[index].floor, index);
+      if (!entries_[index].refusal) enqueue(entries_[index], entries_[index].floor);
     }
     // A worker may leave while another's entry is still to come back, but that one then sees it through.
     tbb::parallel_for(0, tbb::this_task_arena::max_concurrency(), [&](int /*worker*/) {
@@ -113,8 +112,7 @@ class Search {
     std::exception_ptr refusal;
     for (const Entry& entry : entries_) {
       Rejection reason = Rejection::slower;
-      if (entry.refusal && (entry.refused_as == Rejection::back_end || leaders_.could_enter(entry.job, entry.least())))
-        reason = entry.refused_as;
+      if (entry.refusal && leaders_.could_enter(entry.job, entry.least)) reason = entry.refused_as;
       if ((entry.overflow || entry.is_barred) && leaders_.could_enter(entry.job, entry.floor))
         reason = entry.overflow ? Rejection::memory : Rejection::framework;
       ++result.rejected[static_cast<int>(reason)];
@@ -184,8 +182,13 @@ class Search {
       least = std::max(least, *entry.bound);
     }
     entry.is_sized = true;
+    enqueue(entry, least);
+  }
+
+  void enqueue(Entry& entry, Duration least) {
+    entry.least = std::max(entry.least, least);
     const std::scoped_lock lock(mutex_);
-    queue_.emplace(least, &entry - entries_.data());
+    queue_.emplace(entry.least, &entry - entries_.data());
   }
 
   void simulate(Entry& entry) {
