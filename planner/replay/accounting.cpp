@@ -14,14 +14,8 @@ class Accountant {
       : trace_(trace), folding_(folding), works_(works), timeline_(timeline), is_late_(timeline.spans.size()) {}
 
   Duration step_time() const {
-    if (!trace_.staggered) return timeline_.end();
-    Duration longest;
-    for (const std::vector<TaskId>& tasks : timeline_.streams) {
-      if (!tasks.empty())
-        longest = std::max(longest, timeline_.end_of(tasks.back()) - timeline_.spans[tasks.front()].start);
-    }
-    const std::vector<cost_models::ResourceLoad> loads = works_.resources().loads(sim::seconds(1));
-    return loads.empty() ? longest : std::max(longest, sim::seconds(loads[0].utilisation) + sim::microseconds(1e-6));
+    const Window window = step_window();
+    return std::max(timeline_.end_of(window.last) - window.begin, busiest_link().time);
   }
 
   // Every moment of a rank's compute stream goes to the task on it, or to the cause of the gap before the next.
@@ -40,24 +34,28 @@ class Accountant {
     return split;
   }
 
+  // Follows the causes back from the end of the step to its beginning.
   TimeSplit critical_split() const {
+    const auto [begin, last] = step_window();
     TimeSplit split;
-    for (const TaskId task : critical_path(timeline_)) {
+    for (TaskId task = last; timeline_.end_of(task) > begin; task = timeline_.spans[task].cause) {
       const sim::Span& span = timeline_.spans[task];
-      split.host += span.start - timeline_.end_of(span.cause);
-      part_for(split, span.work) += span.end - span.start;
+      const Duration start = std::max(span.start, begin);
+      split.host += start - std::max(timeline_.end_of(span.cause), begin);
+      part_for(split, span.work) += span.end - start;
+    }
+    // Where a link sets the pace of staggered steps, the rest goes to the traffic that loads it most.
+    const Duration length = timeline_.end_of(last) - begin;
+    if (const BusyLink link = busiest_link(); link.time > length) {
+      const ByAxis<double> carried = carried_by_axis(link.resource, totals_by_work());
+      split.exposed[std::ranges::max_element(carried) - carried.begin()] += link.time - length;
     }
     return split;
   }
 
   // Once every rank's split has marked the late tasks.
   ByAxis<AxisTraffic> traffic(const cost_models::Machine& machine) const {
-    std::vector<Total> totals(works_.count());
-    for (TaskId task = 0; task < timeline_.spans.size(); ++task) {
-      const sim::Span& span = timeline_.spans[task];
-      totals[span.work] = {totals[span.work].time + span.end - span.start, totals[span.work].count + 1,
-                           totals[span.work].late + (is_late_[task] ? 1 : 0)};
-    }
+    const std::vector<Total> totals = totals_by_work();
     // The same operation in different classes of group counts as one.
     ByAxis<std::map<std::pair<std::string_view, sim::Bytes>, std::pair<Duration, sim::WorkId>>> by_operation;
     ByAxis<AxisTraffic> traffic;
@@ -101,6 +99,63 @@ class Accountant {
     double late = 0;
   };
 
+  // A step ends with the task `last`.
+  struct Window {
+    Duration begin;
+    TaskId last = sim::kNone;
+  };
+
+  struct BusyLink {
+    cost_models::ResourceId resource = 0;
+    Duration time;
+  };
+
+  // Staggered steps overlap, so one takes as long as the stream that is longest at it.
+  Window step_window() const {
+    if (!trace_.staggered) return {Duration(), timeline_.last};
+    Window longest;
+    for (const std::vector<TaskId>& tasks : timeline_.streams) {
+      if (tasks.empty()) continue;
+      const Duration begin = timeline_.spans[tasks.front()].start;
+      if (timeline_.end_of(tasks.back()) - begin > timeline_.end_of(longest.last) - longest.begin)
+        longest = {begin, tasks.back()};
+    }
+    return longest;
+  }
+
+  // Staggered steps cannot follow each other faster than a link carries one. Others have no such limit.
+  BusyLink busiest_link() const {
+    if (!trace_.staggered) return {};
+    const std::vector<cost_models::ResourceLoad> loads = works_.resources().loads(sim::seconds(1));
+    if (loads.empty()) return {};
+    const Duration rounding = sim::microseconds(1e-6);
+    return {loads[0].resource, sim::seconds(loads[0].utilisation) + rounding};
+  }
+
+  std::vector<Total> totals_by_work() const {
+    std::vector<Total> totals(works_.count());
+    for (TaskId task = 0; task < timeline_.spans.size(); ++task) {
+      const sim::Span& span = timeline_.spans[task];
+      Total& total = totals[span.work];
+      total.time += span.end - span.start;
+      ++total.count;
+      if (is_late_[task]) ++total.late;
+    }
+    return totals;
+  }
+
+  ByAxis<double> carried_by_axis(cost_models::ResourceId link, const std::vector<Total>& totals) const {
+    ByAxis<double> carried = {};
+    for (sim::WorkId work = 0; work < works_.count(); ++work) {
+      const WorkInfo& info = works_.info(work);
+      if (info.group < 0) continue;
+      const auto load = std::ranges::lower_bound(loads_of(info), link, {}, &sim::Use::resource);
+      if (load != loads_of(info).end() && load->resource == link)
+        carried[axis_of(info)] += load->per_unit * info.price->timing.volume.count() * totals[work].count;
+    }
+    return carried;
+  }
+
   const std::vector<sim::Use>& loads_of(const WorkInfo& info) const {
     return folding_.groups[info.group].loads.at(info.price->wiring);
   }
@@ -112,14 +167,8 @@ class Accountant {
     const sim::ResourceId busiest = std::ranges::max(loads, {}, [&](const sim::Use& load) {
                                       return load.per_unit / machine.capacity(load.resource);
                                     }).resource;
-    ByAxis<double> carried = {};
-    for (sim::WorkId work = 0; work < works_.count(); ++work) {
-      const WorkInfo& info = works_.info(work);
-      if (info.group < 0 || axis_of(info) == axis_of(works_.info(main))) continue;
-      const auto load = std::ranges::lower_bound(loads_of(info), busiest, {}, &sim::Use::resource);
-      if (load != loads_of(info).end() && load->resource == busiest)
-        carried[axis_of(info)] += load->per_unit * info.price->timing.volume.count() * totals[work].count;
-    }
+    ByAxis<double> carried = carried_by_axis(busiest, totals);
+    carried[axis_of(works_.info(main))] = 0;
     if (std::ranges::max(carried) == 0) return;
     own.rival = static_cast<traces::Axis>(std::ranges::max_element(carried) - carried.begin());
 
