@@ -243,6 +243,7 @@ Trace generate_trace(const Model& model, const Job& job, int gpus, const Arrange
 }
 
 Trace layer_trace(const Model& model, const Job& job, int gpus) {
+  if (job.serves()) return serving_layer_trace(model, job, gpus);
   TraceBuilder builder(job, gpus);
   const PartContext context = {model, job, builder};
   const Part layer = {model.experts.count > 0 ? PartKind::sparse_layer : PartKind::dense_layer};

@@ -127,6 +127,17 @@ int served_micro_batch(const Job& job, int gpus) {
 
 int serving_rounds(const Job& job, int gpus) { return job.micro_batches(gpus) / (job.pairs_passes() ? 2 : 1); }
 
+Trace serving_layer_trace(const Model& model, const Job& job, int gpus) {
+  TraceBuilder builder(job, gpus);
+  const PartKind layer = model.experts.count > 0 ? PartKind::sparse_layer : PartKind::dense_layer;
+  const int block = builder.add(serving_block({model, job, builder}, layer));
+  Trace trace = builder.take(model);
+  trace.programs = {{.calls = {{block}}}};
+  trace.program_of_rank = {0};
+  trace.staggered = true;
+  return trace;
+}
+
 Trace serving_trace(const Model& model, const Job& job, int gpus) {
   TraceBuilder builder(job, gpus);
   const PartContext context = {model, job, builder};

@@ -21,8 +21,15 @@ bool is_within(const Prediction& plan, const ServingGoal& goal) {
 
 // The fastest plan within the latency, or else the one with the least.
 std::optional<Prediction> plan_batch(Scenario scenario, const cost_models::Nccl& nccl, int batch,
-                                     const ServingGoal& goal, const SearchOptions& options, std::string& obstacle) {
+                                     const ServingGoal& goal, SearchOptions options, std::string& obstacle) {
   scenario.job.global_batch = batch;
+  // Micro-batches too large to fill a pipeline need later batches behind them, so the instance would hold more requests
+  // than it is said to. A larger batch finds the same throughput.
+  if (!scenario.job_file.has("micro_batch")) {
+    options.allows = [gpus = scenario.cluster.gpu_count()](const traces::Job& job) {
+      return job.micro_batch <= served_micro_batch(job, gpus);
+    };
+  }
   try {
     const SearchResult result = search(scenario, nccl, options);
     const auto plan = std::ranges::find_if(result.plans, [&](const Prediction& each) { return is_within(each, goal); });

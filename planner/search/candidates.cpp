@@ -4,7 +4,6 @@
 #include <functional>
 
 #include "hopcast/sim/watch.hpp"
-#include "hopcast/traces/serving.hpp"
 #include "hopcast/traces/sublayers.hpp"
 
 namespace hopcast::planner {
@@ -15,16 +14,19 @@ using traces::Job;
 using traces::Rule;
 using traces::Schedule;
 
-constexpr int kLargestMicroBatch = 256;
+constexpr int kLargestMicroBatch = 1 << 16;  // that a job may have
 // Shorter runs of tokens leave attention's kernel too little to hide the exchange behind.
 constexpr int kLeastContextTokens = 2048;
 constexpr int kMostExpertTp = 8;
 
 std::vector<int> divisors(int number, int most) {
-  std::vector<int> found;
-  for (int each = 1; each <= std::max(1, std::min(number, most)); ++each) {
-    if (number % each == 0) found.push_back(each);
+  std::vector<int> found = {1};
+  for (int small = 1; small <= std::min(number / small, most); ++small) {
+    if (number % small != 0) continue;
+    if (small > 1) found.push_back(small);
+    if (const int large = number / small; large > small && large <= most) found.push_back(large);
   }
+  std::ranges::sort(found);
   return found;
 }
 
@@ -173,17 +175,22 @@ class Lister {
     each("overlap_ep", &Job::overlap_ep, runnable(runs_.overlap_ep, pairings, {false}), [&] { add_each_backend(); });
   }
 
-  // Pairs and waves are alternatives. A prefill's pipeline may fill sooner with smaller micro-batches.
+  // Pairs and waves are alternatives.
   void vary_serving() {
     const bool can_pair = job_.ep > 1 && base_.expert_waves == 1;
     each("overlap_ep", &Job::overlap_ep, can_pair ? std::vector{false, true} : std::vector{false}, [&] {
       each("expert_waves", &Job::expert_waves, job_.ep > 1 && !job_.overlap_ep ? std::vector{1, 4} : std::vector{1},
+           [&] { vary_served_batch(); });
+    });
+  }
+
+  void vary_served_batch() {
+    const int requests = std::max(1, job_.global_batch / job_.dp(gpus_) / (job_.pairs_passes() ? 2 : 1));
+    const bool can_split = job_.tp > 1 && job_.new_tokens() % (job_.cp * job_.tp) == 0;
+    each("micro_batch", &Job::micro_batch, divisors(requests, kLargestMicroBatch), [&] {
+      each("sequence_parallel", &Job::sequence_parallel, can_split ? std::vector{false, true} : std::vector{false},
            [&] {
-             std::vector sizes = {served_micro_batch(job_, gpus_)};
-             if (job_.pp > 1 && job_.phase == traces::Workload::prefill && sizes[0] > 1) sizes.push_back(1);
-             each("micro_batch", &Job::micro_batch, sizes, [&] {
-               if (keeps_rules(Rule::v_has_micro_batches)) add_each_backend();
-             });
+             if (keeps_rules(Rule::v_has_micro_batches)) add_each_backend();
            });
     });
   }

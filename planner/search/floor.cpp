@@ -6,6 +6,7 @@
 #include "hopcast/traces/generator.hpp"
 #include "hopcast/traces/parts.hpp"
 #include "hopcast/traces/schedule.hpp"
+#include "hopcast/traces/serving.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -22,7 +23,7 @@ traces::Trace first_layer(const traces::Model& model, traces::Job job, int gpus)
 
 sim::Duration Floors::layer_time(const traces::Job& job) {
   // With the pipeline outermost, the first stage's groups are the same whatever its length.
-  const std::array<int, 12> key = {job.tp,
+  const std::array<int, 13> key = {job.tp,
                                    job.cp,
                                    static_cast<int>(job.cp_mode),
                                    job.ep,
@@ -32,6 +33,7 @@ sim::Duration Floors::layer_time(const traces::Job& job) {
                                    static_cast<int>(job.recompute),
                                    2 * static_cast<int>(job.exchange.backend) + job.pairs_passes(),
                                    job.overlap_tp,
+                                   job.expert_waves,
                                    job.routing->capacity_factor > 0,
                                    job.rank_order.back() == traces::kPipeline ? 0 : job.pp};
   std::unique_lock lock(mutex_);
@@ -53,7 +55,6 @@ sim::Duration Floors::layer_time(const traces::Job& job) {
 
 sim::Duration Floors::of(const traces::Job& job) {
   using traces::Schedule;
-  if (job.serves()) return {};
   const sim::Duration layer = layer_time(job);
   // Work that moves between ranks, or that has no backward pass, is not counted on.
   const traces::JobOptions& options = job.options;
@@ -68,10 +69,12 @@ sim::Duration Floors::of(const traces::Job& job) {
     held[stage_of(job, slot)] += std::clamp(first + split[slot] - uncounted, 0, split[slot]);
     if (slot < job.stages()) ahead[slot] = std::max(0, first - uncounted);
   }
+  const int gpus = nccl_.cluster().gpu_count();
+  if (job.serves()) return layer * (1.0 * serving_rounds(job, gpus) * std::ranges::max(held));
   // Under Megatron's schedules a stage starts once a forward pass has reached it, and its last backward pass must
   // still go all the way back.
   const bool fills = job.schedule < Schedule::zb1p && !job.pairs_passes();
-  const double passes = 1.0 * job.micro_batches(nccl_.cluster().gpu_count()) / job.halves();
+  const double passes = 1.0 * job.micro_batches(gpus) / job.halves();
   double layers = 0;
   for (int stage = 0; stage < job.stages(); ++stage)
     layers = std::max(layers, passes * held[stage] + (fills ? ahead[stage] : 0));

@@ -25,7 +25,7 @@ class Floors {
   const cost_models::Nccl& nccl_;
   PriceBook& book_;
   std::mutex mutex_;
-  std::map<std::array<int, 12>, std::pair<sim::Duration, std::exception_ptr>> layers_;
+  std::map<std::array<int, 13>, std::pair<sim::Duration, std::exception_ptr>> layers_;
 };
 
 }  // namespace hopcast::planner

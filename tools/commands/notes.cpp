@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/traces/serving.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -78,6 +79,12 @@ std::vector<std::string> notes_on(const planner::Prediction& prediction, const p
         "With jitter, the median of {} steps takes {} and the 99th percentile {}; their standard deviation is {}.",
         job.options.balancing.jitter_steps, to_string(spread->median), to_string(spread->p99),
         to_string(spread->deviation)));
+  }
+  if (job.phase == traces::Workload::prefill && serving_rounds(job, scenario.cluster.gpu_count()) < job.pp) {
+    notes.push_back(
+        fmt::format("One batch does not fill the pipeline, so this rate needs {:.1f} batches under way at once. Memory "
+                    "is counted for one.",
+                    prediction.latency() / prediction.step.time));
   }
   if (prediction.balance) notes.push_back(balance_note(*prediction.balance, job.options.balancing));
   if (const sim::Bytes host = std::ranges::max(prediction.memory.stages, {}, &planner::StageMemory::host).host;
