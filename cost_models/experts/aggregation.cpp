@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/cost_models/experts/back_ends.hpp"
+#include "hopcast/cost_models/experts/chunks.hpp"
 
 namespace hopcast::cost_models {
 namespace {
@@ -108,6 +109,28 @@ Haul aggregated_haul(const ExpertGroup& group, const traces::ExchangeSpec& excha
   haul.least_seconds = std::max(issuing, in_slots);
   haul.held_by = issuing > in_slots ? "issuing copies" : "copies under way";
   return haul;
+}
+
+// Each flush is a chunk, which takes the legs of a copy in turn. The sender's host thread and slots set its pace.
+ChunkedExchange aggregated_chunks(const ExpertGroup& group, const traces::ExchangeSpec& spec,
+                                  const Shipment& shipment) {
+  ChunkedExchange exchange = {.after = sim::microseconds(group.machine().profile().get("copy.wait_us"))};
+  for_each_pair(group, shipment.phase, [&](const RankPair& pair) {
+    const double tokens = shipment.tokens * shipment.to_rank[pair.holder];
+    if (tokens == 0) return;
+    const double flushes = tokens / buffering(spec, shipment, pair.holder, tokens, shipment.packing).batch;
+    std::optional<int> earlier;
+    for (const Leg& leg : legs_between(group, spec, pair.from, pair.to, shipment.token)) {
+      const int next = exchange.add({.loads = leg.path.loads,
+                                     .bytes = tokens * shipment.token.count(),
+                                     .chunks = flushes,
+                                     .latency = leg.setup + leg.path.latency,
+                                     .worker = earlier ? std::nullopt : std::optional(pair.from)});
+      if (earlier) exchange.feed(*earlier, next);
+      earlier = next;
+    }
+  });
+  return exchange;
 }
 
 }  // namespace hopcast::cost_models

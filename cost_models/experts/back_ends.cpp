@@ -1,6 +1,9 @@
 #include "hopcast/cost_models/experts/back_ends.hpp"
 
 #include <algorithm>
+#include <stdexcept>
+
+#include "hopcast/cost_models/experts/chunks.hpp"
 
 namespace hopcast::cost_models {
 namespace {
@@ -53,6 +56,25 @@ Haul haul_of(const ExpertGroup& group, const traces::ExchangeSpec& exchange, con
     default:
       return aggregated_haul(group, exchange, shipment);
   }
+}
+
+ChunkedExchange chunks_of(const ExpertGroup& group, const traces::ExchangeSpec& exchange, const Shipment& shipment,
+                          const Haul& haul) {
+  switch (exchange.backend) {
+    case traces::Backend::all_to_all:
+      return all_to_all_chunks(group, shipment, haul);
+    case traces::Backend::deepep:
+      return deepep_chunks(group, shipment, haul);
+    case traces::Backend::deepep_low_latency:
+      return low_latency_chunks(group, shipment, haul);
+    case traces::Backend::thunderep:
+      return thunderep_chunks(group, shipment, haul);
+    case traces::Backend::aggregated:
+      return aggregated_chunks(group, exchange, shipment);
+    case traces::Backend::all_gather:
+      break;
+  }
+  throw std::invalid_argument("an all-gather runs step by step as NCCL's collective");
 }
 
 }  // namespace hopcast::cost_models

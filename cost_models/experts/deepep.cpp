@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "hopcast/cost_models/experts/back_ends.hpp"
+#include "hopcast/cost_models/experts/chunks.hpp"
 #include "hopcast/sim/symmetry.hpp"
 
 namespace hopcast::cost_models {
@@ -40,10 +41,14 @@ struct Relays {
   Lanes within;   // by member: on from those GPUs
 };
 
+using Write = Path (*)(const ExpertGroup& group, Rank from, Rank to);
+
+// Dispatch goes towards the rank that holds the experts, and combine comes back.
+Path directed(Write write, const ExpertGroup& group, traces::Phase phase, Rank owner, Rank holder) {
+  return phase == traces::kDispatch ? write(group, owner, holder) : write(group, holder, owner);
+}
+
 Relays find_relays(const ExpertGroup& group, traces::Phase phase) {
-  const auto directed = [&](auto connect, Rank owner, Rank holder) {
-    return phase == traces::kDispatch ? connect(group, owner, holder) : connect(group, holder, owner);
-  };
   Relays relays;
   for (const Domain& target : group.team().domains) {
     std::vector<double> served(target.ranks.size());
@@ -52,14 +57,15 @@ Relays find_relays(const ExpertGroup& group, traces::Phase phase) {
       for (std::size_t index = 0; index < source.ranks.size(); ++index) {
         ++served[index % served.size()];
         if (&source != &target)
-          relays.between.add(directed(rdma_write, source.ranks[index], target.ranks[index % served.size()]));
+          relays.between.add(
+              directed(rdma_write, group, phase, source.ranks[index], target.ranks[index % served.size()]));
       }
     }
     for (const Rank holder : target.ranks) {
       relays.within.begin_lane();
       for (std::size_t relay = 0; relay < served.size(); ++relay) {
         if (target.ranks[relay] != holder)
-          relays.within.add(directed(peer_write, target.ranks[relay], holder), served[relay]);
+          relays.within.add(directed(peer_write, group, phase, target.ranks[relay], holder), served[relay]);
       }
     }
   }
@@ -70,6 +76,48 @@ double sum_of(const std::vector<double>& values) { return std::reduce(values.beg
 
 double link_seconds(const Machine& machine, const std::vector<Load>& loads) {
   return time_haul(machine, {.tally = {loads}}).flowing.seconds();
+}
+
+// A pair of SMs is a channel. The stages form a pipeline, which hands on a chunk of each channel's tokens at a time.
+double chunk_share(const Profile& profile, const Shipment& shipment, int sms) {
+  const double tokens = profile.get("deepep.chunk_tokens", traces::kPhaseNames[shipment.phase]) * sms / 2;
+  return std::min(1.0, tokens / shipment.tokens);
+}
+
+// Each sender's count follows its tokens. Only then does the receiver pack them by expert, or sum them.
+sim::Duration low_latency_unpacking(const ExpertGroup& group, const Shipment& shipment) {
+  const Profile& profile = group.machine().profile();
+  const std::vector<double> bytes = shipment.bytes(shipment.to_rank);
+  const topology::Gpu& gpu = group.nccl().cluster().gpu(group.rank(0));
+  const double received = shipment.phase == traces::kDispatch ? std::ranges::max(bytes) * group.size() : sum_of(bytes);
+  const double passes = profile.get("deepep.low_latency_passes", traces::kPhaseNames[shipment.phase]);
+  return sim::microseconds(group.team().is_networked() ? profile.get("deepep.low_latency_post_us") : 0) +
+         sim::Bytes(received * passes) / gpu.memory_rate;
+}
+
+// One owner's tokens for one node. They cross the network to `relay`, cross the node to each holder, and are copied out
+// by its SMs; for combine, they do all that backwards.
+void add_relayed(ChunkedExchange& exchange, const ExpertGroup& group, const Shipment& shipment, int owner, int relay,
+                 double chunks) {
+  const Profile& profile = group.machine().profile();
+  const double token_bytes = shipment.tokens * shipment.token.count();
+  const auto add = [&](Write write, int near, int far, double bytes) {
+    const Path path = near == far ? Path() : directed(write, group, shipment.phase, group.rank(near), group.rank(far));
+    return exchange.add({.loads = path.loads, .bytes = bytes, .chunks = chunks, .latency = path.latency});
+  };
+  const auto join = [&](int nearer, int farther) {
+    shipment.phase == traces::kDispatch ? exchange.feed(nearer, farther) : exchange.feed(farther, nearer);
+  };
+  const int node = group.nodes()[relay];
+  const int between =
+      add(rdma_write, owner, relay, token_bytes * shipment.to_node[node] / profile.get("deepep.network_share"));
+  for (int holder = 0; holder < group.size(); ++holder) {
+    if (group.nodes()[holder] != node) continue;
+    const double bytes = token_bytes * shipment.to_rank[holder];
+    const int within = add(peer_write, relay, holder, bytes / profile.get("deepep.peer_share"));
+    join(between, within);
+    join(within, exchange.add({.bytes = bytes, .chunks = chunks, .worker = holder}));
+  }
 }
 
 }  // namespace
@@ -107,8 +155,7 @@ Haul deepep_haul(const ExpertGroup& group, const Shipment& shipment, int sms) {
   haul.sms = sms > 0 ? sms : static_cast<int>(std::min(std::max<double>(traces::kUsualDeepEpSms, enough), most_sms));
   haul.least_seconds = sm_seconds / haul.sms;
 
-  // A pair of SMs is a channel. The stages form a pipeline, which hands on a chunk of each channel's tokens at a time.
-  const double chunk = std::min(1.0, profile.get("deepep.chunk_tokens", phase) * haul.sms / 2 / shipment.tokens);
+  const double chunk = chunk_share(profile, shipment, haul.sms);
   const double slowest = std::max({network_seconds, peer_seconds, haul.least_seconds});
   haul.delay = flight + sim::seconds(chunk * (network_seconds + peer_seconds + haul.least_seconds - slowest));
   haul.setup = sim::microseconds(profile.get("deepep.base_us", phase));
@@ -135,13 +182,42 @@ Haul low_latency_haul(const ExpertGroup& group, const Shipment& shipment) {
   haul.tally.add({remote.loads(bytes, profile.get("deepep.low_latency_network_share")),
                   {{shipment.token, shipment.tokens * sum_of(shipment.to_rank) * (group.size() - 1)}}});
 
-  // Each sender's count follows its tokens. Only then does the receiver pack them by expert, or sum them.
-  const topology::Gpu& gpu = group.nccl().cluster().gpu(group.rank(0));
-  const double received = shipment.phase == traces::kDispatch ? std::ranges::max(bytes) * group.size() : sum_of(bytes);
-  haul.delay = std::max(local.latency(), remote.latency()) +
-               sim::microseconds(group.team().is_networked() ? profile.get("deepep.low_latency_post_us") : 0) +
-               sim::Bytes(received * profile.get("deepep.low_latency_passes", phase)) / gpu.memory_rate;
+  haul.delay = std::max(local.latency(), remote.latency()) + low_latency_unpacking(group, shipment);
   return haul;
+}
+
+ChunkedExchange deepep_chunks(const ExpertGroup& group, const Shipment& shipment, const Haul& haul) {
+  const Profile& profile = group.machine().profile();
+  const double chunks = shipment.fused ? shipment.tokens : 1 / chunk_share(profile, shipment, haul.sms);
+  ChunkedExchange exchange = {.before = haul.setup,
+                              .after = sim::microseconds(shipment.fused ? profile.get("deepep.fused_wave_us") : 0)};
+  const std::vector<int>& nodes = group.nodes();
+  for (int owner = 0; owner < group.size(); ++owner) {
+    const auto index_in_node = owner - (std::ranges::find(nodes, nodes[owner]) - nodes.begin());
+    int first_member = 0;
+    for (const Domain& target : group.team().domains) {
+      const auto members = static_cast<int>(target.ranks.size());
+      add_relayed(exchange, group, shipment, owner, static_cast<int>(first_member + index_in_node % members), chunks);
+      first_member += members;
+    }
+  }
+  return exchange;
+}
+
+ChunkedExchange low_latency_chunks(const ExpertGroup& group, const Shipment& shipment, const Haul& haul) {
+  const Profile& profile = group.machine().profile();
+  const std::vector<double> bytes = shipment.bytes(shipment.to_rank);
+  ChunkedExchange exchange = {.before = haul.setup, .after = low_latency_unpacking(group, shipment)};
+  for_each_pair(group, shipment.phase, [&](const RankPair& pair) {
+    const bool is_local = group.nodes()[pair.from] == group.nodes()[pair.to];
+    const Path path = (is_local ? peer_write : rdma_write)(group, group.rank(pair.from), group.rank(pair.to));
+    const double share = profile.get(is_local ? "deepep.low_latency_peer_share" : "deepep.low_latency_network_share");
+    exchange.add({.loads = path.loads,
+                  .bytes = bytes[pair.holder] / share,
+                  .chunks = bytes[pair.holder] / shipment.token.count(),
+                  .latency = path.latency});
+  });
+  return exchange;
 }
 
 }  // namespace hopcast::cost_models

@@ -5,6 +5,7 @@
 #include "hopcast/cost_models/collectives/timing.hpp"
 #include "hopcast/cost_models/collectives/tuner.hpp"
 #include "hopcast/cost_models/experts/back_ends.hpp"
+#include "hopcast/cost_models/experts/chunks.hpp"
 
 namespace hopcast::cost_models {
 namespace {
@@ -31,6 +32,15 @@ Chosen as_nccl_chooses(const ExpertGroup& group, CollectiveOp op, sim::Bytes siz
   return {wired, time_collective(group.nccl(), group.team(), wired.wiring, op, choice, size)};
 }
 
+Path nccl_path(const ExpertGroup& group, int from, int to) {
+  return connect_peers(group.nccl(), group.domain(from), group.rank(from), group.rank(to), group.rank(from)).path;
+}
+
+// The busiest rank's channels are as busy as in an even all-to-all of its size.
+Timing all_to_all_timing(const ExpertGroup& group, const std::vector<double>& bytes) {
+  return as_nccl_chooses(group, CollectiveOp::all_to_all, sim::Bytes(std::ranges::max(bytes) * group.size())).timing;
+}
+
 Haul paced_by(const Timing& timing) {
   return {.setup = timing.latency,
           .least_seconds = timing.volume.count() / timing.cap,
@@ -40,20 +50,30 @@ Haul paced_by(const Timing& timing) {
 
 }  // namespace
 
-// The busiest rank's channels are as busy as in an even all-to-all of its size.
 Haul all_to_all_haul(const ExpertGroup& group, const Shipment& shipment) {
   const std::vector<double> bytes = shipment.bytes(shipment.to_rank);
-  const Timing timing =
-      as_nccl_chooses(group, CollectiveOp::all_to_all, sim::Bytes(std::ranges::max(bytes) * group.size())).timing;
-  const Lanes& lanes = group.direct_lanes("nccl", shipment.phase, [&](int from, int to) {
-    return connect_peers(group.nccl(), group.domain(from), group.rank(from), group.rank(to), group.rank(from)).path;
-  });
+  const Timing timing = all_to_all_timing(group, bytes);
+  const Lanes& lanes =
+      group.direct_lanes("nccl", shipment.phase, [&](int from, int to) { return nccl_path(group, from, to); });
   Haul haul = paced_by(timing);
   haul.handshake = as_nccl_chooses(group, CollectiveOp::all_to_all, sim::Bytes(8.0 * group.size())).timing.alone +
                    sim::microseconds(group.machine().profile().get("experts.counts_us"));
   haul.tally.loads = lanes.loads(bytes, 1 / inflation(timing.choice.protocol));
   for (const double size : bytes) haul.tally.messages[sim::Bytes(size)] += group.size() - 1;
   return haul;
+}
+
+ChunkedExchange all_to_all_chunks(const ExpertGroup& group, const Shipment& shipment, const Haul& haul) {
+  const std::vector<double> bytes = shipment.bytes(shipment.to_rank);
+  const Timing timing = all_to_all_timing(group, bytes);
+  ChunkedExchange exchange = {.before = haul.setup};
+  for_each_pair(group, shipment.phase, [&](const RankPair& pair) {
+    exchange.add({.loads = nccl_path(group, pair.from, pair.to).loads,
+                  .bytes = bytes[pair.holder] * inflation(timing.choice.protocol),
+                  .chunks = bytes[pair.holder] / timing.chunk.count(),
+                  .worker = pair.holder});
+  });
+  return exchange;
 }
 
 Haul all_gather_haul(const ExpertGroup& group, const Shipment& shipment) {

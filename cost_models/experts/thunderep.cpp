@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "hopcast/cost_models/experts/back_ends.hpp"
+#include "hopcast/cost_models/experts/chunks.hpp"
 
 namespace hopcast::cost_models {
 
@@ -20,14 +21,28 @@ std::array<Path, 2> bounce(const ExpertGroup& group, int from, int to, Access ac
   return legs;
 }
 
+// Decode-sized shards are moved by one kernel, and others by copy engines, in chunks so that both directions work.
+Access access_for(sim::Bytes shard) {
+  const bool by_kernel = shard <= sim::kibibytes(256);
+  const sim::Bytes chunk = std::min(shard, std::clamp(shard / 8, sim::kibibytes(256), sim::mebibytes(4)));
+  return {by_kernel ? Mover::kernel : Mover::copy_engine, chunk, true};
+}
+
+// From a chunk being ready to go up until it can come down, apart from its time on the links.
+sim::Duration handover_time(const Profile& profile, Access access) {
+  if (access.mover == Mover::kernel) return {};
+  return sim::microseconds(profile.get("copy.setup_us") + profile.get("copy.staging_us") +
+                           profile.get("copy.read_setup_us"));
+}
+
 }  // namespace
 
 Haul thunderep_haul(const ExpertGroup& group, const Shipment& shipment) {
   const Machine& machine = group.machine();
   const sim::Bytes shard = shipment.token * shipment.tokens;
-  // Decode-sized shards are moved by one kernel, and others by copy engines, in chunks so that both directions work.
-  const bool by_kernel = shard <= sim::kibibytes(256);
-  const sim::Bytes chunk = std::min(shard, std::clamp(shard / 8, sim::kibibytes(256), sim::mebibytes(4)));
+  const Access access = access_for(shard);
+  const bool by_kernel = access.mover == Mover::kernel;
+  const sim::Bytes chunk = access.message;
   const double chunks = std::ceil(shard / chunk);
   const int peers = group.size() - 1;
   const double uploads = shipment.phase == traces::kDispatch ? 1 : peers;
@@ -39,7 +54,7 @@ Haul thunderep_haul(const ExpertGroup& group, const Shipment& shipment) {
   for (int from = 0; from < group.size(); ++from) {
     for (int to = 0; to < group.size(); ++to) {
       if (from == to) continue;
-      const std::array legs = bounce(group, from, to, {by_kernel ? Mover::kernel : Mover::copy_engine, chunk, true});
+      const std::array legs = bounce(group, from, to, access);
       lane.add(legs[0], uploads / peers);
       lane.add(legs[1]);
       fill = std::max(
@@ -54,10 +69,30 @@ Haul thunderep_haul(const ExpertGroup& group, const Shipment& shipment) {
                         : profile.get("copy.wait_us")),
           .least_seconds = by_kernel ? read_seconds : copies * 1e-6 * profile.get("copy.issue_us"),
           .held_by = by_kernel ? "reads in flight" : "issuing copies",
-          .delay = fill + sim::microseconds(by_kernel ? 0
-                                                      : profile.get("copy.setup_us") + profile.get("copy.staging_us") +
-                                                            profile.get("copy.read_setup_us")),
+          .delay = fill + handover_time(profile, access),
           .tally = {lane.loads(std::array{shard.count()}), {{shard / chunks, copies * group.size()}}}};
+}
+
+ChunkedExchange thunderep_chunks(const ExpertGroup& group, const Shipment& shipment, const Haul& haul) {
+  const sim::Bytes shard = shipment.token * shipment.tokens;
+  const Access access = access_for(shard);
+  const double chunks = shard / access.message;
+  ChunkedExchange exchange = {.before = haul.setup};
+  std::vector<int> uploads(group.size(), -1);  // each rank's latest
+  for_each_pair(group, shipment.phase, [&](const RankPair& pair) {
+    const auto [up, down] = bounce(group, pair.from, pair.to, access);
+    int& upload = uploads[pair.from];
+    if (upload < 0 || shipment.phase == traces::kCombine) {
+      upload = exchange.add({.loads = up.loads,
+                             .bytes = shard.count(),
+                             .chunks = chunks,
+                             .latency = up.latency + handover_time(group.machine().profile(), access)});
+    }
+    const int download = exchange.add(
+        {.loads = down.loads, .bytes = shard.count(), .chunks = chunks, .latency = down.latency, .worker = pair.to});
+    exchange.feed(upload, download);
+  });
+  return exchange;
 }
 
 }  // namespace hopcast::cost_models

@@ -76,13 +76,15 @@ std::string Machine::name(ResourceId id) const {
   return fmt::format("{} of gpu{}", kind(id), (id - cluster_.wire_count()) / kPerGpu);
 }
 
-sim::DemandId ResourceMap::add_demand(sim::Demand demand) {
+sim::DemandId ResourceMap::add_demand(sim::Demand demand) { return engine_.add_demand(on_engine(std::move(demand))); }
+
+sim::Demand ResourceMap::on_engine(sim::Demand demand) {
   for (sim::Use& use : demand.uses) {
     const auto [known, is_new] = ids_.try_emplace(use.resource);
     if (is_new) known->second = engine_.add_resource(machine_.capacity(use.resource));
     use.resource = known->second;
   }
-  return engine_.add_demand(std::move(demand));
+  return demand;
 }
 
 std::vector<ResourceLoad> ResourceMap::loads(sim::Duration span) const {

@@ -95,6 +95,8 @@ class ResourceMap {
 
   // Takes a demand on the machine's resources.
   sim::DemandId add_demand(sim::Demand demand);
+  // The same demand on the engine's resources, for a caller that adds uses of its own.
+  sim::Demand on_engine(sim::Demand demand);
 
   // Of the wires, over a span of time, the busiest first.
   std::vector<ResourceLoad> loads(sim::Duration span) const;

@@ -7,6 +7,7 @@
 
 #include "hopcast/cost_models/collectives/algorithms.hpp"
 #include "hopcast/cost_models/experts/back_ends.hpp"
+#include "hopcast/cost_models/experts/stepwise_exchange.hpp"
 #include "hopcast/cost_models/links/host_work.hpp"
 #include "hopcast/traces/experts/kernels.hpp"
 
@@ -14,6 +15,36 @@ namespace hopcast::planner {
 
 using cost_models::Algorithm;
 using traces::CollectiveOp;
+
+namespace {
+
+const traces::ExpertTraffic& traffic_of(const traces::ExpertExchange& exchange, const traces::Trace& trace) {
+  return exchange.traffic != nullptr ? *exchange.traffic : *trace.experts;
+}
+
+cost_models::Shipment shipment_of(const cost_models::ExpertGroup& group, const traces::ExpertExchange& exchange,
+                                  const traces::ExpertTraffic& traffic) {
+  const traces::Backend backend = traffic.exchange().backend;
+  const traces::Fanout& fanout = traffic.fanout(group.nodes(), exchange.tokens, exchange.wave);
+  const bool is_fused = backend == traces::Backend::deepep && exchange.wave.count > 1;
+  return {.phase = exchange.phase,
+          .tokens = exchange.tokens,
+          .token = traffic.token(exchange.phase),
+          .to_rank = copies_of(backend, fanout, is_fused),
+          .to_node = fanout.to_node,
+          .fused = is_fused};
+}
+
+// Counts are exchanged once, before the first dispatch, and not at all if padding fixes them.
+cost_models::Haul haul_in_step(const cost_models::ExpertGroup& group, const traces::ExpertExchange& exchange,
+                               const traces::ExpertTraffic& traffic, const cost_models::Shipment& shipment) {
+  cost_models::Haul haul = haul_of(group, traffic.exchange(), shipment);
+  if (exchange.phase == traces::kCombine || exchange.wave.index > 0 || traffic.routing().pad_to_capacity)
+    haul.handshake = {};
+  return haul;
+}
+
+}  // namespace
 
 std::optional<CommunicatorUse> use_of(const traces::Op& op) {
   return std::visit(
@@ -82,19 +113,8 @@ Price PricedGroup::of_experts(const traces::ExpertExchange& exchange, const trac
                      fmt::format("'{}' cannot run on these {} ranks: {}; all-to-all and all-gather run anywhere",
                                  name_of(spec.backend), members_.size(), cause));
   }
-  const traces::Fanout& fanout = traffic.fanout(experts_->nodes(), exchange.tokens, exchange.wave);
-  const bool is_fused = spec.backend == traces::Backend::deepep && exchange.wave.count > 1;
-  const cost_models::Shipment shipment = {exchange.phase,
-                                          exchange.tokens,
-                                          traffic.token(exchange.phase),
-                                          copies_of(spec.backend, fanout, is_fused),
-                                          fanout.to_node,
-                                          {},
-                                          is_fused};
-  cost_models::Haul haul = haul_of(*experts_, spec, shipment);
-  if (exchange.phase == traces::kCombine || exchange.wave.index > 0 || traffic.routing().pad_to_capacity)
-    haul.handshake = {};
-  Price price = of_haul(haul);
+  const cost_models::Shipment shipment = shipment_of(*experts_, exchange, traffic);
+  Price price = of_haul(haul_in_step(*experts_, exchange, traffic, shipment));
   price.op = traces::kPhaseNames[exchange.phase];
   price.way = name_of(spec.backend);
   price.size = shipment.token * exchange.tokens * std::reduce(shipment.to_rank.begin(), shipment.to_rank.end());
@@ -104,9 +124,7 @@ Price PricedGroup::of_experts(const traces::ExpertExchange& exchange, const trac
 
 const Price& PricedGroup::price(const Exchange& exchange, const traces::Trace& trace) {
   const auto* tokens = std::get_if<traces::ExpertExchange>(&exchange);
-  const traces::ExpertTraffic* traffic = tokens == nullptr            ? nullptr
-                                         : tokens->traffic != nullptr ? tokens->traffic
-                                                                      : trace.experts.get();
+  const traces::ExpertTraffic* traffic = tokens == nullptr ? nullptr : &traffic_of(*tokens, trace);
   const decltype(prices_)::key_type key = {exchange, traffic != nullptr ? traffic->exchange() : traces::ExchangeSpec(),
                                            traffic != nullptr ? &traffic->routing() : nullptr};
   const std::scoped_lock lock(mutex_);
@@ -125,6 +143,25 @@ const Price& PricedGroup::price(const Exchange& exchange, const traces::Trace& t
     price = of_experts(*tokens, *traffic);
   }
   return prices_[key] = std::move(price);
+}
+
+std::shared_ptr<const cost_models::StepwiseExchange> PricedGroup::stepwise(const traces::ExpertExchange& exchange,
+                                                                           const traces::Trace& trace,
+                                                                           sim::Engine& engine,
+                                                                           cost_models::ResourceMap& resources) const {
+  const traces::ExpertTraffic& traffic = traffic_of(exchange, trace);
+  const cost_models::ExpertGroup& group = experts_.value();
+  const cost_models::Shipment shipment = shipment_of(group, exchange, traffic);
+  const cost_models::Haul haul = haul_in_step(group, exchange, traffic, shipment);
+  return std::make_shared<cost_models::StepwiseExchange>(chunks_of(group, traffic.exchange(), shipment, haul), haul,
+                                                         group.size(), engine, resources);
+}
+
+traces::Collective PricedGroup::as_collective(const traces::ExpertExchange& exchange,
+                                              const traces::Trace& trace) const {
+  const sim::Bytes shard = traffic_of(exchange, trace).token(exchange.phase) * exchange.tokens;
+  return {0, exchange.phase == traces::kDispatch ? CollectiveOp::all_gather : CollectiveOp::reduce_scatter,
+          shard * static_cast<double>(members_.size())};
 }
 
 double sm_share(const topology::Gpu& gpu, const cost_models::Choice& choice) {

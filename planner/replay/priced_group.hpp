@@ -10,6 +10,10 @@
 #include "hopcast/cost_models/experts/expert_group.hpp"
 #include "hopcast/traces/trace.hpp"
 
+namespace hopcast::cost_models {
+class StepwiseExchange;
+}  // namespace hopcast::cost_models
+
 namespace hopcast::planner {
 
 // An operation in a group, apart from who issues it: its communicator is zero.
@@ -46,6 +50,13 @@ class PricedGroup {
 
   // Remembered, so every trace must have the same model and input, and its routing must outlive this.
   const Price& price(const Exchange& exchange, const traces::Trace& trace);
+  // An exchange that has been priced, chunk by chunk. The all-gather back end is a collective, and has none.
+  std::shared_ptr<const cost_models::StepwiseExchange> stepwise(const traces::ExpertExchange& exchange,
+                                                                const traces::Trace& trace, sim::Engine& engine,
+                                                                cost_models::ResourceMap& resources) const;
+  // The collective that the all-gather back end runs for an exchange.
+  traces::Collective as_collective(const traces::ExpertExchange& exchange, const traces::Trace& trace) const;
+
   std::span<const traces::Rank> members() const { return members_; }
 
  private:

@@ -19,7 +19,7 @@ struct TooLarge : input::Error {
   using input::Error::Error;
 };
 
-// `unfolded` simulates every rank; `exact` also runs every collective chunk by chunk.
+// `unfolded` simulates every rank; `exact` also runs every collective and expert exchange chunk by chunk.
 enum class Fidelity { folded, unfolded, exact };
 
 template <class T>

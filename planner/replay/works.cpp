@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/cost_models/experts/stepwise_exchange.hpp"
+
 namespace hopcast::planner {
 
 cost_models::HostCosts host_costs(const cost_models::Profile& profile, const traces::Trace& trace) {
@@ -99,8 +101,7 @@ sim::WorkId Works::exchange_work(int group, const Exchange& exchange, const std:
   const GroupClass& groups = folding_.groups[group];
   const Price& price = groups.priced->price(exchange, trace_);
   const cost_models::Timing& timing = price.timing;
-  const bool by_steps = stepwise_ && !price.wiring->connections.empty();
-  sim::Work work = {.name = name, .latency = by_steps ? timing.fixed : timing.latency};
+  sim::Work work = {.name = name};
   if (timing.choice.channels > 0) {
     sim::Demand hold = {.cap = 1, .priority = 1};
     for (const int member : groups.members) {
@@ -110,11 +111,20 @@ sim::WorkId Works::exchange_work(int group, const Exchange& exchange, const std:
     work.hold = engine_.add_demand(std::move(hold));
   }
   WorkInfo info = {.group = group, .price = &price};
-  if (by_steps) {
-    const auto& collective = collectives_.emplace_back(nccl_, *price.wiring, timing, engine_, resources_);
+  const auto* tokens = std::get_if<traces::ExpertExchange>(&exchange);
+  if (stepwise_ && tokens != nullptr && tokens->backend != traces::Backend::all_gather) {
+    const auto chunked = groups.priced->stepwise(*tokens, trace_, engine_, resources_);
+    work.body = [chunked](sim::Callback done) { chunked->run(std::move(done)); };
+    info.flows = chunked->flow_count();
+  } else if (stepwise_ && (tokens != nullptr || !price.wiring->connections.empty())) {
+    const Price& steps =
+        tokens != nullptr ? groups.priced->price(groups.priced->as_collective(*tokens, trace_), trace_) : price;
+    const auto& collective = collectives_.emplace_back(nccl_, *steps.wiring, steps.timing, engine_, resources_);
+    work.latency = steps.timing.fixed;
     work.body = [&collective](sim::Callback done) { collective.run(std::move(done)); };
     info.flows = collective.flow_count();
   } else {
+    work.latency = timing.latency;
     // Each channel is a connection of its own, so it has a share of its own.
     work.demand =
         resources_.add_demand({groups.loads.at(price.wiring), timing.cap, std::max<double>(1, timing.choice.channels)});

@@ -59,7 +59,7 @@ std::string cause_of(const planner::AxisTraffic& traffic) {
 
 std::vector<Flag> fidelity_flags() {
   return {{"no_fold", "", "Simulate every rank, not one of each kind; the answer is the same"},
-          {"exact", "", "Simulate every rank, and every collective chunk by chunk; slow"}};
+          {"exact", "", "Simulate every rank, and all their traffic chunk by chunk; slow"}};
 }
 
 planner::Fidelity read_fidelity(const input::Object& flags) {
