@@ -1,4 +1,4 @@
 hopcast_folder(input USES sim
-  LIBRARIES ZLIB::ZLIB)
-target_include_directories(hopcast_input SYSTEM PRIVATE ${FAST_CSV_DIR})
+  LIBRARIES ZLIB::ZLIB ${CSV_LIBRARY})
+target_include_directories(hopcast_input SYSTEM PRIVATE ${CSV_DIR})
 target_link_libraries(hopcast_input PUBLIC nlohmann_json::nlohmann_json)

@@ -14,11 +14,13 @@ namespace hopcast::input {
 // Unzipped, if it is gzipped.
 std::string read_file(const std::string& path, sim::Bytes limit);
 
-// The old file stays whole unless the new one is.
+// The old file stays whole unless the new one is, and keeps its mode. Within a command, nothing is written until the
+// command has its answer, and never over one of its inputs.
 void replace_file(const std::string& path, std::string_view text);
 
-// Calls `row` with each line's number and its cells in the named columns, of which there are 4, 6 or 7. The header may
-// have them in any order, among others. Empty rows and lines that begin with # are passed over.
+// Calls `row` with each line's number and its cells in the named columns. The header may have them in any order and
+// case, among others, and below a title. Commas, semicolons or tabs separate the cells, and a decimal comma is given as
+// a point. Empty rows and lines that begin with # are passed over.
 using CsvRow = std::function<void(int line, const std::vector<std::string_view>& cells)>;
 void read_csv(const std::string& path, const Names& columns, sim::Bytes limit, const CsvRow& row);
 

@@ -8,10 +8,13 @@
 #include <fmt/core.h>
 #include <zlib.h>
 
+#include "hopcast/input/command_files.hpp"
+
 namespace hopcast::input {
 
 Stream::Stream(std::string path) : path_(std::move(path)), file_(gzopen(path_.c_str(), "rb"), gzclose) {
   if (!file_) throw Error(path_, "cannot be read: " + std::generic_category().message(errno));
+  if (CommandFiles* files = files_in_scope()) files->add_input(path_);
 }
 
 void Stream::refill() {

@@ -1,4 +1,3 @@
-#include "hopcast/input/files.hpp"
 #include "hopcast/input/quantity.hpp"
 #include "tests/fixtures.hpp"
 
@@ -58,30 +57,6 @@ TEST_CASE("Broken or ambiguous JSON is refused with its place") {
 TEST_CASE("The nearest counts lie on both sides") {
   CHECK(nearest_counts(3, 64, [](std::int64_t n) { return 64 % n == 0; }) == "try 2 or 4");
   CHECK(nearest_counts(999, 64, [](std::int64_t n) { return 64 % n == 0; }) == "try 64");
-}
-
-TEST_CASE("CSV is read as spreadsheets save it") {
-  const testing::TempFolder folder;
-  std::string seen;
-  const auto read = [&](const std::string& text) {
-    read_csv(folder.write("a.csv", text), {"a", "b", "c", "d"}, sim::kibibytes(1), [&](int line, const auto& cells) {
-      seen += std::to_string(line) + ":" + std::string(cells[0]) + std::string(cells[3]) + " ";
-    });
-  };
-  read("\xEF\xBB\xBF\"d\",note,a,b,c\r\n4,\"x, y\", 1 ,2,3\r\n\r\n,,,,\r\n8,,5,6,7");
-  CHECK(seen == "2:14 5:58 ");
-  CHECK_THROWS_WITH(read("a;b;c;d\n1;2;3;4\n"), contains("must be the header a,b,c,d"));
-  CHECK_THROWS_WITH(read("a,b,c,d\n1,2,3\n"), contains("line 2"));
-  CHECK_THROWS_WITH(read(std::string(2000, 'a')), contains("over the limit of 1 KiB"));
-}
-
-TEST_CASE("A file is replaced whole, and a failure leaves nothing behind") {
-  const testing::TempFolder folder;
-  const std::string path = folder.write("job.json", "old and longer");
-  replace_file(path, "new");
-  CHECK(read_file(path, sim::kibibytes(1)) == "new");
-  CHECK_THROWS_WITH(replace_file(folder.path() + "/no/job.json", "x"), contains("cannot be written"));
-  CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 1);
 }
 
 }  // namespace

@@ -8,6 +8,8 @@
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
+#include "hopcast/input/command_files.hpp"
+#include "hopcast/sim/watch.hpp"
 #include "hopcast/tools/cli/description.hpp"
 #include "hopcast/tools/cli/progress_bar.hpp"
 #include "hopcast/tools/commands/command.hpp"
@@ -111,8 +113,32 @@ Request request_of(const Parser& parser) {
   return request;
 }
 
+// Those that other files name are noted as they are read.
+void note_named_files(input::CommandFiles& files, const Parser& parser, const Request& request) {
+  for (const std::string& path : request.files) files.add_input(path);
+  for (const auto& [flag, option] : parser.options) {
+    if (option->count() == 0 || flag.value != "FILE") continue;
+    const std::string& path = option->results().back();
+    if (flag.is_output) {
+      files.expect_output(path, flag_name(flag.name));
+    } else {
+      files.add_input(path);
+    }
+  }
+}
+
+// In the order of their first mention.
+void drop_repeats(std::vector<std::string>& warnings) {
+  std::set<std::string> said;
+  std::erase_if(warnings, [&](const std::string& warning) { return !said.insert(warning).second; });
+}
+
 int answer(const Parser& parser, const std::vector<std::string>& arguments, const Console& console) {
   Request request = request_of(parser);
+  input::CommandFiles files;
+  const input::FileScope scope(&files);
+  const sim::Watch watch([&] { files.stop_if_signalled(); });
+  note_named_files(files, parser, request);
   const std::string report = take_report_path(request);
   std::atomic<bool> is_cut_short = false;
   if (console.interrupted) request.interrupted = [&] { return console.interrupted() && (is_cut_short = true); };
@@ -125,12 +151,14 @@ int answer(const Parser& parser, const std::vector<std::string>& arguments, cons
       result.json["interrupted"] = true;
       request.warnings.emplace_back("interrupted; this is only the best so far");
     }
+    drop_repeats(request.warnings);
+    result.json["warnings"] = request.warnings;
     if (!report.empty() && (result.verdict || !is_cut_short)) write_report(report, arguments, request, result);
   }
-  std::set<std::string_view> said;
-  for (const std::string& warning : request.warnings) {
-    if (said.insert(warning).second) console.err << "warning: " << warning << "\n";
-  }
+  // A caller that has given up on the answer wants no files either.
+  sim::check_in();
+  files.commit_outputs();
+  for (const std::string& warning : request.warnings) console.err << "warning: " << warning << "\n";
   console.out << (request.flags.flag("json", false)
                       ? result.json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
                       : result.text)
@@ -188,12 +216,14 @@ int parse_and_answer(std::vector<std::string> arguments, const Console& console)
 }  // namespace
 
 int run_command_line(std::vector<std::string> arguments, const Console& console) {
-  const auto fail = [&](std::string_view prefix, const std::exception& error, Status status) {
+  const auto fail = [&](std::string_view prefix, const std::exception& error, int status) {
     console.err << prefix << error.what() << "\n";
     return status;
   };
   try {
     return parse_and_answer(std::move(arguments), console);
+  } catch (const input::WriteInterrupted& error) {
+    return fail("", error, kInterrupted);
   } catch (const input::Error& error) {
     return fail("error: ", error, kBadInput);
   } catch (const sim::ClockOverflow& error) {

@@ -41,7 +41,12 @@ struct Flag {
   std::string_view help;   // empty to hide it
   bool positional = false;
   std::string_view group = "Options";
+  bool is_output = false;  // it names a file that the command writes
 };
+
+constexpr Flag output_flag(std::string_view name, std::string_view help) {
+  return {.name = name, .value = "FILE", .help = help, .is_output = true};
+}
 
 struct Command {
   std::string_view name;

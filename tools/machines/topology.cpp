@@ -1,5 +1,4 @@
 #include <cmath>
-#include <filesystem>
 
 #include <fmt/core.h>
 
@@ -103,13 +102,6 @@ std::string path_matrix(const NodeType& node, const Json& paths) {
 void write_output(Answer& answer, const Request& request, const char* flag, const std::string& text) {
   if (!request.flags.has(flag)) return;
   const std::string path = request.flags.text(flag);
-  std::vector<std::string> inputs = request.files;
-  inputs.push_back(request.flags.text("cluster", ""));
-  std::error_code ignored;
-  for (const std::string& file : inputs) {
-    if (std::filesystem::equivalent(file, path, ignored))
-      request.flags.fail(flag, "that would overwrite an input; name another file");
-  }
   input::replace_file(path, text);
   answer.text += fmt::format("\nWrote {}\n", shell_word(path));
 }
@@ -183,8 +175,8 @@ Command topology_command() {
           .examples = {"examples/topo.txt --gpu a100-pcie-80gb",
                        "examples/topo.txt --gpu a100-pcie-80gb --nodes 4 --json", "--cluster dgx-1"},
           .flags = {{"nodes", "N", "How many such nodes there are"},
-                    {"output", "FILE", "Write the cluster file here, for --cluster"},
-                    {"graphviz", "FILE", "Write the node as a Graphviz graph"}},
+                    output_flag("output", "Write the cluster file here, for --cluster"),
+                    output_flag("graphviz", "Write the node as a Graphviz graph")},
           .files =
               "Of nvidia-smi topo -m or -p2p r, lspci -vv, ibnetdiscover; NCCL's or\nhwloc's XML; Slurm's "
               "topology.conf. With none, it reads this machine",

@@ -1,11 +1,9 @@
 #include "hopcast/tools/report/report.hpp"
 
 #include <algorithm>
-#include <cerrno>
 #include <filesystem>
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "hopcast/input/files.hpp"
 #include "hopcast/tools/commands/format.hpp"
@@ -59,11 +57,9 @@ bool has_report(std::string_view command) {
 std::string take_report_path(Request& request) {
   if (!request.flags.has("report")) return "";
   const std::filesystem::path path = request.flags.text("report");
-  // No input ends so, so a slip of the hand cannot replace one.
+  // A slip of the hand must not turn some other file into a page.
   if (path.extension() != ".html" && path.extension() != ".htm")
     request.flags.fail("report", "expected the name of a page, such as report.html");
-  if (access((path.parent_path() / ".").c_str(), W_OK) != 0)
-    throw input::Error(path, "cannot be written: " + std::generic_category().message(errno));
   request.flags = request.flags.with("report", "null", "--report");
   return path;
 }

@@ -8,7 +8,7 @@
 
 namespace hopcast::tools {
 
-inline constexpr Flag kReportFlag = {"report", "FILE", "Also write the answer as one HTML page, with charts"};
+inline constexpr Flag kReportFlag = output_flag("report", "Also write the answer as one HTML page, with charts");
 
 bool has_report(std::string_view command);
 

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/input/command_files.hpp"
 #include "hopcast/input/files.hpp"
 #include "hopcast/planner/tracing/chakra.hpp"
 #include "hopcast/planner/tracing/perfetto.hpp"
@@ -32,11 +33,9 @@ void write_chakra(Request& request, const traces::Trace& trace, const cost_model
   std::filesystem::path prefix = request.flags.text("chakra");
   if (!prefix.has_filename() || std::filesystem::is_directory(prefix, error)) prefix /= "job";
   if (prefix.extension() == ".et") prefix.replace_extension();
-  // If this fails, so does the first file, with the cause.
-  std::filesystem::create_directories(prefix.parent_path(), error);
   export_chakra(trace, nccl, read_fidelity(request.flags), std::move(ranks),
                 [&](const std::string& ending, const std::string& content) {
-                  input::replace_file(prefix.string() + "." + ending, content);
+                  input::write_output({.path = prefix.string() + "." + ending, .text = content, .makes_folder = true});
                 });
   const std::string beyond = fmt::format("{}.{}.et", prefix.string(), trace.program_of_rank.size());
   if (std::filesystem::exists(beyond, error))
@@ -46,7 +45,7 @@ void write_chakra(Request& request, const traces::Trace& trace, const cost_model
 }  // namespace
 
 std::vector<Flag> export_flags() {
-  return {{"timeline", "FILE", "Write the step as a trace for ui.perfetto.dev"},
+  return {output_flag("timeline", "Write the step as a trace for ui.perfetto.dev"),
           {"chakra", "PREFIX", "Write the step as Chakra execution traces, PREFIX.RANK.et"},
           {"chakra_ranks", "A,B,...", "Only those of these ranks"}};
 }

@@ -32,7 +32,7 @@ std::vector<Subject> subjects() {
     if (flag.name == "sizes") flag.help = "A,B,... or MIN:MAX, doubling (1K:8G)";
     if (flag.name == "algorithm") flag.help = "ring, tree, nvls, nvls-tree, collnet or pat";
   }
-  of_collective.push_back({"output", "FILE", "Write the table for the NCCL tuner plugin here"});
+  of_collective.push_back(output_flag("output", "Write the table for the NCCL tuner plugin here"));
   return {{"moe", "tune moe, with --model and the routing and exchange flags of Experts", of_layer, tune_moe},
           {"gradients", "", job_flags(), tune_gradients},
           {"transfer", "tune transfer, with --path", transfer_command().flags, tune_transfer},

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/input/command_files.hpp"
 #include "hopcast/traces/recorded/matching.hpp"
 #include "hopcast/traces/recorded/pasted.hpp"
 
@@ -33,6 +34,8 @@ std::optional<Format> format_of(const std::string& path) {
   // Each file is opened once to tell its format and again to read it.
   if (std::error_code error; fs::is_other(path, error))
     throw input::Error(path, "a trace cannot come from a pipe or a device; save it as a file");
+  // A look at its first bytes does not make an input of a report that was saved in the folder.
+  const input::FileScope unnoted(nullptr);
   input::Stream stream(path);
   const std::string_view head = stream.ahead();
   if (head.starts_with("\xff\xfe") || head.starts_with("\xfe\xff"))
