@@ -2,38 +2,130 @@
 
 #include <algorithm>
 
-namespace hopcast::planner {
+#include "hopcast/planner/key_conditions.hpp"
 
-std::string_view what_key_lacks(std::string_view key, const traces::Model& model, const traces::Job& job, int gpus) {
-  using traces::Backend;
-  using traces::Schedule;
-  const auto is = [&](const input::Names& names) { return std::ranges::count(names, key) > 0; };
-  const auto is_among = [&](const std::vector<traces::Key>& keys) {
-    return std::ranges::count(keys, key, &traces::Key::name) > 0;
+namespace hopcast::planner {
+namespace {
+
+using traces::Backend;
+using traces::Job;
+using traces::kGradientPlane;
+using traces::kOptimizerPlane;
+using traces::kParameterPlane;
+
+input::Names names_of(const std::vector<traces::Key>& keys) {
+  input::Names names;
+  for (const traces::Key& key : keys) names.push_back(key.name);
+  return names;
+}
+
+KeyConditions layout_conditions(const Job& job, int gpus) {
+  const int degrees_over_one = (job.tp > 1) + (job.cp > 1) + (job.pp > 1) + (job.dp(gpus) > 1);
+  const bool may_wait_to_send = !job.serves() && job.pp > 1 && job.schedule < traces::Schedule::zb1p;
+  return {
+      {{"sequence_parallel"}, job.tp > 1, "tp over 1"},
+      {{"overlap_tp"}, job.splits_sequence(), "tp over 1 and sequence_parallel"},
+      {{"cp_mode"}, job.cp > 1, "cp over 1"},
+      {{"rank_order"}, degrees_over_one > 1, "two of tp, cp, dp and pp over 1"},
+      {{"layer_split"}, job.slots() > 1, "pp over 1"},
+      {{"overlap_pp"}, may_wait_to_send && (job.virtual_stages > 1 || job.pairs_passes()), "an interleaved pipeline"},
+      {{"schedule"}, job.schedule != traces::Schedule::interleaved || job.virtual_stages > 1, "virtual_stages over 1"},
+      {{"attention"}, job.phase != traces::Workload::decode, "whole prompts; a decode only reads the KV cache"},
   };
-  if (key == "sequence_parallel" && job.tp == 1) return "tp over 1";
-  if (key == "overlap_tp" && !job.splits_sequence()) return "tp over 1 and sequence_parallel";
-  if (key == "cp_mode" && job.cp == 1) return "cp over 1";
-  if (key == "overlap_pp" &&
-      (job.pp == 1 || job.schedule >= Schedule::zb1p || (job.virtual_stages == 1 && !job.pairs_passes())))
-    return "an interleaved pipeline";
-  if (key == "schedule" && job.schedule == Schedule::interleaved && job.virtual_stages == 1)
-    return "virtual_stages over 1";
-  if (is({"zero", "shard_group", "gradient_algorithm", "gradient_compression"}) && job.replicas(gpus) == 1)
-    return "more than one replica";
-  if (is({"bucket_bytes", "gradient_grouping"}) && !job.overlap_gradients) return "overlap_gradients";
-  if (key == "gradient_density" && !job.options.sync.is_sparse()) return "top-k or threshold compression";
-  if (key == "jitter_steps" && job.options.balancing.jitter == 0) return "jitter";
-  if (key == "rebalance_threshold" && job.options.balancing.rebalance_interval == 0) return "rebalance_interval";
-  if (key == "cache_hit_rate" && job.options.input.storage == traces::Storage::memory) return "another storage";
-  if (model.experts.count == 0 && key != "seed" &&
-      (is({"active_experts_only", "cold_experts"}) || is_among(traces::routing_keys())))
-    return "a model with experts";
-  if (!is({"moe_backend", "overlap_ep", "expert_waves"}) && !is_among(traces::exchange_keys())) return "";
-  if (job.ep == 1) return "ep over 1";
-  if (key == "sms") return job.exchange.backend == Backend::deepep ? "" : "the deepep back end";
-  const bool is_general = is({"moe_backend", "overlap_ep", "expert_waves"}) || key.ends_with("_dtype");
-  return is_general || job.exchange.backend == Backend::aggregated ? "" : "the aggregated back end";
+}
+
+// What becomes of the optimizer's state, the gradients and the parameters.
+KeyConditions state_conditions(const Job& job, int gpus) {
+  const traces::Sharding& sharding = job.options.sharding;
+  const traces::GradientSync& sync = job.options.sync;
+  const auto shards = [&](traces::Plane plane) { return job.shards(plane, gpus); };
+  const auto offloads = [&](traces::Plane plane) { return sharding.planes[plane].offload; };
+  const bool has_replicas = job.replicas(gpus) > 1;
+  const bool follows_zero = std::ranges::count(sharding.planes, 0, &traces::PlaneSharding::shards) > 0;
+  const bool has_offload = std::ranges::any_of(sharding.planes, &traces::PlaneSharding::offload);
+  const bool fetches = shards(kParameterPlane) > 1 || offloads(kParameterPlane);
+  const bool reduces_by_bucket = shards(kGradientPlane) < job.replicas(gpus);
+  const bool gathers_by_bucket = shards(kOptimizerPlane) > 1 && !fetches;
+  const bool moves_optimizer = shards(kOptimizerPlane) > shards(kParameterPlane) || offloads(kOptimizerPlane) ||
+                               (job.options.optimizer == traces::Optimizer::muon && shards(kOptimizerPlane) > 1);
+  const bool is_coded =
+      sync.compression == traces::Compression::bits8 || sync.compression == traces::Compression::top_k;
+  return {
+      {{"overlap_gradients"}, !job.serves(), "phase train"},
+      {{"zero", "shard_group", "optimizer_shards", "gradient_shards", "parameter_shards", "gradient_algorithm",
+        "gradient_compression", "bucket_bytes", "gradient_grouping", "deadline_sync"},
+       has_replicas,
+       "more than one replica"},
+      {{"zero", "shard_group"}, follows_zero, "a plane that is not given its own shards"},
+      {{"shard_group"}, job.zero > 0, "zero over 0"},
+      {{"overlap_gradients", "gradient_chunk_bytes", "shard_placement"},
+       has_replicas || has_offload,
+       "more than one replica, or offloading"},
+      {{"shard_placement"}, sharding.placement != traces::ShardPlacement::bandwidth || has_offload, "offloading"},
+      {{"prefetch", "parameter_chunk_bytes"}, fetches, "zero 3, parameter_shards or offload_parameters"},
+      {{"optimizer_chunk_bytes"}, moves_optimizer, "zero 1 or 2, or offload_optimizer"},
+      {{"bucket_bytes", "gradient_grouping"}, job.overlap_gradients, "overlap_gradients"},
+      {{"bucket_bytes", "gradient_grouping"},
+       reduces_by_bucket || gathers_by_bucket,
+       "buckets; gradients that are sharded over every replica are sent layer by layer"},
+      {{"deadline_sync"}, reduces_by_bucket, "gradients that wait for the end of the step, as under zero 0 or 1"},
+      {{"gradient_density"}, sync.is_sparse() && has_replicas, "top-k or threshold compression among replicas"},
+      {{"gradient_compression"},
+       sync.compression != traces::Compression::bits16 || job.framework.gradient_bytes > 2,
+       "32-bit gradients; this framework's have 16 already"},
+      {{"gradient_algorithm"},
+       !is_coded || shards(kOptimizerPlane) < job.replicas(gpus),
+       "gradients that can be summed on the way; compressed ones go by all-to-all"},
+  };
+}
+
+KeyConditions input_and_straggler_conditions(const Job& job) {
+  const traces::Balancing& balancing = job.options.balancing;
+  const bool reads = job.options.input.storage != traces::Storage::memory;
+  return {
+      {{"cache_hit_rate", "input_prefetch"}, reads, "a storage other than memory"},
+      {{"sample_bytes"}, reads || balancing.work_stealing, "a storage other than memory"},
+      {{"jitter_steps"}, balancing.jitter > 0, "jitter"},
+      {{"rebalance_threshold"}, balancing.rebalance_interval > 0, "rebalance_interval"},
+  };
+}
+
+KeyConditions expert_conditions(const traces::Model& model, const Job& job, int gpus) {
+  const bool has_experts = model.experts.count > 0;
+  const bool is_skewed = job.routing->skew != traces::Skew::balanced;
+  const bool draws_tokens =
+      job.ep > 1 && job.exchange.backend != Backend::all_to_all && !is_broadcast(job.exchange.backend);
+  const bool moves_gradients =
+      job.replicas(gpus, traces::kRouted) > 1 || job.options.sharding.planes[kGradientPlane].offload;
+  input::Names of_routing = names_of(traces::routing_keys());
+  std::erase(of_routing, "seed");
+  return {
+      {{"seed"},
+       job.options.balancing.jitter > 0 || (has_experts && (job.routing->skew == traces::Skew::zipf || draws_tokens)),
+       "something random: jitter, zipf routing, or a back end that sends a token once for several experts"},
+      {of_routing, has_experts, "a model with experts"},
+      {{"active_experts_only", "cold_experts"}, has_experts, "a model with experts"},
+      {{"active_experts_only"}, moves_gradients, "more than one replica of the experts"},
+      {{"moe_backend", "overlap_ep", "expert_waves", "even_placement"}, job.ep > 1, "ep over 1"},
+      {names_of(traces::exchange_keys()), job.ep > 1, "ep over 1"},
+      {{"even_placement"}, is_skewed || draws_tokens, "skewed routing"},
+      {{"sms"}, job.exchange.backend == Backend::deepep, "the deepep back end"},
+      {{"sms"}, job.expert_waves == 1, "kernels of DeepEP's own; its waves run within the experts' kernel"},
+      {{"aggregate_bytes", "aggregate_tokens", "aggregate_us", "combine_aggregate_bytes", "combine_aggregate_tokens",
+        "combine_aggregate_us", "path", "concurrency", "phase_lock", "adaptive", "route_cache"},
+       job.exchange.backend == Backend::aggregated,
+       "the aggregated back end"},
+  };
+}
+
+}  // namespace
+
+std::string_view what_key_lacks(std::string_view key, const traces::Model& model, const Job& job, int gpus) {
+  for (const KeyConditions& conditions : {layout_conditions(job, gpus), state_conditions(job, gpus),
+                                          input_and_straggler_conditions(job), expert_conditions(model, job, gpus)}) {
+    if (const std::string_view lack = first_unmet(conditions, key); !lack.empty()) return lack;
+  }
+  return "";
 }
 
 }  // namespace hopcast::planner

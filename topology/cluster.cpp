@@ -138,7 +138,7 @@ std::string describe(const Cluster& cluster) {
   if (cluster.node_count() > 1 && spec.nvlink_domain > 0)
     parts.push_back(fmt::format("NVLink domains of {}", spec.nvlink_domain));
   if (networked) {
-    const double ratio = spec.fabric.oversubscription;
+    const double ratio = can_fill_uplinks(spec.fabric, cluster.node_count()) ? spec.fabric.oversubscription : 1;
     parts.push_back(fmt::format("{}{}", name_of(spec.fabric.cabling), ratio > 1 ? fmt::format(" {:g}:1", ratio) : ""));
   }
   const auto add_count = [&](std::size_t count, std::string_view noun) {

@@ -9,6 +9,12 @@
 
 namespace hopcast::topology {
 
+bool can_fill_uplinks(const FabricSpec& fabric, int nodes) {
+  // In a fat tree, nodes that all share one leaf send nothing up.
+  if (fabric.cabling == Cabling::fat_tree && nodes <= fabric.nodes_per_leaf) return false;
+  return fabric.routing == Routing::ecmp || nodes * fabric.oversubscription > fabric.nodes_per_leaf;
+}
+
 Fabric::Fabric(const FabricSpec& spec, int nodes, int nics_per_node, sim::Bandwidth port_rate)
     : spec_(spec), nics_(nics_per_node) {
   if (nics_per_node == 0) return;

@@ -39,6 +39,9 @@ struct FabricSpec {
   bool in_network_reduction = false;  // SHARP
 };
 
+// Whether the nodes under a leaf can send more than its uplinks carry, or be hashed onto one of them.
+bool can_fill_uplinks(const FabricSpec& fabric, int nodes);
+
 struct Port {
   int node = 0;
   int nic = 0;

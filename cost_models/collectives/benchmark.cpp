@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -137,6 +138,16 @@ BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions&
     point.limiting_link.clear();
   }
   return point;
+}
+
+std::vector<std::string> CollectiveBenchmark::link_kinds() const {
+  std::set<std::string_view> kinds;
+  for (const auto& [way, list] : phases_) {
+    for (const Phase& phase : list) {
+      for (const sim::Use& load : phase.wiring.loads) kinds.insert(nccl_.machine().kind(load.resource));
+    }
+  }
+  return {kinds.begin(), kinds.end()};
 }
 
 std::vector<BenchmarkPoint> CollectiveBenchmark::run_all(sim::Bytes size, BenchmarkOptions options) {

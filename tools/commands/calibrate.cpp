@@ -6,6 +6,7 @@
 
 #include "hopcast/input/files.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/probe.hpp"
 #include "hopcast/topology/cluster_file.hpp"
 #include "hopcast/validate/calibration/observations.hpp"
@@ -44,7 +45,9 @@ Observation steps_of(Request& request, const cost_models::Profile& profile) {
   if (rows[0].empty()) request.flags.fail("step_time", "expected seconds, such as 27.1,27.4");
   std::vector<validate::Point> points;
   for (const double seconds : rows[0]) points.push_back({seconds, 0.01, 4});
-  return validate::step_observation(load_scenario(request), profile, points);
+  const planner::Scenario scenario = load_scenario(request);
+  warn_of_idle_keys(request, job_key_effects(scenario, scenario.job));
+  return validate::step_observation(scenario, profile, points);
 }
 
 void add_constants(Answer& answer, const validate::Calibration& calibration) {
@@ -102,14 +105,13 @@ Answer run_calibrate(Request& request) {
   const input::Object& flags = request.flags;
   const cost_models::Profile start = load_profile(request);
   const std::string output = flags.text("output", "");
-  std::error_code ignored;
-  for (const std::string& path : request.files) {
-    if (std::filesystem::equivalent(path, output, ignored))
-      flags.fail("output", "that would overwrite the measurements; name another file");
-  }
-  if (request.files.empty() && !flags.has("step_time")) {
+  if (!flags.has("step_time")) warn_of_unused_job(request, "without --step-time");
+  if (request.files.empty()) warn_of_idle_flags(request, {"op"}, "without a log of nccl-tests");
+  if (!request.files.empty() || flags.has("step_time")) {
+    warn_of_idle_flags(request, {"measurements", "probe"}, "when files or --step-time are given: nothing is measured");
+  } else {
     request.files = {flags.text("measurements", "hopcast-probe.json")};
-    if (std::filesystem::exists(request.files[0], ignored)) {
+    if (std::error_code ignored; std::filesystem::exists(request.files[0], ignored)) {
       throw input::Error(request.files[0],
                          "it is already there; give it as a file to fit, or measure again with --measurements OTHER");
     }
@@ -145,7 +147,7 @@ Command calibrate_command() {
       .examples = {"--cluster dgx-h100:8 --model llama-3.1-70b --seq-len 8k --global-batch 256 --tp 8 --pp 2 "
                    "--step-time 31.2,31.4",
                    "all_reduce.log nvbandwidth.txt --cluster dgx-h100:2 --output site.json", "--output site.json"},
-      .flags = {{"output", "FILE", "Write the profile here, for --profile"},
+      .flags = {output_flag("output", "Write the profile here, for --profile"),
                 {"op", "NAME", "The collective of an nccl-tests log that does not show it"},
                 {"step_time", "LIST", "Measured seconds of a step of --model and the job"},
                 {"measurements", "FILE", "With no files: where the probe writes (hopcast-probe.json)"},

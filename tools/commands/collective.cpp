@@ -6,6 +6,7 @@
 #include "hopcast/cost_models/collectives/benchmark.hpp"
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/sizes.hpp"
 #include "hopcast/tools/report/terminal_plot.hpp"
 
@@ -105,6 +106,9 @@ Answer run_collective(Request& request) {
     if (request.progress) request.progress(static_cast<double>(points.size()) / sizes.size());
   }
 
+  const planner::ClusterUse use = {.links = benchmark.link_kinds(),
+                                   .picks_algorithms = mode != Mode::one || options.algorithm};
+  warn_of_idle_keys(request, cluster_key_effects(cluster, use));
   const std::string_view how = mode == Mode::all
                                    ? "in microseconds, each algorithm with its best protocol; * marks the fastest"
                                : mode == Mode::best ? "by the fastest algorithm and protocol"

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/layer_report.hpp"
 
 namespace hopcast::tools {
@@ -83,6 +84,7 @@ Answer run_moe(Request& request) {
   const traces::ByPhase<planner::PhaseTime> alone = {layer.alone(result.setting, traces::kDispatch),
                                                      layer.alone(result.setting, traces::kCombine)};
 
+  warn_of_idle_layer_input(request, layer, result);
   const traces::Placement& placement = layer.placement();
   Answer answer = {{{"dispatch_us", alone[0].time.microseconds()}, {"combine_us", alone[1].time.microseconds()}}};
   answer.json.update(to_json(result));

@@ -5,6 +5,7 @@
 #include "hopcast/planner/questions/uncertainty.hpp"
 #include "hopcast/planner/search/advice.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/notes.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
 #include "hopcast/tools/planning/emit.hpp"
@@ -116,6 +117,7 @@ Answer run_plan(Request& request) {
   if (result.closest) {
     explain_no_fit(answer, scenario, *result.closest);
     answer.text += rejection_line(result);
+    warn_of_idle_flags(request, {"output", "emit"}, "when nothing fits");
     return answer;
   }
   if (result.plans.empty() && !result.interrupted) {
@@ -127,12 +129,15 @@ Answer run_plan(Request& request) {
 
   const int gpus = scenario.cluster.gpu_count();
   std::string names;
+  planner::KeyEffects effects;
   for (const Prediction& plan : result.plans) {
     answer.json["plans"].push_back(to_json(plan, scenario));
     answer.json["plans"].back()["tie"] =
         &plan != result.plans.data() && planner::is_tie(plan.step.time, result.plans[0].step.time);
     names += strategy_name(plan.job, gpus) + " ";
+    append(effects, key_effects(scenario, plan));
   }
+  warn_of_idle_keys(request, effects);
   const Prediction& best = result.plans.front();
   std::string notes;
   for (const std::string& note : notes_on(best, scenario)) notes += paragraph(note);
@@ -156,7 +161,7 @@ Answer run_plan(Request& request) {
 
 Command plan_command() {
   std::vector<Flag> flags = {{"top", "N", "How many plans to show (10)"},
-                             {"output", "FILE", "Write the best plan's job here, for --job"},
+                             output_flag("output", "Write the best plan's job here, for --job"),
                              {"allow_lossy", "", "May choose 8-bit gradients, or to drop tokens"},
                              {"threads", "N", "Cores to use (all)"},
                              emit_flag()};

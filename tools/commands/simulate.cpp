@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
-#include "hopcast/planner/idle_keys.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/notes.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
 #include "hopcast/tools/planning/emit.hpp"
@@ -89,18 +89,6 @@ std::string verdict(const Prediction& prediction, const planner::Scenario& scena
                                        to_string(sim::Bytes() - tightest.headroom()), to_string(tightest.capacity));
 }
 
-// A job file may have every key, but a flag that turns something on is meant to matter.
-void warn_of_idle_flags(Request& request, const planner::Scenario& scenario) {
-  for (const traces::Key& key : traces::job_keys()) {
-    const std::string value = request.flags.text(key.name, "0");
-    if (value == "0" || value == "false") continue;
-    const std::string_view lack =
-        planner::what_key_lacks(key.name, scenario.model, scenario.job, scenario.cluster.gpu_count());
-    if (!lack.empty())
-      request.warnings.push_back(fmt::format("{} has no effect without {}", flag_name(key.name), lack));
-  }
-}
-
 Answer run_simulate(Request& request) {
   if (request.flags.has("trace")) return simulate_recording(request);
   refuse_recording_flags(request);
@@ -108,7 +96,6 @@ Answer run_simulate(Request& request) {
   const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
   add_warnings(request, nccl);
   const Prediction prediction = predict(scenario, nccl, scenario.job, read_fidelity(request.flags));
-  export_job(request, scenario, nccl, prediction.course);
 
   std::vector<std::string> links;
   for (const planner::LinkUse& link : prediction.step.links)
@@ -125,7 +112,8 @@ Answer run_simulate(Request& request) {
   add_batch_curve(answer, scenario, nccl, scenario.job);
   if (request.flags.flag("explain", false)) add_explanation(answer, scenario, prediction, read_fidelity(request.flags));
   add_settings(answer, request, scenario, prediction);
-  warn_of_idle_flags(request, scenario);
+  warn_of_idle_keys(request, key_effects(scenario, prediction));
+  export_job(request, scenario, nccl, prediction.course);
   return answer;
 }
 

@@ -9,6 +9,7 @@
 #include "hopcast/input/quantity.hpp"
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -70,6 +71,8 @@ Answer run_traffic(Request& request) {
   const std::vector<TrafficFlow> flows = read_flows(request.flags.text("flows"), cluster.gpu_count());
   const cost_models::TrafficResult result = simulate_traffic(
       machine, flows, {request.flags.flag("exact", false) ? 0 : sim::kUsualTolerance, request.progress});
+
+  warn_of_idle_keys(request, planner::cluster_key_effects(cluster, copies_use(machine, result.loads)));
 
   std::vector<double> finishes;
   std::vector<sim::Duration> lengths;

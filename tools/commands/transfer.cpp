@@ -3,6 +3,7 @@
 #include "hopcast/cost_models/links/copy.hpp"
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/report/terminal_plot.hpp"
 
 namespace hopcast::tools {
@@ -56,6 +57,7 @@ Answer run_transfer(Request& request) {
   const CopyRequest copy = cost_models::read_copy_request(request.flags, cluster.gpu_count());
   const CopyResult result = simulate_copy(machine, copy);
 
+  warn_of_idle_copy_input(request, machine, copy, result);
   const cost_models::CopyRoute& route = result.route;
   const sim::Bandwidth rate = copy.size / result.time;
   const std::string manner = route.legs.size() < 2    ? ""

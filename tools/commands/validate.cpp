@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include "hopcast/input/files.hpp"
+#include "hopcast/input/replacement.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/layer_report.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
 #include "hopcast/tools/commands/probe.hpp"
@@ -71,7 +73,16 @@ Plan plan_in(const input::Object& answer, Request& request) {
 std::vector<Plan> read_plans(Request& request) {
   if (request.files.empty() && !request.flags.has("model"))
     throw input::Error("validate", "give the --json of plan, simulate, moe or tune, or --cluster, --model and a job");
-  if (request.files.empty()) return {plan_of(load_scenario(request))};
+  if (request.files.empty()) {
+    const planner::Scenario scenario = load_scenario(request);
+    const Plan plan = plan_of(scenario);
+    warn_of_idle_keys(request, job_key_effects(scenario, scenario.job));
+    warn_of_idle_flags(request, {"top"}, "without a file of plans");
+    return {plan};
+  }
+  constexpr std::string_view kWhy = "on a saved answer, which has its own cluster, model and job";
+  warn_of_unused_job(request, kWhy);
+  warn_of_idle_flags(request, {"cluster", "gpu"}, kWhy);
   std::vector<Plan> plans;
   for (const std::string& path : request.files) {
     const input::Object file = input::Object::load(path);
@@ -143,6 +154,7 @@ Answer run_validate(Request& request) {
   const input::Object& flags = request.flags;
   const double tolerance = flags.number("tolerance", {0, 1000}, 10) / 100;
   const std::vector<Plan> plans = read_plans(request);
+  if (flags.has("measured")) warn_of_idle_flags(request, {"script"}, "with --measured, which judges an earlier script");
   const ScratchFile script_file("script");
   const ScratchFile results_file("results");
   const std::string results = flags.text("measured", results_file.path);
@@ -156,14 +168,19 @@ Answer run_validate(Request& request) {
     longest = std::max(longest, rehearsals.emplace_back(plan.rehearse(gpus)).runs.back().predicted);
   const std::vector<std::string> arguments = {"--timeout", fmt::format("{:.0f}", 120 + 5 * longest.seconds()), "--play",
                                               flags.text("script", script_file.path)};
-  if (!flags.has("measured")) input::replace_file(arguments.back(), script_for(rehearsals).dump() + "\n");
+  const std::string script = script_for(rehearsals).dump() + "\n";
   if (flags.has("script") && !flags.has("measured")) {
+    input::replace_file(arguments.back(), script);
     return {{{"script", arguments.back()}, {"gpus", gpus}},
             fmt::format("Nothing is measured yet. On {}, run\n  hopcast-probe --timeout {} --play {} --output "
                         "results.json\nand then this command with --measured results.json in place of --script.\n",
                         counted(gpus, "GPU"), arguments[1], shell_word(arguments.back()))};
   }
-  if (!flags.has("measured")) run_probe(flags, arguments, results);
+  if (!flags.has("measured")) {
+    // The probe reads it before this command has its answer.
+    input::replace_now({arguments.back(), script});
+    run_probe(flags, arguments, results);
+  }
   const input::Object measured = input::Object::load(results);
   Answer answer = report(rehearsals, measured, tolerance);
   if (topology::catalogue_name(answer.json["gpu"]) != plans[0].gpu)
@@ -183,7 +200,7 @@ Command validate_command() {
           .flags = {{"top", "N", "How many of each file's plans (3)"},
                     {"tolerance", "X", "In percent (10)"},
                     {"gpus", "N", "GPUs to play on (all that there are)"},
-                    {"script", "FILE", "Only write the script, for hopcast-probe --play elsewhere"},
+                    output_flag("script", "Only write the script, for hopcast-probe --play elsewhere"),
                     {"measured", "FILE", "Judge the results of that"},
                     kProbeFlag},
           .files = "The --json of plan, simulate, moe or tune",

@@ -5,9 +5,11 @@
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
 
+#include "hopcast/input/command_files.hpp"
 #include "hopcast/planner/search/candidates.hpp"
 #include "hopcast/planner/search/search.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/job_loading.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
 #include "hopcast/tools/compare/comparison.hpp"
@@ -20,6 +22,12 @@ namespace hopcast::tools {
 namespace {
 
 using planner::Scenario;
+
+// What running a variant has to say beside its row.
+struct Remarks {
+  std::vector<std::string> warnings;
+  planner::KeyEffects effects;
+};
 
 // Runs each variant as it is given, or planned afresh, or with the plan of the baseline.
 class Variants {
@@ -43,12 +51,12 @@ class Variants {
   const std::string& heading() const { return heading_; }
 
   // Bad input is thrown, and a job that cannot run on its variant is a row like any other.
-  Json run(std::size_t index, std::vector<std::string>& warnings) const {
+  Json run(std::size_t index, Remarks& remarks) const {
     Request request = grid_.apply(request_, index);
     const Scenario scenario = load_scenario(request);
     const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
     add_warnings(request, nccl);
-    warnings = std::move(request.warnings);
+    remarks.warnings = std::move(request.warnings);
     Json row = {{"index", index}, {"values", grid_.values(index)}};
     try {
       const std::optional<traces::Job> job = replans_                 ? std::nullopt
@@ -56,6 +64,7 @@ class Variants {
                                                                       : held_job(scenario);
       const planner::Prediction prediction =
           job ? predict(scenario, nccl, *job, read_fidelity(request.flags)) : plan(scenario);
+      remarks.effects = key_effects(scenario, prediction);
       Json figures = to_json(prediction, scenario);
       for (const char* key : {"inputs", "memory", "traffic", "links"}) figures.erase(key);
       row.update({{"strategy", strategy_name(prediction.job, scenario.cluster.gpu_count())},
@@ -128,11 +137,12 @@ class TraceVariants {
 
   std::string heading() const { return recorded_.heading(); }
 
-  Json run(std::size_t index, std::vector<std::string>& warnings) const {
+  Json run(std::size_t index, Remarks& remarks) const {
     Request request = grid_.apply(request_, index);
     Json row = {{"index", index}, {"values", grid_.values(index)}};
     row.update(recorded_.figures(request));
-    warnings = std::move(request.warnings);
+    remarks.effects = planner::cluster_key_effects(load_cluster(request), {.runs_steps = true});
+    remarks.warnings = std::move(request.warnings);
     return row;
   }
 
@@ -143,19 +153,22 @@ class TraceVariants {
 };
 
 template <class Runner>
-Json run_variants(Request& request, const Grid& grid) {
+Json run_variants(Request& request, const Grid& grid, input::CommandFiles* files) {
+  // An arena may run this on any thread, and each variant opens its inputs again.
+  const input::FileScope scope(files);
   const std::vector<std::size_t> indices = variants_of_shard(request.flags, grid.size());
   const Runner variants(request, grid);
   std::vector<Json> rows(indices.size());
-  std::vector<std::vector<std::string>> warnings(indices.size());
+  std::vector<Remarks> remarks(indices.size());
   std::vector<std::exception_ptr> faults(indices.size());
   std::mutex mutex;
   double done = 0;
   tbb::parallel_for(std::size_t(), indices.size(), [&](std::size_t place) {
+    const input::FileScope workers_scope(files);
     if (request.interrupted && request.interrupted()) return;
     try {
       // A thread that waits within one variant must not take up another, and hold both in memory.
-      rows[place] = tbb::this_task_arena::isolate([&] { return variants.run(indices[place], warnings[place]); });
+      rows[place] = tbb::this_task_arena::isolate([&] { return variants.run(indices[place], remarks[place]); });
     } catch (const input::Error&) {
       faults[place] = std::current_exception();
     }
@@ -169,16 +182,25 @@ Json run_variants(Request& request, const Grid& grid) {
                {"heading", variants.heading()},
                {"grid_size", grid.size()},
                {"variants", Json::array()}};
+  planner::KeyEffects effects;
   for (std::size_t place = 0; place < rows.size(); ++place) {
     if (faults[place]) std::rethrow_exception(faults[place]);
     if (!rows[place].is_null()) json["variants"].push_back(std::move(rows[place]));
-    request.warnings.insert(request.warnings.end(), warnings[place].begin(), warnings[place].end());
+    std::ranges::move(remarks[place].warnings, std::back_inserter(request.warnings));
+    append(effects, remarks[place].effects);
   }
+  // A key may have its effect in another shard's variants.
+  if (indices.size() == grid.size()) warn_of_idle_keys(request, effects);
   return json;
 }
 
 Answer run_compare(Request& request) {
-  if (request.flags.flag("merge", false)) return present_comparison(merge_shards(request.files), request);
+  if (request.flags.flag("merge", false)) {
+    constexpr std::string_view kWhy = "with --merge, which only puts the parts together";
+    warn_of_unused_job(request, kWhy);
+    warn_of_idle_flags(request, {"cluster", "gpu", "profile", "vary", "replan", "shard", "no_fold", "exact"}, kWhy);
+    return present_comparison(merge_shards(request.files), request);
+  }
   std::vector<std::string>& jobs = request.repeated["job"];
   const bool is_recorded = request.flags.has("trace");
   if (!is_recorded) {
@@ -189,8 +211,10 @@ Answer run_compare(Request& request) {
   if (!is_recorded && std::ranges::any_of(jobs, names_its_nodes)) return compare_tenants(request);
   const Grid grid = read_grid(request);
   const int threads = request.flags.count("threads", {1, 4096}, tbb::this_task_arena::max_concurrency());
+  input::CommandFiles* files = input::files_in_scope();
   Json json = tbb::task_arena(std::min(threads, tbb::this_task_arena::max_concurrency())).execute([&] {
-    return is_recorded ? run_variants<TraceVariants>(request, grid) : run_variants<Variants>(request, grid);
+    return is_recorded ? run_variants<TraceVariants>(request, grid, files)
+                       : run_variants<Variants>(request, grid, files);
   });
   const bool has_answer = std::ranges::any_of(json["variants"], [](const Json& row) { return !row.contains("error"); });
   Answer answer = present_comparison(std::move(json), request);
@@ -203,7 +227,7 @@ Answer run_compare(Request& request) {
 Command compare_command() {
   std::vector<Flag> flags = {{"vary", "KEY=A,B", "Any key of the job, model or cluster; repeat it for a grid"},
                              {"replan", "", "Search for each variant's best strategy, rather than hold one"},
-                             {"csv", "FILE", "Also write the table here"},
+                             output_flag("csv", "Also write the table here"),
                              {"shard", "I/N", "Run only every Nth variant, from the Ith"},
                              {"merge", "", "Put together the files that the shards wrote with --json"},
                              {"threads", "N", "Cores to use (all)"}};

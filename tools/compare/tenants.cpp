@@ -6,6 +6,7 @@
 
 #include "hopcast/input/files.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/job_loading.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
 #include "hopcast/tools/compare/comparison.hpp"
@@ -46,6 +47,14 @@ Answer compare_tenants(Request& request) {
     tenants.push_back(load_tenant(request, cluster));
   }
   const planner::SharedRun run = run_together(tenants, nccl, read_fidelity(request.flags));
+
+  planner::KeyEffects effects =
+      planner::cluster_key_effects(cluster, {.links = planner::kinds_of(run.links), .runs_steps = true});
+  for (const planner::Tenant& tenant : tenants) {
+    append(effects, job_key_effects(tenant.scenario, tenant.scenario.job));
+    append(effects, model_key_effects(tenant.scenario, tenant.scenario.job));
+  }
+  warn_of_idle_keys(request, effects);
 
   Json jobs = Json::array();
   std::vector<Row> rows = {{"Job", "GPUs", "strategy", "alone", "together", "change"}};

@@ -5,6 +5,7 @@
 
 #include "hopcast/planner/predict.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/machines/patient.hpp"
 #include "hopcast/validate/doctor/diagnosis.hpp"
 
@@ -60,10 +61,12 @@ class StepCosts {
   StepCosts(Request& request, const Patient& patient) {
     if (!request.flags.has("model")) {
       if (request.flags.has("job")) request.flags.fail("job", "this needs --model");
+      warn_of_unused_job(request, "without --model");
       return;
     }
     scenario_ = load_scenario(request, *patient.sound);
     sound_ = step_on(*patient.sound);
+    warn_of_idle_keys(request, job_key_effects(*scenario_, scenario_->job));
     found_ = patient.findings.empty() ? sound_ : step_on(*patient.found);
   }
 

@@ -1,7 +1,9 @@
 #include <fmt/core.h>
 
+#include "hopcast/planner/questions/capacity.hpp"
 #include "hopcast/planner/questions/fleet.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
 #include "hopcast/tools/planning/capacity.hpp"
 
@@ -65,12 +67,16 @@ Answer serving_capacity(Request& request, const std::vector<Offer>& offers, bool
   if (flags.has("max_latency_ms")) goal.latency = sim::microseconds(1000 * flags.number("max_latency_ms", {1e-3, 1e9}));
   Json sizes = Json::array();
   std::string details;
+  planner::KeyEffects effects;
   std::optional<Fleet> best;
   std::size_t winner = 0;
   for (std::size_t index = 0; index < offers.size(); ++index) {
     const Offer& offer = offers[index];
     const planner::Fleets fleets = size_serving(offer.scenario, goal, capacity_search(request, index, offers.size()));
-    for (const Fleet& fleet : fleets.sizes) sizes.push_back(fleet_json(fleet, offer, goal.tokens_per_s));
+    for (const Fleet& fleet : fleets.sizes) {
+      sizes.push_back(fleet_json(fleet, offer, goal.tokens_per_s));
+      append(effects, key_effects(with_nodes(offer.scenario, fleet.nodes), fleet.plan));
+    }
     details += "\n" + offer_line(offer) +
                (fleets.sizes.empty() ? paragraph(fmt::format("No size has a plan: {}.", fleets.obstacle))
                                      : fleet_table(fleets, offer, goal.tokens_per_s));
@@ -79,6 +85,7 @@ Answer serving_capacity(Request& request, const std::vector<Offer>& offers, bool
     if (!best || fleet.gpus() * offer.price.value_or(1) < best->gpus() * offers[winner].price.value_or(1))
       std::tie(best, winner) = std::pair(fleet, index);
   }
+  warn_of_idle_keys(request, effects);
   const std::string summary = best            ? fleet_sentence(*best, offers[winner])
                               : sizes.empty() ? "No size has a plan."
                                               : "No size meets the latency limit, even with the smallest batch.";

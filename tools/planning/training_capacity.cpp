@@ -5,6 +5,7 @@
 #include "hopcast/planner/questions/capacity.hpp"
 #include "hopcast/planner/questions/uncertainty.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
 #include "hopcast/tools/planning/capacity.hpp"
 
@@ -143,6 +144,7 @@ Answer training_capacity(Request& request, const std::vector<Offer>& offers) {
   Json sizes = Json::array();
   Json clusters = Json::array();
   std::string details;
+  planner::KeyEffects effects;
   TrainingGoal goal;
   std::size_t winner = 0;
   const TrainingSize* best = nullptr;
@@ -156,7 +158,10 @@ Answer training_capacity(Request& request, const std::vector<Offer>& offers) {
     const std::size_t index = frontiers.size();
     const Frontier& frontier =
         frontiers.emplace_back(size_training(offer.scenario, goal, capacity_search(request, index, offers.size())));
-    for (const TrainingSize& size : frontier.sizes) sizes.push_back(size_json(size, offer));
+    for (const TrainingSize& size : frontier.sizes) {
+      sizes.push_back(size_json(size, offer));
+      append(effects, key_effects(with_nodes(offer.scenario, size.nodes), size.plan));
+    }
     const std::string scaling =
         !frontier.sizes.empty() ? scaling_sentence(frontier)
         : frontier.obstacle.empty()
@@ -173,6 +178,7 @@ Answer training_capacity(Request& request, const std::vector<Offer>& offers) {
     if (best == nullptr || burden(size, offer) < burden(*best, offers[winner]))
       std::tie(best, winner) = std::pair(&size, index);
   }
+  warn_of_idle_keys(request, effects);
   const std::string summary = best != nullptr ? choice_sentence(*best, offers[winner], goal) : failure_sentence(sizes);
   Answer answer = {
       best != nullptr ? size_json(*best, offers[winner]) : Json{{"gpus", nullptr}, {"days", nullptr}, {"job", nullptr}},

@@ -6,6 +6,7 @@
 
 #include "hopcast/sim/task_graph.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
 #include "hopcast/tools/tracing/exports.hpp"
 #include "hopcast/tools/tracing/recorded.hpp"
@@ -184,6 +185,8 @@ Answer simulate_recording(Request& request) {
   // Most of a long trace's memory.
   for (traces::RankRecord& rank : recording.ranks) rank.activities = {};
   replayed.prediction = replay_recording(recording, trace, nccl, request.flags);
+  warn_of_idle_keys(request, planner::cluster_key_effects(
+                                 cluster, {.links = planner::kinds_of(replayed.prediction.links), .runs_steps = true}));
   export_trace(request, trace, nccl);
   return {replayed_json(replayed), cluster_line(cluster) + trace_line(recording) + "\n" +
                                        replayed_sentences(replayed, cluster.gpu_count()) +

@@ -5,6 +5,7 @@
 #include "hopcast/input/files.hpp"
 #include "hopcast/planner/questions/link_tuning.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/sizes.hpp"
 #include "hopcast/tools/tuning/subjects.hpp"
 
@@ -62,6 +63,7 @@ Answer tune_collective(Request& request) {
   const cost_models::Profile profile = load_profile(request);
   const cost_models::Nccl nccl(cluster, profile);
   add_warnings(request, nccl);
+  warn_of_idle_keys(request, planner::cluster_key_effects(cluster, {.picks_algorithms = true}));
   std::vector ops = {CollectiveOp::all_reduce, CollectiveOp::all_gather, CollectiveOp::reduce_scatter};
   if (flags.has("op")) ops = {flags.choice<CollectiveOp>("op", traces::kCollectiveOpNames)};
   if (cost_models::is_pairwise(ops[0]))

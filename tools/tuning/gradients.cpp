@@ -3,6 +3,7 @@
 #include "hopcast/planner/replay/price_book.hpp"
 #include "hopcast/planner/tuning/job_tuning.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
 #include "hopcast/tools/report/terminal_plot.hpp"
 #include "hopcast/tools/tuning/subjects.hpp"
@@ -53,6 +54,7 @@ Answer tune_gradients(Request& request) {
   planner::PriceBook book(nccl);
   const planner::JobTuning tuning = planner::tune_gradients(scenario, book, {.progress = request.progress});
 
+  warn_of_idle_keys(request, key_effects(scenario, tuning.best));
   const Json given = to_json(tuning.given.job);
   const Json best = to_json(tuning.best.job);
   std::vector<std::string> changes;

@@ -4,6 +4,7 @@
 
 #include "hopcast/planner/moe/tuning.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/layer_report.hpp"
 #include "hopcast/tools/tuning/subjects.hpp"
 
@@ -118,6 +119,7 @@ Answer tune_moe(Request& request) {
   const LayerInputs inputs = load_layer(request);
   const cost_models::Nccl nccl(inputs.cluster, inputs.profile);
   add_warnings(request, nccl);
+  warn_of_idle_keys(request, planner::cluster_key_effects(inputs.cluster, {}));
   const planner::MoeLayer layer(nccl, inputs.setup);
   TuningOptions options = {.held = flags, .progress = request.progress};
   if (flags.has("max_latency_us")) options.max_latency = sim::microseconds(flags.number("max_latency_us", {0, 1e9}));

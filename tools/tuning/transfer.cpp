@@ -5,6 +5,7 @@
 
 #include "hopcast/planner/questions/link_tuning.hpp"
 #include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/report/terminal_plot.hpp"
 #include "hopcast/tools/tuning/subjects.hpp"
 
@@ -101,7 +102,12 @@ Answer tune_transfer(Request& request) {
   Answer answer = {{{"summary", summary}, {"best", copy_json(best)}, {"given", copy_json(given)}},
                    cluster_line(cluster) + "\n" + paragraph(summary) + "\n" + way_table(tuning.trials) + "\n" +
                        chunk_table(tuning.trials, best) + chunk_plot(tuning.trials, best)};
-  for (const CopyTrial& trial : tuning.trials) answer.json["trials"].push_back(copy_json(trial));
+  std::vector<cost_models::ResourceLoad> loads;
+  for (const CopyTrial& trial : tuning.trials) {
+    answer.json["trials"].push_back(copy_json(trial));
+    loads.insert(loads.end(), trial.result.loads.begin(), trial.result.loads.end());
+  }
+  warn_of_idle_keys(request, planner::cluster_key_effects(cluster, copies_use(machine, loads)));
   return answer;
 }
 

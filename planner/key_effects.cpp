@@ -1,0 +1,141 @@
+#include "hopcast/planner/key_effects.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "hopcast/planner/idle_keys.hpp"
+#include "hopcast/planner/key_conditions.hpp"
+#include "hopcast/planner/search/candidates.hpp"
+#include "hopcast/traces/parts.hpp"
+
+namespace hopcast::planner {
+namespace {
+
+bool is_among(std::string_view key, const input::Names& keys) { return std::ranges::count(keys, key) > 0; }
+
+bool has_uneven_gpus(const topology::Cluster& cluster) {
+  const bool has_slow = std::ranges::any_of(cluster.flaws().gpu_speeds, [](const auto& gpu) { return gpu.second < 1; });
+  const double mean_flops = peak_flops(cluster) / cluster.gpu_count();
+  return has_slow || std::abs(cluster.gpu(0).fp16_flops / mean_flops - 1) > 1e-9;
+}
+
+std::string why_job_key_is_idle(std::string_view key, const Scenario& scenario, const traces::Job& job) {
+  const std::string_view lack = what_key_lacks(key, scenario.model, job, scenario.cluster.gpu_count());
+  if (!lack.empty()) return fmt::format("without {}", lack);
+  if (is_among(key, {"aggregate_us", "combine_aggregate_us", "phase_lock"}))
+    return "on a step: only `hopcast moe` models when each buffer leaves";
+  if (key == "rebalance_threshold" && !has_uneven_gpus(scenario.cluster))
+    return "without a GPU that is slower than others";
+  if (key == "active_experts_only" && expert_load(scenario.model, job).active_in_step > 1 - 1e-9)
+    return "with a batch so large that every expert gets a token in every step";
+  return "";
+}
+
+// Whether the value is the one that a job of the same framework, phase and precision has anyway.
+bool is_default(std::string_view key, const traces::Job& job) {
+  const nlohmann::ordered_json own = to_json(job);
+  nlohmann::ordered_json plain;
+  for (const char* kept : {"seq_len", "global_batch", "framework", "phase", "precision", "moe_backend"}) {
+    if (kept != key) plain[kept] = own[kept];
+  }
+  const nlohmann::ordered_json defaults = to_json(traces::read_job(input::Object::parse(plain.dump(), "")));
+  return defaults.contains(key) && own.contains(key) && defaults[std::string(key)] == own[std::string(key)];
+}
+
+// A job file lists its defaults and what is off, as `plan` writes it, and so does the command that `plan` prints. Such
+// values ask for nothing, so none of them is ignored.
+bool asks_for_nothing(std::string_view key, const input::Object& file, const traces::Job& job) {
+  const nlohmann::ordered_json value = to_json(job).value(key, nlohmann::ordered_json());
+  const bool is_off = value == false || value == 0 || is_among(file.text(key, ""), {"false", "0", "none"});
+  const bool is_listed = !is_typed(file, key) || is_among(key, searched_keys());
+  return is_listed ? is_off || is_default(key, job) : is_off && (value.is_null() || is_default(key, job));
+}
+
+// Those that hold whatever is asked of the model.
+KeyConditions model_file_conditions(const traces::Model& model) {
+  return {
+      {{"top_k", "expert_ffn_hidden", "shared_experts", "shared_ffn_hidden", "dense_layers", "node_limit",
+        "expert_weights"},
+       model.experts.count > 0,
+       "experts over 1"},
+      {{"qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"}, model.latents.kv_rank > 0, "kv_lora_rank"},
+      {{"o_groups"}, model.latents.o_rank > 0, "o_lora_rank"},
+  };
+}
+
+// Published configs have these keys whether or not they count.
+KeyConditions typed_model_conditions(const Scenario& scenario, const traces::Job& job) {
+  const traces::Model& model = scenario.model;
+  const input::Object& file = scenario.model_file;
+  const bool sizes_experts = model.experts.count > 0 && !file.has("expert_ffn_hidden");
+  const int ranks_in_node = std::max(scenario.cluster.type({}).gpu_count(), scenario.cluster.spec().nvlink_domain);
+  const bool spans_nodes = scenario.cluster.gpu_count() > ranks_in_node && job.ep > 1;
+  return {
+      {{"kv_heads", "head_dim"}, model.latents.kv_rank == 0, "plain attention; the model has a kv_lora_rank"},
+      {{"ffn_hidden"}, model.ffn_hidden > 0 || sizes_experts, "dense_layers"},
+      {{"shared_experts"}, !file.has("shared_ffn_hidden"), "leaving out shared_ffn_hidden, which wins"},
+      {{"expert_weights"}, job.serves(), "phase prefill or decode; training keeps its weights in 16 bits"},
+      {{"mtp_layers"}, !job.serves(), "phase train; speculative decoding is not modelled"},
+      {{"node_limit"}, spans_nodes, "experts on several nodes"},
+  };
+}
+
+}  // namespace
+
+bool is_typed(const input::Object& file, std::string_view key) {
+  const std::string where = file.where(key);
+  return where.starts_with("--") || where.starts_with("inline JSON");
+}
+
+KeyEffects job_key_effects(const Scenario& scenario, const traces::Job& job) {
+  KeyEffects effects;
+  const input::Object& file = scenario.job_file;
+  for (const std::string& key : file.keys()) {
+    if (!file.has(key)) continue;
+    std::string why = why_job_key_is_idle(key, scenario, job);
+    if (why.empty() || !asks_for_nothing(key, file, job)) effects.push_back({file.where(key), std::move(why)});
+  }
+  return effects;
+}
+
+KeyEffects model_key_effects(const Scenario& scenario, const traces::Job& job) {
+  KeyEffects effects;
+  const input::Object& file = scenario.model_file;
+  const KeyConditions of_any = model_file_conditions(scenario.model);
+  const KeyConditions of_typed = typed_model_conditions(scenario, job);
+  for (const std::string& key : file.keys()) {
+    if (!file.has(key)) continue;
+    std::string_view lack = first_unmet(of_any, key);
+    // An answer's record of a model, given in place, is no more typed than its file was.
+    if (lack.empty() && file.where(key).starts_with("--")) lack = first_unmet(of_typed, key);
+    effects.push_back({file.where(key), lack.empty() ? "" : fmt::format("without {}", lack)});
+  }
+  return effects;
+}
+
+KeyEffects key_effects(const Scenario& scenario, const Prediction& prediction) {
+  KeyEffects effects = job_key_effects(scenario, prediction.job);
+  const ClusterUse use = {.links = kinds_of(prediction.step.links), .runs_steps = true};
+  for (const KeyEffects& more :
+       {model_key_effects(scenario, prediction.job), cluster_key_effects(scenario.cluster, use)})
+    effects.insert(effects.end(), more.begin(), more.end());
+  return effects;
+}
+
+std::vector<std::string> idle_key_warnings(const KeyEffects& effects) {
+  std::set<std::string_view> settled;
+  for (const KeyEffect& effect : effects) {
+    if (effect.why_none.empty()) settled.insert(effect.where);
+  }
+  std::vector<std::string> warnings;
+  for (const KeyEffect& effect : effects) {
+    if (settled.insert(effect.where).second)
+      warnings.push_back(fmt::format("{} has no effect {}", effect.where, effect.why_none));
+  }
+  return warnings;
+}
+
+}  // namespace hopcast::planner

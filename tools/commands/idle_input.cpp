@@ -1,0 +1,93 @@
+#include "hopcast/tools/commands/idle_input.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "hopcast/planner/key_conditions.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+void warn_of_unmet(Request& request, const planner::KeyConditions& conditions) {
+  for (const std::string& flag : request.flags.keys()) {
+    const std::string_view lack = first_unmet(conditions, flag);
+    if (!lack.empty()) warn_of_idle_flags(request, {flag}, fmt::format("without {}", lack));
+  }
+}
+
+planner::KeyConditions copy_conditions(const cost_models::CopyRequest& copy, const cost_models::CopyRoute& route) {
+  const bool has_chunks = copy.chunk > sim::Bytes() && copy.chunk < copy.size;
+  return {
+      {{"streams"}, has_chunks, "a --chunk that is smaller than --size"},
+      {{"chunk"}, has_chunks, "a larger --size"},
+      {{"store_and_forward"}, route.legs.size() > 1, "a copy that stops on its way, as a bounce through the host does"},
+      {{"engine"}, route.name != "gpudirect", "a GPU that moves the bytes; here the NICs do"},
+  };
+}
+
+planner::KeyConditions layer_conditions(const planner::MoeLayer& layer, const planner::LayerSetting& setting) {
+  using traces::Backend;
+  const traces::RoutingSpec& routing = layer.setup().routing;
+  const Backend backend = setting.exchange.backend;
+  const bool draws_tokens = backend == Backend::deepep || backend == Backend::aggregated;
+  const bool has_waves = setting.overlap == planner::Overlap::waves;
+  return {
+      {{"exact"}, backend == Backend::aggregated, "the aggregated back end"},
+      {{"sms"}, !has_waves || backend != Backend::deepep, "kernels of DeepEP's own; its waves run within the experts'"},
+      {{"seed"},
+       routing.skew == traces::Skew::zipf || draws_tokens,
+       "zipf routing, or the deepep or aggregated back end"},
+      {{"even_placement"}, routing.skew != traces::Skew::balanced || draws_tokens, "skewed routing"},
+      {{"node_limit"}, layer.groups()[0].team().is_networked(), "experts on several nodes"},
+      {{"node_limit"}, draws_tokens, "the deepep or aggregated back end, which send a token once for several experts"},
+  };
+}
+
+}  // namespace
+
+void append(planner::KeyEffects& effects, const planner::KeyEffects& more) {
+  effects.insert(effects.end(), more.begin(), more.end());
+}
+
+void warn_of_idle_keys(Request& request, const planner::KeyEffects& effects) {
+  for (std::string& warning : idle_key_warnings(effects)) request.warnings.push_back(std::move(warning));
+}
+
+void warn_of_idle_flags(Request& request, const input::Names& flags, std::string_view why) {
+  for (const std::string_view flag : flags) {
+    if (request.flags.has(flag)) request.warnings.push_back(fmt::format("{} has no effect {}", flag_name(flag), why));
+  }
+}
+
+void warn_of_unused_job(Request& request, std::string_view why) {
+  input::Names flags = {"model", "job"};
+  for (const traces::Key& key : traces::job_keys()) flags.push_back(key.name);
+  warn_of_idle_flags(request, flags, why);
+  for (const std::string& set : request.sets) {
+    if (set.starts_with("model.") || set.starts_with("job."))
+      request.warnings.push_back(fmt::format("--set {} has no effect {}", input::printable(set), why));
+  }
+}
+
+void warn_of_idle_copy_input(Request& request, const cost_models::Machine& machine,
+                             const cost_models::CopyRequest& copy, const cost_models::CopyResult& result) {
+  warn_of_unmet(request, copy_conditions(copy, result.route));
+  warn_of_idle_keys(request, planner::cluster_key_effects(machine.cluster(), copies_use(machine, result.loads)));
+}
+
+void warn_of_idle_layer_input(Request& request, const planner::MoeLayer& layer, const planner::LayerResult& result) {
+  warn_of_unmet(request, layer_conditions(layer, result.setting));
+  warn_of_idle_keys(request, planner::cluster_key_effects(layer.groups()[0].nccl().cluster(),
+                                                          {.links = planner::kinds_of(result.links)}));
+}
+
+planner::ClusterUse copies_use(const cost_models::Machine& machine,
+                               const std::vector<cost_models::ResourceLoad>& loads) {
+  std::set<std::string_view> kinds;
+  for (const cost_models::ResourceLoad& load : loads) kinds.insert(machine.kind(load.resource));
+  return {.links = std::vector<std::string>(kinds.begin(), kinds.end()), .runs_nccl = false};
+}
+
+}  // namespace hopcast::tools

@@ -1,0 +1,31 @@
+// Warnings of input that is accepted but has no effect on the answer.
+#pragma once
+
+#include "hopcast/cost_models/links/copy.hpp"
+#include "hopcast/planner/key_effects.hpp"
+#include "hopcast/planner/moe/layer.hpp"
+#include "hopcast/tools/commands/command.hpp"
+
+namespace hopcast::tools {
+
+void append(planner::KeyEffects& effects, const planner::KeyEffects& more);
+
+void warn_of_idle_keys(Request& request, const planner::KeyEffects& effects);
+
+// For those of `flags` that were given. `why` completes "has no effect".
+void warn_of_idle_flags(Request& request, const input::Names& flags, std::string_view why);
+// The same for --model, --job, the job's keys, and --set on either, where no job is loaded.
+void warn_of_unused_job(Request& request, std::string_view why);
+
+// The cluster's keys, and the flags of `transfer`.
+void warn_of_idle_copy_input(Request& request, const cost_models::Machine& machine,
+                             const cost_models::CopyRequest& copy, const cost_models::CopyResult& result);
+
+// The cluster's keys, and the flags of `moe`.
+void warn_of_idle_layer_input(Request& request, const planner::MoeLayer& layer, const planner::LayerResult& result);
+
+// Of plain copies that put these loads on the links.
+planner::ClusterUse copies_use(const cost_models::Machine& machine,
+                               const std::vector<cost_models::ResourceLoad>& loads);
+
+}  // namespace hopcast::tools
