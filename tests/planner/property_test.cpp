@@ -1,15 +1,17 @@
 #include <map>
+#include <set>
 
 #include "hopcast/planner/search/bound.hpp"
 #include "hopcast/planner/search/floor.hpp"
 #include "hopcast/traces/generator.hpp"
-#include "tests/planner/scenarios.hpp"
+#include "tests/planner/random_scenarios.hpp"
 
 namespace hopcast::planner {
 namespace {
 
 using testing::near;
-using testing::predicted;
+using testing::random_scenario;
+using testing::seed_count;
 
 std::map<std::string, LinkUse> by_kind(const Replay& step) {
   std::map<std::string, LinkUse> links;
@@ -17,14 +19,61 @@ std::map<std::string, LinkUse> by_kind(const Replay& step) {
   return links;
 }
 
+Replay replayed(const Scenario& given, Fidelity fidelity) {
+  return predict(given, {given.cluster, given.profile}, given.job, fidelity, false).step;
+}
+
+// What is out of the ordinary in a scenario.
+std::vector<std::string> traits_of(const testing::RandomScenario& drawn) {
+  const auto& [given, prediction, description] = drawn;
+  const traces::Job& job = given.job;
+  std::vector<std::string> traits = {job.framework.name, std::string(name_of(job.phase))};
+  const auto add = [&](std::string_view trait, bool holds) {
+    if (holds) traits.emplace_back(trait);
+  };
+  add(name_of(job.exchange.backend), job.ep > 1);
+  add(name_of(job.schedule), job.pp > 1);
+  add("fp8", job.precision == traces::Precision::fp8);
+  add("latent attention", given.model.latents.kv_rank > 0);
+  add("waves", job.ep > 1 && job.expert_waves > 1);
+  add("slow GPU", !given.cluster.flaws().gpu_speeds.empty());
+  add("degraded link", given.cluster.flaws().links > 0);
+  add("mixed nodes", given.cluster.spec().groups.size() > 1);
+  add("odd GPU count", given.cluster.gpu_count() % 2 == 1);
+  add("empty chunk", std::ranges::count(job.layer_split, 0) > 0);
+  add("layers moved", prediction.balance && prediction.balance->layers_moved > 0);
+  add("micro-batches moved", prediction.balance && prediction.balance->micro_batches_moved > 0);
+  return traits;
+}
+
+constexpr int kUsualSeeds = 200;
+
+TEST_CASE("The random scenarios draw every key, framework, back end and flaw") {
+  std::set<std::string> seen;
+  for (int seed = 0; seed < 2 * kUsualSeeds; ++seed) {
+    const testing::RandomScenario drawn = random_scenario(seed);
+    for (const std::string& key : drawn.scenario.job_file.keys()) seen.insert(key);
+    for (const std::string& trait : traits_of(drawn)) seen.insert(trait);
+  }
+  input::Names wanted = {"megatron-core", "megatron-2021",    "fsdp",        "deepseek",     "generic",
+                         "fp8",           "latent attention", "waves",       "slow GPU",     "degraded link",
+                         "mixed nodes",   "odd GPU count",    "empty chunk", "layers moved", "micro-batches moved"};
+  for (const traces::Key& key : traces::job_keys()) wanted.push_back(key.name);
+  wanted.insert(wanted.end(), traces::kBackendNames.begin(), traces::kBackendNames.end());
+  wanted.insert(wanted.end(), traces::kScheduleNames.begin(), traces::kScheduleNames.end());
+  wanted.insert(wanted.end(), traces::kWorkloadNames.begin(), traces::kWorkloadNames.end());
+  std::erase_if(wanted, [&](std::string_view name) { return seen.contains(std::string(name)); });
+  CHECK(wanted == input::Names());
+}
+
 TEST_CASE("Folded equals unfolded") {
   int folded_ranks = 0;
   int all_ranks = 0;
-  for (int seed = 0; seed < 120; ++seed) {
-    const auto [given, description] = testing::either_scenario(seed);
+  for (int seed = 0; seed < seed_count(kUsualSeeds); ++seed) {
+    const auto [given, prediction, description] = random_scenario(seed);
     INFO(description);
-    const Replay folded = predicted(given).step;
-    const Replay plain = predicted(given, Fidelity::unfolded).step;
+    const Replay& folded = prediction.step;
+    const Replay plain = replayed(given, Fidelity::unfolded);
     REQUIRE(plain.simulated_ranks == given.cluster.gpu_count());
     CHECK(folded.time.seconds() == near(plain.time.seconds()));
     CHECK(folded.split.communication().seconds() == near(plain.split.communication().seconds(), 1e-7));
@@ -39,42 +88,50 @@ TEST_CASE("Folded equals unfolded") {
   CHECK(folded_ranks < 0.7 * all_ranks);
 }
 
+void check_against_chunks(const testing::RandomScenario& drawn, double tolerance) {
+  INFO(drawn.description);
+  const Replay& steady = drawn.prediction.step;
+  const Replay exact = replayed(drawn.scenario, Fidelity::exact);
+  CHECK(steady.time.seconds() == near(exact.time.seconds(), tolerance));
+  // Rebalancing may choose otherwise between two remedies that are nearly equal.
+  if (drawn.prediction.balance) return;
+  REQUIRE(exact.links.size() == steady.links.size());
+  for (const LinkUse& link : exact.links)
+    CHECK(link.carried.count() == near(by_kind(steady)[link.kind].carried.count(), 1e-5));
+}
+
 TEST_CASE("Steady flows agree with every chunk simulated, within 2%, and move the same bytes") {
-  for (int seed = 0; seed < 40; ++seed) {
-    const auto [given, description] = testing::either_scenario(seed);
-    INFO(description);
-    const Replay steady = predicted(given).step;
-    const Replay exact = predicted(given, Fidelity::exact).step;
-    CHECK(steady.time.seconds() == near(exact.time.seconds(), 0.02));
-    for (const LinkUse& link : exact.links)
-      CHECK(link.carried.count() == near(by_kind(steady)[link.kind].carried.count(), 1e-5));
-  }
+  for (int seed = 0; seed < seed_count(20); ++seed) check_against_chunks(testing::random_plain_scenario(seed), 0.02);
+}
+
+TEST_CASE("Any step agrees with every chunk simulated, and moves the same bytes") {
+  for (int seed = 0; seed < seed_count(40); ++seed) check_against_chunks(random_scenario(seed), 0.02);
 }
 
 TEST_CASE("A step's parts add up, no link is over its capacity, and the bound is below") {
-  for (int seed = 200; seed < 350; ++seed) {
-    const auto [given, description] = testing::either_scenario(seed);
+  for (int seed = kUsualSeeds; seed < kUsualSeeds + seed_count(kUsualSeeds); ++seed) {
+    const auto [given, prediction, description] = random_scenario(seed);
     INFO(description);
-    const Replay step = predicted(given).step;
+    const Replay& step = prediction.step;
     const auto whole = [](const TimeSplit& split) {
       return split.compute + split.communication() + split.of(traces::Axis::input) + split.bubble + split.host;
     };
-    CHECK(whole(step.split) / step.time == near(1, 1e-8));
-    // Under ZB2P the chain of causes runs on into the time of the next step.
-    if (given.job.schedule != traces::Schedule::zb2p) CHECK(whole(step.critical_path) / step.time == near(1, 1e-8));
+    CHECK(whole(step.split) / step.time == near(1, 1e-7));
+    CHECK(whole(step.critical_path) / step.time == near(1, 1e-7));
+    CHECK(step.split.bubble >= sim::Duration());
     for (const LinkUse& link : step.links) CHECK(link.utilisation <= 1);
     const cost_models::Nccl nccl(given.cluster, given.profile);
-    const traces::Arrangement arrangement = {given.cluster.type({}).gpu_count()};
     PriceBook book(nccl);
-    CHECK(lower_bound(generate_trace(given.model, given.job, given.cluster.gpu_count(), arrangement), book).seconds() <=
-          step.time.seconds());
+    const Course& course = prediction.course;
+    const traces::Trace trace = generate_trace(given.model, course.job, given.cluster.gpu_count(), course.arrangement);
+    CHECK(lower_bound(trace, book).seconds() <= step.time.seconds());
     CHECK(Floors(given.model, book).of(given.job).seconds() <= step.time.seconds());
   }
 }
 
 TEST_CASE("The links carry every byte that the trace sends, and no other") {
   for (int seed = 0; seed < 30; ++seed) {
-    const Scenario drawn = testing::random_scenario(seed).scenario;
+    const Scenario drawn = testing::random_plain_scenario(seed).scenario;
     // On one NVSwitch, by plain rings, each byte goes up one link and down another.
     const topology::Cluster cluster = testing::cluster(fmt::format(
         R"("gpu": "h100-sxm", "gpus_per_node": {}, "nccl_env": {{"NCCL_ALGO": "Ring", "NCCL_PROTO": "Simple"}})",

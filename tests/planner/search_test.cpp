@@ -1,7 +1,8 @@
 #include <nlohmann/json.hpp>
 
 #include "hopcast/planner/search/advice.hpp"
-#include "tests/planner/scenarios.hpp"
+#include "hopcast/planner/search/candidates.hpp"
+#include "tests/planner/random_scenarios.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -20,17 +21,69 @@ std::string summary(const SearchResult& result) {
   return text;
 }
 
-TEST_CASE("Pruning and threads change nothing of the result") {
-  for (int seed = 0; seed < 8; ++seed) {
-    CAPTURE(seed);
-    const Scenario drawn = testing::random_scenario(seed).scenario;
-    const Scenario given = make_scenario(
-        drawn.cluster, drawn.profile, drawn.model,
-        testing::object(fmt::format(R"("seq_len": 3072, "global_batch": {})", drawn.cluster.gpu_count() / 2)));
+// The scenario with its strategy left to the search.
+Scenario with_strategy_open(const Scenario& drawn) {
+  input::Object job = drawn.job_file;
+  for (const std::string_view key : searched_keys()) job = job.with(key, "null", "");
+  // These hold for one layout only, or make every candidate many simulations.
+  for (const char* key : {"layer_split", "shard_group", "optimizer_shards", "gradient_shards", "parameter_shards",
+                          "hot_share", "jitter", "deadline_sync"})
+    job = job.with(key, "null", "");
+  job = job.with("global_batch", std::to_string(drawn.cluster.gpu_count()), "");
+  return make_scenario(drawn.cluster, drawn.profile, drawn.model, job);
+}
+
+TEST_CASE("Pruning and threads change nothing of the result", "[threads]") {
+  constexpr int kMostGpus = 8;  // for which the full search is quick
+  int searches = 0;
+  int with_experts = 0;
+  int of_serving = 0;
+  for (int seed = 0; searches < testing::seed_count(12); ++seed) {
+    const testing::RandomScenario drawn = testing::random_scenario(seed);
+    if (drawn.scenario.cluster.gpu_count() > kMostGpus) continue;
+    const Scenario given = with_strategy_open(drawn.scenario);
+    INFO(drawn.description);
     const SearchResult pruned = searched(given, {.top = 3});
-    REQUIRE(pruned.plans.size() == 3);
     CHECK(summary(pruned) == summary(searched(given, {.top = 3, .prune = false})));
     CHECK(summary(pruned) == summary(searched(given, {.top = 3, .threads = 1})));
+    if (pruned.plans.size() < 3) continue;
+    ++searches;
+    with_experts += given.model.experts.count > 0 ? 1 : 0;
+    of_serving += given.job.serves() ? 1 : 0;
+  }
+  CHECK(with_experts >= 3);
+  CHECK(searches - with_experts >= 3);
+  CHECK(of_serving >= 1);
+}
+
+TEST_CASE("A back end that only some stages cannot run is counted alike by any search", "[threads]") {
+  // ThunderEP needs its ranks in one node, as the first group of four is and the second is not.
+  const Scenario given = scenario(R"("gpu": "l40s", "gpus_per_node": 6, "nodes": 2)",
+                                  R"("layers": 4, "hidden": 1024, "heads": 8, "vocab": 8000, "experts": 8, "top_k": 2,
+                                     "expert_ffn_hidden": 1024)",
+                                  R"("seq_len": 512, "global_batch": 12, "tp": 1, "zero": 1, "schedule": "1f1b")");
+  const SearchResult full = searched(given, {.top = 1, .prune = false});
+  CHECK(full.rejected[static_cast<int>(Rejection::back_end)] > 0);
+  CHECK(summary(full) == summary(searched(given, {.top = 1, .threads = 1})));
+  CHECK(summary(full) == summary(searched(given, {.top = 1})));
+}
+
+TEST_CASE("No micro-batch picked by hand serves faster than the plan") {
+  for (const std::string phase : {"prefill", "decode"}) {
+    const std::string job = fmt::format(R"("phase": "{}", "seq_len": 512, "global_batch": 16)", phase);
+    const std::string machine = R"("gpu": "b200", "gpus_per_node": 4)";
+    const sim::Duration planned = searched(scenario(machine, "llama-3.2-1b", job), {.top = 1}).plans.at(0).step.time;
+    for (const char* layout : {R"("pp": 4)", R"("pp": 2, "tp": 2)", R"("tp": 4)"}) {
+      const Scenario held = scenario(machine, "llama-3.2-1b", job + ", " + layout);
+      const sim::Duration best_of_layout = searched(held, {.top = 1}).plans.at(0).step.time;
+      CHECK(planned <= best_of_layout);
+      for (const int micro_batch : {1, 2, 4, 8, 16}) {
+        CAPTURE(phase, layout, micro_batch);
+        traces::Job picked = held.job;
+        picked.micro_batch = micro_batch;
+        CHECK(best_of_layout <= predict(held, {held.cluster, held.profile}, picked).step.time);
+      }
+    }
   }
 }
 
