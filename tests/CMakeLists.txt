@@ -6,7 +6,6 @@ list(FILTER sources EXCLUDE REGEX "^(install|probe)/")
 add_executable(hopcast_tests ${sources})
 hopcast_unite(hopcast_tests)
 target_include_directories(hopcast_tests PRIVATE ${PROJECT_SOURCE_DIR})
-target_compile_definitions(hopcast_tests PRIVATE HOPCAST_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(hopcast_tests PRIVATE hopcast::tools hopcast::validate Catch2::Catch2 fmt::fmt)
 if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
   target_link_libraries(hopcast_tests PRIVATE Catch2::Catch2WithMain)
@@ -24,7 +23,9 @@ endif()
 target_compile_definitions(hopcast_tests PRIVATE HOPCAST_TUNER_PLUGIN="$<TARGET_FILE:hopcast-tuner>")
 target_link_libraries(hopcast_tests PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(hopcast_tests hopcast-tuner)
-catch_discover_tests(hopcast_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+# A test that reaches no assertion fails, unless it says why by `report_skip` of fixtures.hpp.
+catch_discover_tests(hopcast_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} EXTRA_ARGS --warn NoAssertions
+                     PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped because")
 
 add_test(NAME "The benchmark agrees with the plain solver"
          COMMAND hopcast-bench --against plain --most-difference 0.01 ring:64 all-to-all:28 random:500:1)

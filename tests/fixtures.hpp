@@ -71,10 +71,25 @@ class TempFolder {
   std::string path_;
 };
 
-// Third-party files are not part of the project, so a test that reads them passes over any that is absent.
+// Has CTest list the test as skipped, by the words that tests/CMakeLists.txt looks for. They would hide a failure, so
+// the test must call this before any assertion, and then return.
+inline void report_skip(const std::string& reason) { WARN("Skipped because " << reason); }
+
+// Third-party files are not part of the project, so they lie beside the clone, in whose root the tests run.
+inline std::filesystem::path shared_path(const std::string& name) { return std::filesystem::path("../shared") / name; }
+
+// A test that reads such files begins with `if (skips_without("samples")) return;`.
+inline bool skips_without(const std::string& folder) {
+  if (std::filesystem::exists(shared_path(folder))) return false;
+  report_skip(shared_path(folder).string() + " is absent.");
+  return true;
+}
+
+// Where its folder is present, a missing file is a failure.
 inline std::string shared_file(const std::string& name) {
-  const std::string path = HOPCAST_SOURCE_DIR "/../shared/" + name;
-  return std::filesystem::exists(path) ? path : "";
+  CAPTURE(name);
+  REQUIRE(std::filesystem::exists(shared_path(name)));
+  return shared_path(name);
 }
 
 }  // namespace hopcast::testing

@@ -43,6 +43,10 @@ TEST_CASE("TLP arithmetic agrees with pcie-model") {
         "5,16,512,512,64,0,0,4096,63.02,57.312,54.745,55.157,52.399"}) {
     check_against_pcie_model(row);
   }
+}
+
+TEST_CASE("TLP arithmetic agrees with the whole table of pcie-model") {
+  if (testing::skips_without("notes")) return;
   std::ifstream table(testing::shared_file("notes/pcie_expected.csv"));
   std::string row;
   std::getline(table, row);

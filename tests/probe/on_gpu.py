@@ -14,6 +14,11 @@ PROBE = BUILD / "hopcast-probe"
 SKIPPED = 77
 
 
+def skip(reason):
+    print(f"Skipped because {reason}.")
+    sys.exit(SKIPPED)
+
+
 def hopcast(line):
     run = subprocess.run([BUILD / "hopcast", *line.split(), "--json"], stdout=subprocess.PIPE, text=True, check=False)
     assert run.returncode < 2, line
@@ -34,6 +39,7 @@ def calibrated():
 
 def copies():
     machine, unseen = calibrated()
+    assert unseen
     for copy in unseen:
         time = hopcast(f"transfer {machine} --from {copy['from']} --to {copy['to']} --size {copy['size']}")["time_us"]
         assert abs(time / copy["time_us"] - 1) <= (0.05 if copy["size"] >= 1 << 20 else 0.15), (copy, time)
@@ -69,7 +75,7 @@ def two_processes():
 
 def sanitizer():
     if not shutil.which("compute-sanitizer"):
-        sys.exit(SKIPPED)
+        skip("compute-sanitizer is not installed")
     small = ["--largest", "1MiB", "--repeats", "1", "--only", "host,peers,compute,moe"]
     subprocess.run(["compute-sanitizer", "--error-exitcode", "1", PROBE, *small], check=True)
 
@@ -77,5 +83,5 @@ def sanitizer():
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
     if not PROBE.exists() or subprocess.run([PROBE, "--describe"], check=False).returncode != 0:
-        sys.exit(SKIPPED)
+        skip("the probe was not built, or finds no GPU")
     globals()[sys.argv[2]]()

@@ -90,6 +90,10 @@ TEST_CASE("Every kind of plan can be played, whole or in part") {
   }
 }
 
+#else
+
+TEST_CASE("The probe runs on an emulation of CUDA") { testing::report_skip("this build has no CUDA toolkit."); }
+
 #endif
 
 }  // namespace

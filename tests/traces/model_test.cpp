@@ -24,8 +24,6 @@ TEST_CASE("Parameter counts are those of the published weights") {
   for (const auto& [name, count] : published) {
     CAPTURE(name);
     CHECK(parameter_count(opened(name)) == count);
-    const std::string config = testing::shared_file("samples/models/" + name + ".json");
-    if (!config.empty()) CHECK(opened(config) == opened(name));
   }
 }
 
@@ -42,9 +40,24 @@ TEST_CASE("Models with experts have their published total and active parameters"
     CHECK(parameter_count(model) / 1e9 == testing::near(total, share));
     CHECK(active_parameter_count(model) / 1e9 == testing::near(active, share));
     CHECK(approximations(model).empty() != name.starts_with("deepseek-v4"));
-    const std::string config = testing::shared_file("samples/models/" + name + ".json");
-    if (!config.empty()) CHECK(opened(config) == model);
   }
+}
+
+TEST_CASE("The presets are the models of their published configs") {
+  if (testing::skips_without("samples")) return;
+  const auto config_of = [](const std::string& name) {
+    return opened(testing::shared_file("samples/models/" + name + ".json"));
+  };
+  for (const std::string name :
+       {"gpt2", "llama-3.1-8b", "llama-3.1-70b", "llama-3.1-405b", "deepseek-v3", "mixtral-8x7b", "qwen3-235b-a22b",
+        "qwen3-30b-a3b", "gpt-oss-120b", "deepseek-v4-flash", "deepseek-v4-pro"}) {
+    CAPTURE(name);
+    CHECK(config_of(name) == opened(name));
+  }
+  // A model is named after its file, and this one's name is not the preset's.
+  Model lite = config_of("deepseek-v2-lite.reassembled");
+  lite.name = "deepseek-v2-lite";
+  CHECK(lite == opened("deepseek-v2-lite"));
 }
 
 TEST_CASE("A config.json is read by its own names, from its folder too") {

@@ -7,8 +7,8 @@ namespace {
 std::string sample_trace(const std::string& name) { return testing::shared_file("samples/traces/" + name); }
 
 TEST_CASE("A recorded DDP job replays near its own times on its own machine, and faster on NVLink") {
+  if (testing::skips_without("samples")) return;
   const std::string file = sample_trace("kineto/ddp_2gpu_rank0.json.gz");
-  if (file.empty()) return;
   const nlohmann::json pcie = json_of("simulate --trace " + file + kTwoOnPcie);
   const nlohmann::json nvlink = json_of("simulate --trace " + file + kTwoOnNvlink);
   CHECK(figure(pcie, "step_time_s") == near((0.22244 + 0.21973 + 0.22494) / 3, 0.1));
@@ -26,14 +26,15 @@ TEST_CASE("A recorded DDP job replays near its own times on its own machine, and
 }
 
 TEST_CASE("Eight recorded ranks wait for each other in a replay as they did") {
+  if (testing::skips_without("samples")) return;
   const std::string folder = sample_trace("kineto/dlrm_8gpu");
-  if (folder.empty()) return;
   const nlohmann::json replay = json_of("simulate --cluster dgx-1 --trace " + folder);
   for (const char* key : {"step_time_s", "exposed_comm_s", "exposed_late_s", "idle_s"})
     CHECK(figure(replay, key) == near(figure(replay["recorded"], key), 0.1));
 }
 
 TEST_CASE("Recorded profiler traces have their stated events, kernels and times") {
+  if (testing::skips_without("samples")) return;
   struct Reading {
     const char* name;
     int events;
@@ -48,7 +49,6 @@ TEST_CASE("Recorded profiler traces have their stated events, kernels and times"
                                  {"dlrm_8gpu/rank7", 3250, 246, 1.746, 12.51},
                                  {"deepseek_v3_dualpipe_rank0", 14240, 963, 0, 112.2}}) {
     const std::string file = sample_trace(fmt::format("kineto/{}.json.gz", reading.name));
-    if (file.empty()) continue;
     CAPTURE(file);
     const nlohmann::json rank = json_of("trace " + file)["recorded_ranks"][0];
     CHECK(rank["events"] == reading.events);
@@ -60,6 +60,7 @@ TEST_CASE("Recorded profiler traces have their stated events, kernels and times"
 }
 
 TEST_CASE("Recorded traces of every format have their stated calls, and replay") {
+  if (testing::skips_without("samples")) return;
   const std::vector<std::pair<std::string, nlohmann::json>> readings = {
       {"chakra/ddp_real.0.et.gz", {{"all_reduce", 5}, {"broadcast", 2}}},
       {"chakra/all_reduce_4npus_1MB", {{"all_reduce", 4}}},
@@ -72,7 +73,6 @@ TEST_CASE("Recorded traces of every format have their stated calls, and replay")
        {{"all_reduce", 139}, {"broadcast", 1}, {"all_gather", 1}, {"reduce_scatter", 1}}}};
   for (const auto& [name, calls] : readings) {
     const std::string file = sample_trace(name);
-    if (file.empty()) continue;
     CAPTURE(file);
     CHECK(json_of("trace " + file)["calls"] == calls);
     CHECK(figure(json_of("simulate --cluster dgx-a100:2 --trace " + file), "comm_s") > 0);

@@ -146,6 +146,7 @@ TEST_CASE("Topology: with no file it asks nvidia-smi and lspci") {
 
 // The readings are those of the samples' own notes.
 TEST_CASE("Topology: real files give their known readings") {
+  if (testing::skips_without("samples")) return;
   struct Sample {
     std::string file;
     std::array<int, 3> counts;  // GPUs, NICs and NUMA nodes
@@ -178,7 +179,6 @@ TEST_CASE("Topology: real files give their known readings") {
                                                   {"lspci/hgx_h100_gpu_nic_path.txt", {1, 1, 1}, "X X"},
                                                   {"lspci/rtxpro6000_pair_pex890xx_path.txt", {2, 0, 1}, "PIX PIX"}}) {
     const std::string path = testing::shared_file("samples/topology/" + sample.file);
-    if (path.empty()) continue;
     CAPTURE(sample.file);
     const Json node = json_of("topology " + path);
     CHECK(Json{node["gpus"], node["nics"], node["numa_nodes"]} == Json(sample.counts));
