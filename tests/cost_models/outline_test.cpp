@@ -1,6 +1,7 @@
 #include "hopcast/cost_models/collectives/outline.hpp"
 
 #include <numeric>
+#include <set>
 
 #include <fmt/core.h>
 
@@ -14,6 +15,7 @@ namespace {
 TEST_CASE("A large collective takes as long in outline as wired in full") {
   const Profile profile = Profile::defaults();
   testing::Random random(5);
+  std::set<Algorithm> compared;
   for (int trial = 0; trial < 12; ++trial) {
     const std::string file = fmt::format(
         R"("gpu": "{}", "nodes": {}, "gpus_per_node": {}, "nics_per_node": {}, "nodes_per_leaf": {}, "fabric": "{}")",
@@ -32,6 +34,7 @@ TEST_CASE("A large collective takes as long in outline as wired in full") {
           {CollectiveOp::broadcast, Algorithm::ring},
           {trial % 3 == 0 ? CollectiveOp::all_to_all : CollectiveOp::send_recv, Algorithm::direct}}) {
       if (!obstacle(nccl, team, op, algorithm).empty()) continue;
+      compared.insert(algorithm);
       const Wiring brief = outline(nccl, team, op, algorithm);
       const Wiring full = wire(nccl, team, op, algorithm, true);
       for (const double bytes : {1e3, 1e6, 3e7, 4e9}) {
@@ -44,6 +47,7 @@ TEST_CASE("A large collective takes as long in outline as wired in full") {
       }
     }
   }
+  CHECK(compared == std::set{Algorithm::ring, Algorithm::tree, Algorithm::nvls_tree, Algorithm::direct});
 }
 
 }  // namespace

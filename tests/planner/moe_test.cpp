@@ -245,6 +245,7 @@ TEST_CASE("Tuning holds what is given, and a latency limit at a price") {
   CHECK(free.back_ends.size() == 1);
   CHECK(free.best().setting.exchange.concurrency == 2);
   CHECK(free.ladder.back().trial.result.time == free.best().time);
+  REQUIRE(!free.sweeps.empty());
   for (const Sweep& sweep : free.sweeps) {
     for (const Trial& trial : sweep.trials) CHECK(trial.result.time * 1.01 >= free.best().time);
   }

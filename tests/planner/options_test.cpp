@@ -315,7 +315,9 @@ TEST_CASE("A search changes the numerics only if it may") {
   const Scenario given = testing::scenario(R"("gpu": "h100-sxm", "nodes": 4, "gpus_per_node": 1, "nic_gbps": 10)",
                                            "llama-3.2-1b", R"("seq_len": 2048, "global_batch": 8, "pp": 1)");
   const cost_models::Nccl nccl(given.cluster, given.profile);
-  for (const Prediction& plan : search(given, nccl, {}).plans) CHECK(changes_to_numerics(plan.job).empty());
+  const std::vector<Prediction> plans = search(given, nccl, {}).plans;
+  REQUIRE(!plans.empty());
+  for (const Prediction& plan : plans) CHECK(changes_to_numerics(plan.job).empty());
   CHECK(changes_to_numerics(search(given, nccl, {.lossy = true}).plans[0].job) ==
         std::vector<std::string>{"gradient compression"});
 }

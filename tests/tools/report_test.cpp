@@ -58,6 +58,7 @@ TEST_CASE("A page's machine has the loads that simulating every link gives") {
   for (const nlohmann::json& node : folded) {
     const nlohmann::json& links =
         (*std::ranges::find(whole, node["node"], [](const nlohmann::json& each) { return each["node"]; }))["links"];
+    REQUIRE(!links.empty());
     for (std::size_t link = 0; link < links.size(); ++link)
       CHECK(node["links"][link]["utilisation"] == testing::near(links[link]["utilisation"].get<double>(), 1e-6));
   }

@@ -65,7 +65,9 @@ TEST_CASE("The default kernel constants are what the fit gives, and match the me
   const std::vector<Observation> observations = observations_for(Stage::kernels, "validate/reference");
   const Profile defaults = Profile::defaults();
   Profile profile = defaults;
-  for (const FittedConstant& constant : fit_stage(profile, Stage::kernels, observations)) {
+  const std::vector<FittedConstant> fitted = fit_stage(profile, Stage::kernels, observations);
+  REQUIRE(!fitted.empty());
+  for (const FittedConstant& constant : fitted) {
     CHECK(constant.after == near(defaults.constants()[constant.index].value, 0.02));
   }
   for (const Observation& observation : observations) {
