@@ -2,7 +2,7 @@ find_package(Catch2 REQUIRED)
 include(Catch)
 
 file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "^(install|probe)/")
+list(FILTER sources EXCLUDE REGEX "^(install|probe|released)/")
 add_executable(hopcast_tests ${sources})
 hopcast_unite(hopcast_tests)
 target_include_directories(hopcast_tests PRIVATE ${PROJECT_SOURCE_DIR})
@@ -41,13 +41,16 @@ foreach(kind transfers collectives moe training)
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 
-# The manual's jobs are of real size, which would take minutes under the sanitizers.
+# These jobs are of real size, which would take minutes under the sanitizers.
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   foreach(page planning frameworks walkthroughs/four-rtx-4090 walkthroughs/deepseek-v3 walkthroughs/own-machine)
     add_test(NAME "The commands of docs/${page}.md run as typed"
       COMMAND Python3::Interpreter -B tests/manual/run_page.py ${PROJECT_BINARY_DIR} docs/${page}.md
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endforeach()
+  add_test(NAME "What the last release offered still works"
+           COMMAND Python3::Interpreter -B tests/released/check.py --program $<TARGET_FILE:hopcast>
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endif()
 foreach(check copies step threshold two_processes sanitizer)
   add_test(NAME "On a GPU: ${check}"
