@@ -35,6 +35,8 @@ if(CMAKE_BUILD_TYPE STREQUAL Release)
   add_test(NAME "Reports show their answers in a browser"
            COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/report/in_browser.py $<TARGET_FILE:hopcast>)
 endif()
+add_test(NAME "Scoring writes its tables and refuses gaps"
+         COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/validate/scoring_test.py)
 foreach(kind transfers collectives moe training)
   add_test(NAME "Accuracy on ${kind} has not regressed"
            COMMAND Python3::Interpreter -B validate/accuracy.py ${kind} --program $<TARGET_FILE:hopcast>

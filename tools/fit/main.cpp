@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <map>
 #include <regex>
 #include <set>
+#include <sstream>
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
@@ -18,6 +20,8 @@ namespace hopcast::validate {
 namespace {
 
 using cost_models::Profile;
+
+constexpr sim::Bytes kLargestFile = sim::mebibytes(16);
 
 // A built-in value that the file does not mention would otherwise outlive the fit that left it out.
 void save(const Profile& profile, const std::string& path, bool whole) {
@@ -50,24 +54,47 @@ void fit_and_report(Profile& profile, Stage stage, const std::vector<Observation
   print_errors(profile, observations, stage != Stage::kernels);
 }
 
-// For each source, a profile that has never seen it, and an index from each case to that profile.
+// By the id of each case that a stage's profiles are scored on.
+std::map<std::string, std::string> sources_of_cases(Stage stage, const std::vector<Observation>& observations,
+                                                    const std::string& reference) {
+  std::map<std::string, std::string> sources;
+  for (const Observation& observation : observations) sources[observation.id] = observation.source;
+  if (stage != Stage::training) return sources;
+  // The fit passes over some runs, such as those that ran out of memory, but they are scored too.
+  std::istringstream lines(input::read_file(reference + "/training.jsonl", kLargestFile));
+  for (std::string line; std::getline(lines, line);) {
+    const nlohmann::json entry = nlohmann::json::parse(line);
+    sources.emplace(entry.at("id").get<std::string>(), entry.at("group").get<std::string>());
+  }
+  return sources;
+}
+
+// Writes a profile that has never seen each source, and then STAGE.json, which names the profile for each case.
 void leave_each_out(const Profile& profile, Stage stage, const std::vector<Observation>& observations,
-                    const std::string& folder, nlohmann::ordered_json& index) {
-  std::set<std::string> sources;
-  for (const Observation& observation : observations) sources.insert(observation.source);
-  for (const std::string& source : sources) {
+                    const std::string& reference, const std::filesystem::path& folder) {
+  const std::string_view stage_name = kStageNames[static_cast<int>(stage)];
+  const std::filesystem::path index_path = folder / fmt::format("{}.json", stage_name);
+  std::filesystem::create_directories(folder);
+  // A run that is cut short must not leave an index to a mixture of old and new profiles.
+  std::filesystem::remove(index_path);
+
+  nlohmann::ordered_json index;
+  std::set<std::string> fitted;
+  for (const auto& [id, source] : sources_of_cases(stage, observations, reference)) {
+    const std::string file = fmt::format("{}-without-{}.json", stage_name, source);
+    index[id] = file;
+    if (!fitted.insert(source).second) continue;
     fmt::print("  without {}\n", source);
     std::fflush(stdout);
-    const std::string file = fmt::format("{}-without-{}.json", kStageNames[static_cast<int>(stage)], source);
     std::vector<Observation> others;
     for (const Observation& observation : observations) {
-      if (observation.source == source) index[observation.id] = file;
       if (observation.source != source) others.push_back(observation);
     }
     Profile blind = profile;
     fit_stage(blind, stage, others);
-    save(blind, std::filesystem::path(folder) / file, true);
+    save(blind, folder / file, true);
   }
+  input::replace_file(index_path, index.dump(2) + "\n");
 }
 
 // Calibrates on every other size of each sweep, and on each all-reduce alone. With `folder`, each starts from the
@@ -133,18 +160,15 @@ int run(int argc, char** argv) {
   }
 
   Profile profile = Profile::defaults();
-  nlohmann::ordered_json index;
-  if (!folder.empty()) std::filesystem::create_directories(folder);
   for (const Stage stage : {Stage::kernels, Stage::communication, Stage::experts, Stage::training}) {
     const std::string_view name = kStageNames[static_cast<int>(stage)];
     if (std::ranges::find(stages, name) == stages.end()) continue;
     fmt::print("{}\n", name);
     const std::vector<Observation> observations = observations_for(stage, reference);
     if (folder.empty()) fit_and_report(profile, stage, observations);
-    if (!folder.empty()) leave_each_out(profile, stage, observations, folder, index);
+    if (!folder.empty()) leave_each_out(profile, stage, observations, reference, folder);
   }
   if (!output.empty()) save(profile, output, false);
-  if (!folder.empty()) input::replace_file(folder + "/index.json", index.dump(2) + "\n");
   return 0;
 }
 
