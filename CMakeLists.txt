@@ -38,6 +38,11 @@ find_path(CSV_DIR csv.h REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
 find_path(PROTOZERO_DIR protozero/pbf_reader.hpp REQUIRED)
 
+option(HOPCAST_RACES "Run TBB's loops on plain threads, which ThreadSanitizer can follow" OFF)
+if(HOPCAST_RACES)
+  include_directories(BEFORE tests/threads)
+endif()
+
 include(cmake/Folders.cmake)
 add_subdirectory(sim)
 add_subdirectory(input)

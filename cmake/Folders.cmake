@@ -1,7 +1,8 @@
 # Most of a source file's compile time goes on the headers that its neighbours read too, so each sub-folder is
 # compiled as one unit. Names in its anonymous namespaces must therefore differ from file to file.
+option(HOPCAST_UNITY "Compile each sub-folder as one unit" ON)
 function(hopcast_unite target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${HOPCAST_UNITY} UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     get_filename_component(folder ./${source} DIRECTORY)

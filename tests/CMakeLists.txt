@@ -3,16 +3,26 @@ include(Catch)
 
 file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "^(install|probe|released)/")
+if(HOPCAST_RACES)
+  # Only the files that have a test tagged [threads] are built, and only those tests are run.
+  set(tag "[threads]")
+  foreach(source IN LISTS sources)
+    file(STRINGS ${source} tagged REGEX "\\[threads\\]")
+    if(source MATCHES "_test\\.cpp$" AND NOT tagged)
+      list(REMOVE_ITEM sources ${source})
+    endif()
+  endforeach()
+endif()
 add_executable(hopcast_tests ${sources})
 hopcast_unite(hopcast_tests)
 target_include_directories(hopcast_tests PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(hopcast_tests PRIVATE hopcast::tools hopcast::validate Catch2::Catch2 fmt::fmt)
+target_link_libraries(hopcast_tests PRIVATE hopcast::tools hopcast::validate Catch2::Catch2 fmt::fmt TBB::tbb)
 if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
   target_link_libraries(hopcast_tests PRIVATE Catch2::Catch2WithMain)
 endif()
 # The time of a test is spent in the libraries, so optimising the tests themselves would only slow the build.
 target_compile_options(hopcast_tests PRIVATE -O0)
-if(TARGET hopcast_probe_host)
+if(TARGET hopcast_probe_host AND NOT HOPCAST_RACES)
   add_executable(hopcast_emulated_probe probe/emulator.cpp)
   target_include_directories(hopcast_emulated_probe PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(hopcast_emulated_probe PRIVATE hopcast_probe_host)
@@ -24,8 +34,11 @@ target_compile_definitions(hopcast_tests PRIVATE HOPCAST_TUNER_PLUGIN="$<TARGET_
 target_link_libraries(hopcast_tests PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(hopcast_tests hopcast-tuner)
 # A test that reaches no assertion fails, unless it says why by `report_skip` of fixtures.hpp.
-catch_discover_tests(hopcast_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} EXTRA_ARGS --warn NoAssertions
+catch_discover_tests(hopcast_tests TEST_SPEC ${tag} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} EXTRA_ARGS --warn NoAssertions
                      PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped because")
+if(HOPCAST_RACES)
+  return()
+endif()
 
 add_test(NAME "The benchmark agrees with the plain solver"
          COMMAND hopcast-bench --against plain --most-difference 0.01 ring:64 all-to-all:28 random:500:1)

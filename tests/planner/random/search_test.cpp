@@ -2,7 +2,7 @@
 
 #include "hopcast/planner/search/advice.hpp"
 #include "hopcast/planner/search/candidates.hpp"
-#include "tests/planner/random_scenarios.hpp"
+#include "tests/planner/random/random_scenarios.hpp"
 
 namespace hopcast::planner {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <fmt/format.h>
 
-#include "tests/planner/job_values.hpp"
+#include "tests/planner/keys/job_values.hpp"
 #include "tests/planner/scenarios.hpp"
 
 namespace hopcast::planner {
@@ -142,7 +142,7 @@ TEST_CASE("Every job key changes the answer or says why it does not") {
   const std::string one = R"("gpu": "h100-sxm", "gpus_per_node": 1)";
   const std::string four = R"("gpu": "h100-sxm", "gpus_per_node": 2, "nodes": 2, "nic_gbps": 50)";
   const std::string flawed = four + R"(, "slow_gpus": {"0": 0.5})";
-  const std::string load = "tests/planner/expert_load.json";
+  const std::string load = "tests/planner/keys/expert_load.json";
   const std::string aggregated = R"("ep": 4, "moe_backend": "aggregated", "aggregate_bytes": "64KiB", )";
   check_keys(
       {setting(one, kSmallDense, R"("global_batch": 2)"),

@@ -4,7 +4,7 @@
 #include "hopcast/planner/search/bound.hpp"
 #include "hopcast/planner/search/floor.hpp"
 #include "hopcast/traces/generator.hpp"
-#include "tests/planner/random_scenarios.hpp"
+#include "tests/planner/random/random_scenarios.hpp"
 
 namespace hopcast::planner {
 namespace {

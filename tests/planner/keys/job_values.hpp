@@ -44,7 +44,7 @@ inline std::map<std::string, std::vector<std::string>> job_values() {
       {"routing", {"zipf"}},
       {"zipf", {"0.5", "2"}},
       {"hot_share", {"0.45"}},
-      {"expert_load", {"tests/planner/expert_load.json"}},
+      {"expert_load", {"tests/planner/keys/expert_load.json"}},
       {"load_layer", {"0", "1"}},
       {"seed", {"7"}},
       {"redundant_experts", {"12"}},

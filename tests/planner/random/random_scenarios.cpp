@@ -1,4 +1,4 @@
-#include "tests/planner/random_scenarios.hpp"
+#include "tests/planner/random/random_scenarios.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 
 #include "hopcast/planner/replay/priced_group.hpp"
-#include "tests/planner/job_values.hpp"
+#include "tests/planner/keys/job_values.hpp"
 
 namespace hopcast::testing {
 namespace {
