@@ -37,8 +37,8 @@ IbListing listing_in(const Paste& paste) {
   // Gb/s of data in one lane.
   const std::map<std::string, double> rates = {{"SDR", 2},  {"DDR", 4},  {"QDR", 8},   {"FDR10", 10}, {"FDR", 13.64},
                                                {"EDR", 25}, {"HDR", 50}, {"NDR", 100}, {"XDR", 200}};
-  const std::regex record(R"re(^(Switch|Ca|Rt)\s+\d+\s+"([^"]+)")re");
-  const std::regex port(R"re(^\[\d+\][^"]*"([^"]+)"[^#]*#\s*"(.*)"\s+lid\s+\d+\s+(\d{1,2})x(\w+))re");
+  static const std::regex record(R"re(^(Switch|Ca|Rt)\s+\d+\s+"([^"]+)")re");
+  static const std::regex port(R"re(^\[\d+\][^"]*"([^"]+)"[^#]*#\s*"(.*)"\s+lid\s+\d+\s+(\d{1,2})x(\w+))re");
   IbListing listing;
   std::string owner;
   for (std::size_t at = 0; at < paste.lines.size(); ++at) {

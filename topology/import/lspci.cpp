@@ -99,7 +99,7 @@ void read_field(PciFunction& function, const Paste& paste, std::size_t at) {
 
 std::vector<PciFunction> functions_in(const Paste& paste) {
   constexpr std::size_t kMostFunctions = 1 << 14;
-  const std::regex title(R"(^((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])\s+([^:]+):\s+(.*))");
+  static const std::regex title(R"(^((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])\s+([^:]+):\s+(.*))");
   std::vector<PciFunction> functions;
   for (std::size_t at = 0; at < paste.lines.size(); ++at) {
     const std::string& line = paste.lines[at];

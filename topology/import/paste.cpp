@@ -55,7 +55,7 @@ void Paste::fail(std::size_t index, const std::string& cause) const { throw inpu
 Paste clean_paste(std::string_view text, std::string source) {
   constexpr std::size_t kMostLines = 2'000'000;
   // A web page may have lost a colour code's escape character, or replaced it. mpirun's tag can come within a line.
-  const std::regex marks(
+  static const std::regex marks(
       R"((\x1b|\xef\xbf\xbd|\^\[)?\[[0-9;]{1,20}m|\x1b\[[0-9;?]{0,20}[A-Za-z]|\[\d{1,9},\d{1,9}\]<std(out|err)>:)");
   std::string plain(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
   boost::replace_all(plain, "\xc2\xa0", " ");

@@ -125,7 +125,7 @@ Recording read_nvbandwidth(const input::Object& file) {
 
 // Its rates have one decimal, so the smallest say too little.
 Recording read_bandwidth_test(const Lines& lines) {
-  const std::regex row(R"(bandwidthTest-(H2D|D2H)-(\w+), Bandwidth = ([\d.]+) GB/s.*Size = (\d+) bytes)");
+  static const std::regex row(R"(bandwidthTest-(H2D|D2H)-(\w+), Bandwidth = ([\d.]+) GB/s.*Size = (\d+) bytes)");
   Recording recording = {.nodes = 1};
   for (const std::vector<std::string>& words : lines) {
     const std::string line = joined(words);

@@ -14,7 +14,7 @@ namespace hopcast::validate {
 // mpirun's "[1,0]<stdout>:" can come in the middle of a row; srun's "0:" only at its start.
 Lines words_of(const std::string& text) {
   constexpr std::size_t kLongestLine = 2000;
-  const std::regex tags(R"(\[\d+,\d+\]<std\w+>:|^ *\d+: |\x1b\[[0-9;]*m|^\xef\xbb\xbf)");
+  static const std::regex tags(R"(\[\d+,\d+\]<std\w+>:|^ *\d+: |\x1b\[[0-9;]*m|^\xef\xbb\xbf)");
   Lines lines;
   // The ranks of one job all count, so no label is dropped if there are several.
   const topology::Paste paste = topology::clean_paste(text, "the log");
