@@ -3,9 +3,10 @@
 namespace hopcast::topology {
 
 input::Object gpu_catalogue() {
-  return input::Object::parse(
+  static const input::Object catalogue = input::Object::parse(
 #include "gpus.json.inc"
       , "GPU catalogue");
+  return catalogue;
 }
 
 input::Object gpu_entry(const input::Object& owner, const input::Object& catalogue) {
