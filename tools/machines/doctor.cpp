@@ -155,10 +155,26 @@ void add_causes(Answer& answer, const Patient& patient, const validate::Diagnosi
   }
 }
 
-const char* verdict_text(bool is_healthy, bool is_guessed, bool has_logs) {
+// Of the logs that are cut short, the one that reaches the smallest size. Null if all are whole.
+const validate::Recording* soonest_cut(const std::vector<validate::Log>& logs) {
+  const auto reach = [](const validate::Recording& recording) {
+    return recording.last_size ? recording.last_size->count() : sim::kUnlimited;
+  };
+  const validate::Recording* soonest = nullptr;
+  for (const validate::Log& log : logs) {
+    if (!log.recording.early_end.empty() && (soonest == nullptr || reach(log.recording) < reach(*soonest)))
+      soonest = &log.recording;
+  }
+  return soonest;
+}
+
+std::string verdict_text(bool is_healthy, bool is_guessed, const std::vector<validate::Log>& logs) {
   if (!is_healthy) return is_guessed ? "UNHEALTHY, if that is the machine" : "UNHEALTHY";
-  return has_logs ? "healthy, within what the model can tell"
-                  : "healthy, as far as these files show; benchmark logs would show more";
+  if (logs.empty()) return "healthy, as far as these files show; benchmark logs would show more";
+  const validate::Recording* const cut = soonest_cut(logs);
+  if (cut == nullptr) return "healthy, within what the model can tell";
+  if (!cut->last_size) return "healthy only in what was measured, as a log stops early";
+  return fmt::format("healthy only up to {}, where a log stops early", to_string(*cut->last_size));
 }
 
 Answer run_doctor(Request& request) {
@@ -173,8 +189,12 @@ Answer run_doctor(Request& request) {
   const bool is_guessed = !patient.has_topology && !request.flags.has("cluster");
   if (is_guessed)
     answer.text += "         This is the GPU's usual machine; give topology files or --cluster if yours differs.\n";
-  answer.text += fmt::format("Verdict  {}\n", verdict_text(answer.verdict, is_guessed, !patient.logs.empty()));
+  answer.text += fmt::format("Verdict  {}\n", verdict_text(answer.verdict, is_guessed, patient.logs));
   answer.json["unchecked"] = patient.unchecked;
+  if (const validate::Recording* const cut = soonest_cut(patient.logs)) {
+    answer.json["unchecked"].push_back((cut->last_size ? "sizes over " + to_string(*cut->last_size) : "the rest") +
+                                       " (a log stops early)");
+  }
   if (patient.logs.empty() && !patient.unchecked.empty())
     answer.text += paragraph("         These files do not show " + listed(patient.unchecked, "or") + ".", "         ");
   add_findings(answer, patient.findings);

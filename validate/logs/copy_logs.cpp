@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <regex>
 
+#include <fmt/core.h>
+
 #include "hopcast/input/quantity.hpp"
 #include "hopcast/validate/logs/recording.hpp"
 
@@ -14,7 +16,22 @@ using cost_models::PathChoice;
 // Cells that hold no number are zero.
 using Matrix = std::vector<std::vector<double>>;
 
-// Its line of column numbers is the first within a few of `title`, and each row begins with its own number.
+std::size_t decimals_of(const std::string& word) {
+  const std::size_t point = word.find('.');
+  return point == std::string::npos ? 0 : word.size() - point - 1;
+}
+
+// Whether the last cell of `row` has lost letters, which shows in its decimals. These tools print two.
+bool ends_in_cut_cell(const std::vector<std::string>& row, const Matrix& above, const std::string& first_cell) {
+  constexpr std::size_t kDecimals = 2;
+  if (!input::parse_number(row.back())) return row.back() != "N/A";
+  // A square matrix ends on its diagonal, which may have fewer, as that of connectivity does.
+  const bool is_diagonal = !above.empty() && above.size() + 1 == above[0].size();
+  return decimals_of(row.back()) < (is_diagonal ? decimals_of(first_cell) : kDecimals);
+}
+
+// Its line of column numbers is the first within a few of `title`, and each row begins with its own number. Only whole
+// rows are taken.
 Matrix matrix_after(const Lines& lines, std::size_t title) {
   std::size_t at = title + 1;
   const auto numbers_columns = [&](const std::vector<std::string>& words) {
@@ -23,14 +40,22 @@ Matrix matrix_after(const Lines& lines, std::size_t title) {
   while (at < lines.size() && at < title + 3 && !numbers_columns(lines[at])) ++at;
   if (at >= lines.size() || !numbers_columns(lines[at])) return {};
   const std::size_t columns = lines[at].size() - (lines[at][0] == "0" ? 0 : 1);
+  const std::size_t first_row = ++at;
   Matrix matrix;
-  for (++at; at < lines.size() && lines[at][0] == std::to_string(matrix.size()) && lines[at].size() == columns + 1;
-       ++at) {
+  for (; at < lines.size() && lines[at][0] == std::to_string(matrix.size()) && lines[at].size() == columns + 1; ++at) {
+    if (at + 1 == lines.size() && ends_in_cut_cell(lines[at], matrix, lines[first_row][1])) break;
     matrix.emplace_back();
     for (std::size_t column = 1; column <= columns; ++column)
       matrix.back().push_back(input::parse_number(lines[at][column]).value_or(0));
   }
   return matrix;
+}
+
+// One between GPUs is square, and any other has at least one row.
+void note_missing_rows(Recording& recording, const std::string& title, const Matrix& matrix, bool is_square) {
+  const bool is_whole = !matrix.empty() && (!is_square || matrix.size() >= matrix[0].size());
+  if (!is_whole && recording.early_end.empty())
+    recording.early_end = fmt::format("at row {} of '{}'", matrix.size(), input::printable(title));
 }
 
 void add_copy(Recording& recording, const std::string& series, const CopyRequest& request, double us) {
@@ -65,17 +90,21 @@ void add_nvbandwidth(Recording& recording, const std::string& test, const Matrix
 
 // It copies 160 MB for bandwidth, and 16 bytes for latency. Both ways at once, it prints the sum of the two rates.
 Recording read_p2p_test(const Lines& lines) {
+  static const std::regex device_line(R"(^Device: \d+, ([^,]+),)");
   Recording recording = {.nodes = 1};
   Matrix peers;
   for (std::size_t at = 0; at < lines.size(); ++at) {
     const std::string title = joined(lines[at]);
     const auto has = [&](std::string_view word) { return title.find(word) != std::string::npos; };
     std::smatch device;
-    if (std::regex_search(title, device, std::regex(R"(^Device: \d+, ([^,]+),)")))
-      recording.gpu_names.push_back(device[1]);
+    if (std::regex_search(title, device, device_line)) recording.gpu_names.push_back(device[1]);
     if (has("P2P Connectivity")) peers = matrix_after(lines, at);
-    if (!has("P2P=") || !has("Matrix") || has("Reads")) continue;
+    // The host's own latencies follow the GPUs', with no title. They are not used, but can show a cut.
+    if (title.starts_with("CPU 0") && at > 0) note_missing_rows(recording, "CPU", matrix_after(lines, at - 1), true);
+    if (!has("P2P=") || (!has("Matrix") && at + 1 < lines.size())) continue;
     const Matrix matrix = matrix_after(lines, at);
+    note_missing_rows(recording, title, matrix, true);
+    if (has("Reads")) continue;
     CopyRequest request = {.size = sim::Bytes(has("Latency") ? 16 : 160e6),
                            .path = has("P2P=Enabled") ? PathChoice::p2p : PathChoice::host_bounce,
                            .duplex = has("Bidirectional")};
@@ -106,8 +135,16 @@ Recording read_nvbandwidth(const Lines& lines) {
     const std::vector<std::string>& words = lines[at];
     if (words.size() > 2 && words[0] == "Device")
       recording.gpu_names.push_back(joined(words, 2).substr(0, joined(words, 2).find(" (")));
-    if (words.size() == 2 && words[0] == "Running")
-      add_nvbandwidth(recording, words[1].substr(0, words[1].find('.')), matrix_after(lines, at));
+    if (words.size() != 2 || words[0] != "Running") continue;
+    const std::string test = words[1].substr(0, words[1].find('.'));
+    const Matrix matrix = matrix_after(lines, at);
+    add_nvbandwidth(recording, test, matrix);
+    // A test that the machine cannot run is waived, and has no matrix.
+    const bool is_waived = at + 1 < lines.size() && lines[at + 1][0].starts_with("Waiv");
+    const bool is_last = std::none_of(lines.begin() + at + 1, lines.end(),
+                                      [](const auto& later) { return later[0] == "Running" || later[0] == "SUM"; });
+    if (!matrix.empty() || (is_last && !is_waived))
+      note_missing_rows(recording, test, matrix, test.starts_with("device_to_device"));
   }
   return recording;
 }
@@ -141,6 +178,9 @@ Recording read_bandwidth_test(const Lines& lines) {
       add_copy(recording, cells[1] == "H2D" ? "host to GPU" : "GPU to host", request,
                request.size.count() / rate / 1e3);
   }
+  const std::string last = lines.empty() ? "" : joined(lines.back());
+  if (last.starts_with("bandwidthTest-") && last.find(" bytes") == std::string::npos)
+    recording.early_end = "in the middle of its last row";
   return recording;
 }
 

@@ -17,6 +17,15 @@ namespace {
 using traces::CollectiveOp;
 using Words = std::vector<std::string>;
 
+// The sizes that a run's first lines promise. Zero if they do not say.
+struct Sweep {
+  double most = 0;
+  double step = 0;
+  bool multiplies = false;
+
+  bool goes_past(double size) const { return step > 0 && (multiplies ? size * step : size + step) <= most; }
+};
+
 // One run of one program.
 struct TestRun {
   std::string program;
@@ -25,6 +34,9 @@ struct TestRun {
   std::string version;
   Words header;
   std::vector<Words> rows;
+  Sweep sweep;
+  bool has_summary = false;  // which is printed after the last row
+  bool ends_in_row = false;
 
   // Of the first half, or with `nth`, the second. Empty if there is no such column.
   std::string cell(const Words& row, std::string_view name, int nth = 0) const {
@@ -43,12 +55,25 @@ std::string after(const Words& words, std::string_view key) {
   return words.end() - found > 1 ? found[1] : "";
 }
 
+void read_sweep(Sweep& sweep, const Words& words) {
+  const auto number = [](const std::string& word) {
+    return input::parse_number(word.substr(0, word.find('('))).value_or(0);
+  };
+  if (words[0] == "nThread") {
+    const std::string step = after(words, "step:");
+    sweep = {number(after(words, "maxBytes")), number(step), step.ends_with("(factor)")};
+  }
+  if (joined(words).starts_with("Reducing maxBytes to")) sweep.most = number(after(words, "to"));
+}
+
 void read_comment(std::vector<TestRun>& runs, const Words& words) {
   const std::string program = after(words, "starting:");
   const bool has_begun = !runs.back().header.empty() || !runs.back().ranks.empty();
   if (has_begun && (!program.empty() || words[0] == "nThread")) runs.emplace_back();
   TestRun& run = runs.back();
   if (!program.empty()) run.program = program;
+  read_sweep(run.sweep, words);
+  if (joined(words).starts_with("Out of bounds") || joined(words).starts_with("Avg bus")) run.has_summary = true;
   if (words[0] == "nThread") {
     run.launch = after(words, "nGpus") != "1"     ? cost_models::Launch::single_thread
                  : after(words, "nThread") != "1" ? cost_models::Launch::thread
@@ -68,9 +93,18 @@ void read_comment(std::vector<TestRun>& runs, const Words& words) {
   }
 }
 
+void read_row(TestRun& run, Words row, bool ends_log) {
+  const std::size_t width = run.rows.empty() ? run.header.size() : run.rows.back().size();
+  run.ends_in_row = ends_log && row.size() < width && !run.has_summary;
+  // The last word of such a row may have lost digits.
+  if (run.ends_in_row) row.pop_back();
+  if (input::parse_number(run.cell(row, "busbw"))) run.rows.push_back(std::move(row));
+}
+
 std::vector<TestRun> runs_in(const Lines& lines) {
   std::vector<TestRun> runs(1);
-  for (Words words : lines) {
+  for (const Words& line : lines) {
+    Words words = line;
     const bool is_comment = words[0].starts_with('#');
     if (is_comment) words[0].erase(0, 1);
     if (words[0].empty()) words.erase(words.begin());
@@ -79,9 +113,7 @@ std::vector<TestRun> runs_in(const Lines& lines) {
     TestRun& run = runs.back();
     if (words.size() > 2 && words[0] == "NCCL" && words[1] == "version")
       run.version = words[2].substr(0, words[2].find('+'));
-    // A row cut short may have lost digits of its time.
-    if (!is_comment && input::parse_number(words[0]) && input::parse_number(run.cell(words, "busbw")))
-      run.rows.push_back(words);
+    if (!is_comment && input::parse_number(words[0])) read_row(run, words, &line == &lines.back());
   }
   return runs;
 }
@@ -104,8 +136,9 @@ std::optional<CollectiveOp> op_named(std::string name) {
 // Older logs do not name their operation, but the columns nearly always tell: whether the count is of a part, the
 // ratio of the two bandwidths, the reduction, the root, and whether the in-place half could be checked.
 std::vector<CollectiveOp> possible_ops(const TestRun& run, int ranks) {
-  const Words& row =
-      *std::ranges::max_element(run.rows, {}, [&](const Words& each) { return run.number(each, "busbw"); });
+  // The fastest of the whole rows.
+  const Words& row = *std::ranges::max_element(
+      run.rows, {}, [&](const Words& each) { return std::pair(each.size(), run.number(each, "busbw")); });
   const std::string type = run.cell(row, "type");
   const double width = type == "double" || type.ends_with("64") ? 8
                        : type == "half" || type.ends_with("16") ? 2
@@ -117,7 +150,7 @@ std::vector<CollectiveOp> possible_ops(const TestRun& run, int ranks) {
   const bool is_checked = run.cell(row, check) != "N/A" && !run.cell(row, check, 1).empty();
   const auto pairwise_or = [&](CollectiveOp pairwise, CollectiveOp other) {
     return !is_checked ? std::vector{other, pairwise}
-                       : std::vector{run.cell(row, check, 1) == "N/A" ? pairwise : other};
+                       : std::vector{run.cell(row, check, 1).starts_with('N') ? pairwise : other};
   };
   if (is_part && reduces) return {CollectiveOp::reduce_scatter};
   if (is_part)
@@ -144,16 +177,47 @@ CollectiveOp op_of(const TestRun& run, int ranks, const std::string& path, const
       path, fmt::format("this could be {} or {}; say which with --op", name_of(possible[0]), name_of(possible[1])));
 }
 
+bool is_measurement(const TestRun& run, const Words& row) {
+  const double size = run.number(row, "size");
+  const double us = run.number(row, "time");
+  return size > 0 && size < 1e13 && us > 0 && us < 1e10;
+}
+
+// Zero if the run measured nothing.
+sim::Bytes largest_size(const TestRun& run) {
+  double largest = 0;
+  for (const Words& row : run.rows) {
+    if (is_measurement(run, row)) largest = std::max(largest, run.number(row, "size"));
+  }
+  return sim::Bytes(largest);
+}
+
+// Of the runs that make one recording, the one that stops soonest counts.
+void note_early_end(Recording& recording, const TestRun& run) {
+  const sim::Bytes size = largest_size(run);
+  const bool lacks_rows = !run.has_summary && run.sweep.goes_past(size.count());
+  if ((!lacks_rows && !run.ends_in_row) || (recording.last_size && *recording.last_size <= size)) return;
+  recording.last_size = size;
+  recording.early_end = lacks_rows ? fmt::format("after the row of {}, though its header promises sizes up to {}",
+                                                 to_string(size), to_string(sim::Bytes(run.sweep.most)))
+                                   : "in the middle of its last row, having reached " + to_string(size);
+}
+
 }  // namespace
 
 std::vector<Recording> read_nccl_tests(const Lines& lines, const std::string& path, const LogHints& hints,
                                        std::vector<std::string>& warnings) {
   std::vector<Recording> recordings;
   int wrong = 0;
+  bool has_empty_run = false;
   for (const TestRun& run : runs_in(lines)) {
-    if (run.rows.empty()) continue;
-    if (std::ranges::count(run.header, "time") == 0)
+    if (!run.rows.empty() && std::ranges::count(run.header, "time") == 0)
       throw input::Error(path, "its times are the CPU's; run it again without --report_cputime");
+    if (largest_size(run) == sim::Bytes()) {
+      const bool has_begun = !run.program.empty() || run.sweep.most > 0 || !run.header.empty();
+      has_empty_run = has_empty_run || (has_begun && !run.has_summary);
+      continue;
+    }
     Recording recording = {.gpus = static_cast<int>(run.ranks.size()), .nccl_version = run.version};
     if (!run.ranks.empty() && run.ranks.rbegin()->first >= recording.gpus)
       throw input::Error(path, "some of its Rank lines are missing; keep them all, or none and give --cluster");
@@ -172,15 +236,16 @@ std::vector<Recording> read_nccl_tests(const Lines& lines, const std::string& pa
         recordings.back().hosts != recording.hosts)
       recordings.push_back(recording);
     for (const Words& row : run.rows) {
-      const double size = run.number(row, "size");
-      const double us = run.number(row, "time");
       if (run.number(row, "#wrong") > 0 || run.number(row, "error") > 1e-2) ++wrong;
-      if (size > 0 && size < 1e13 && us > 0 && us < 1e10)
-        recordings.back().measurements.push_back({std::string(name_of(op)),
-                                                  TimedCollective{op, sim::Bytes(size), {.launch = run.launch}},
-                                                  sim::microseconds(us)});
+      if (!is_measurement(run, row)) continue;
+      const TimedCollective timed = {op, sim::Bytes(run.number(row, "size")), {.launch = run.launch}};
+      recordings.back().measurements.push_back(
+          {std::string(name_of(op)), timed, sim::microseconds(run.number(row, "time"))});
     }
+    note_early_end(recordings.back(), run);
   }
+  if (has_empty_run && !recordings.empty() && recordings.back().early_end.empty())
+    recordings.back().early_end = "before the first measurement of one of its runs";
   if (wrong > 0)
     warnings.push_back(fmt::format("{}: {} rows report wrong results; their times are used all the same", path, wrong));
   return recordings;

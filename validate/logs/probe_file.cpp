@@ -32,8 +32,7 @@ Recording read_probe_file(const input::Object& file, std::vector<std::string>& w
   recording.gpus = processes > 1 ? processes : static_cast<int>(recording.gpu_names.size());
   recording.nodes = processes > 1 ? processes / file.count("processes_per_node", {1, 1.0 * processes}, processes) : 1;
   if (recording.gpu_names.size() < 2) recording.p2p.reset();
-  if (!file.flag("complete", false))
-    warnings.push_back(file.source() + ": the probe was interrupted; what it finished is used");
+  if (!file.flag("complete", false)) recording.early_end = "where the probe was interrupted";
   for (const input::Object& skipped : list("skipped"))
     warnings.push_back(fmt::format("{}: skipped {}: {}", file.source(), input::printable(skipped.text("what")),
                                    input::printable(skipped.text("reason"))));

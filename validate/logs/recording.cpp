@@ -65,6 +65,10 @@ std::vector<Recording> recordings_in(const std::string& text, const std::string&
     return {};
   }
   std::erase_if(recordings, [](const Recording& recording) { return recording.measurements.empty(); });
+  for (const Recording& recording : recordings) {
+    if (!recording.early_end.empty())
+      warnings.push_back(fmt::format("{}: it stops early, {}; what comes before is used", path, recording.early_end));
+  }
   if (recordings.empty())
     throw input::Error(path, has("failure") ? "the test failed before it measured anything"
                                             : "it has no measurement that can be fitted");

@@ -39,6 +39,8 @@ struct Recording {
   bool on_sockets = false;  // NCCL says so
   std::string nccl_version;
   std::vector<Measurement> measurements;
+  std::string early_end;                // where the log stops, if it is cut short: "after the row of 32 KiB"
+  std::optional<sim::Bytes> last_size;  // that was measured before then, if it is a sweep of sizes
 };
 
 // What only the user can say of a log.
