@@ -2,7 +2,7 @@ find_package(Catch2 REQUIRED)
 include(Catch)
 
 file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "^(install|probe|released)/")
+list(FILTER sources EXCLUDE REGEX "^(fuzz|install|probe|released)/")
 if(HOPCAST_RACES)
   # Only the files that have a test tagged [threads] are built, and only those tests are run.
   set(tag "[threads]")

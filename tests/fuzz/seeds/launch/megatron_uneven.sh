@@ -1,0 +1,11 @@
+  --seq-length 2048 \
+  --global-batch-size 64 \
+  --pipeline-model-parallel-size 4 \
+  --decoder-first-pipeline-num-layers 7 \
+  --decoder-last-pipeline-num-layers 7 \
+  --context-parallel-size 2 \
+  --recompute-granularity full \
+  --recompute-method uniform \
+  --recompute-num-layers 1 \
+  --ddp-bucket-size 40000000 \
+  --bf16

@@ -1,0 +1,12 @@
+  --training.seq_len 2048 \
+  --training.global_batch_size 64 \
+  --training.local_batch_size 8 \
+  --parallelism.data_parallel_replicate_degree 1 \
+  --parallelism.data_parallel_shard_degree -1 \
+  --parallelism.tensor_parallel_degree 2 \
+  --parallelism.context_parallel_degree 1 \
+  --parallelism.pipeline_parallel_degree 2 \
+  --parallelism.pipeline_parallel_schedule Interleaved1F1B \
+  --parallelism.pipeline_parallel_layers_per_stage 9 \
+  --parallelism.expert_parallel_degree 2 \
+  --activation_checkpoint.mode selective
