@@ -224,8 +224,9 @@ std::vector<std::vector<double>> Object::rows(std::string_view key, Range range)
   Json list = required(key);
   if (!list.is_structured()) {
     const std::string items = text(key);
-    list = Json::parse(items.starts_with('[') ? items : "[" + items + "]", nullptr, false);
-    if (list.is_discarded()) fail(key, "expected a list of numbers, not " + shown(required(key)));
+    const std::string bracketed = items.starts_with('[') ? items : "[" + items + "]";
+    if (!Json::accept(bracketed)) fail(key, "expected a list of numbers, not " + shown(required(key)));
+    list = parse_json(bracketed, where(key));
   }
   const bool is_nested = list.is_array() && !list.empty() && list[0].is_array();
   std::vector<std::vector<double>> table;
