@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 namespace hopcast::planner {
@@ -29,7 +30,11 @@ std::string take_word(std::string_view& text, const std::string& source) {
   return word;
 }
 
-void add_words(Settings& settings, std::string_view text) {
+// `depth` counts the variables in whose values `text` lies.
+void add_words(Settings& settings, std::string_view text, int depth = 0) {
+  constexpr int kDeepest = 16;
+  if (depth > kDeepest)
+    throw input::Error(settings.source(), fmt::format("variables are nested more than {} levels deep", kDeepest));
   constexpr std::string_view kNote = "# hopcast:";
   std::optional<Setting> open;
   const auto close = [&] {
@@ -58,7 +63,7 @@ void add_words(Settings& settings, std::string_view text) {
       if (equals != std::string::npos) open->values.push_back(word.substr(equals + 1));
       // Scripts often gather their arguments in a quoted variable.
       if (!word.starts_with("--") && word.find("--") != std::string::npos)
-        add_words(settings, std::exchange(open, {}).value().values[0]);
+        add_words(settings, std::exchange(open, {}).value().values[0], depth + 1);
     } else if (open) {
       open->values.push_back(word);
     }
