@@ -37,12 +37,15 @@ Profile Profile::guesses() {
 }
 
 Profile Profile::defaults() {
-  Profile profile = guesses();
-  profile.apply(input::Object::parse(
+  static const Profile kDefaults = [] {
+    Profile profile = guesses();
+    profile.apply(input::Object::parse(
 #include "fitted.json.inc"
-                    , "default profile"),
-                Basis::fitted);
-  return profile;
+                      , "default profile"),
+                  Basis::fitted);
+    return profile;
+  }();
+  return kDefaults;
 }
 
 void Profile::apply(const input::Object& file, Basis basis) {

@@ -1,7 +1,5 @@
 #include <algorithm>
 
-#include <fmt/core.h>
-
 #include "hopcast/cost_models/collectives/settings.hpp"
 #include "hopcast/planner/key_conditions.hpp"
 #include "hopcast/planner/key_effects.hpp"
@@ -100,7 +98,7 @@ KeyEffects cluster_key_effects(const Cluster& cluster, const ClusterUse& use) {
     if (!file.has(key) || (!is_asked && (is_preset || is_surveyed(file, key)))) continue;
     std::string_view lack = first_unmet(of_machine, key);
     if (lack.empty() && is_asked) lack = first_unmet(of_question, key);
-    effects.push_back({file.where(key), lack.empty() ? "" : fmt::format("without {}", lack)});
+    effects.push_back({"cluster." + key, file.where(key), without(lack), is_asked});
   }
   return effects;
 }

@@ -30,7 +30,9 @@ KeyConditions layout_conditions(const Job& job, int gpus) {
       {{"layer_split"}, job.slots() > 1, "pp over 1"},
       {{"overlap_pp"}, may_wait_to_send && (job.virtual_stages > 1 || job.pairs_passes()), "an interleaved pipeline"},
       {{"schedule"}, job.schedule != traces::Schedule::interleaved || job.virtual_stages > 1, "virtual_stages over 1"},
-      {{"attention"}, job.phase != traces::Workload::decode, "whole prompts; a decode only reads the KV cache"},
+      {{"attention"},
+       job.phase != traces::Workload::decode || job.attention == traces::AttentionKernel::unfused,
+       "whole prompts; a decode only reads the KV cache"},
   };
 }
 
@@ -53,9 +55,11 @@ KeyConditions state_conditions(const Job& job, int gpus) {
   return {
       {{"overlap_gradients"}, !job.serves(), "phase train"},
       {{"zero", "shard_group", "optimizer_shards", "gradient_shards", "parameter_shards", "gradient_algorithm",
-        "gradient_compression", "bucket_bytes", "gradient_grouping", "deadline_sync"},
+        "bucket_bytes", "gradient_grouping", "deadline_sync"},
        has_replicas,
        "more than one replica"},
+      // Sparsification keeps its residual even so.
+      {{"gradient_compression"}, has_replicas || sync.is_sparse(), "more than one replica"},
       {{"zero", "shard_group"}, follows_zero, "a plane that is not given its own shards"},
       {{"shard_group"}, job.zero > 0, "zero over 0"},
       {{"overlap_gradients", "gradient_chunk_bytes", "shard_placement"},
@@ -101,12 +105,16 @@ KeyConditions expert_conditions(const traces::Model& model, const Job& job, int 
   std::erase(of_routing, "seed");
   return {
       {{"seed"},
-       job.options.balancing.jitter > 0 || (has_experts && (job.routing->skew == traces::Skew::zipf || draws_tokens)),
-       "something random: jitter, zipf routing, or a back end that sends a token once for several experts"},
+       job.options.balancing.jitter > 0 || (job.ep > 1 && job.routing->skew == traces::Skew::zipf),
+       "something random: jitter, or zipf routing with ep over 1"},
       {of_routing, has_experts, "a model with experts"},
       {{"active_experts_only", "cold_experts"}, has_experts, "a model with experts"},
       {{"active_experts_only"}, moves_gradients, "more than one replica of the experts"},
-      {{"moe_backend", "overlap_ep", "expert_waves", "even_placement"}, job.ep > 1, "ep over 1"},
+      // The low-latency kernels leave the counts on the GPU, which spares the host a wait even on one rank.
+      {{"moe_backend"},
+       job.ep > 1 || (has_experts && job.exchange.backend == Backend::deepep_low_latency),
+       "ep over 1"},
+      {{"overlap_ep", "expert_waves", "even_placement"}, job.ep > 1, "ep over 1"},
       {names_of(traces::exchange_keys()), job.ep > 1, "ep over 1"},
       {{"even_placement"}, is_skewed || draws_tokens, "skewed routing"},
       {{"sms"}, job.exchange.backend == Backend::deepep, "the deepep back end"},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -24,5 +25,8 @@ inline std::string_view first_unmet(const KeyConditions& conditions, std::string
   }
   return "";
 }
+
+// Completes "has no effect", unless nothing is lacking.
+inline std::string without(std::string_view lack) { return lack.empty() ? "" : "without " + std::string(lack); }
 
 }  // namespace hopcast::planner

@@ -24,7 +24,7 @@ bool has_uneven_gpus(const topology::Cluster& cluster) {
 
 std::string why_job_key_is_idle(std::string_view key, const Scenario& scenario, const traces::Job& job) {
   const std::string_view lack = what_key_lacks(key, scenario.model, job, scenario.cluster.gpu_count());
-  if (!lack.empty()) return fmt::format("without {}", lack);
+  if (!lack.empty()) return without(lack);
   if (is_among(key, {"aggregate_us", "combine_aggregate_us", "phase_lock"}))
     return "on a step: only `hopcast moe` models when each buffer leaves";
   if (key == "rebalance_threshold" && !has_uneven_gpus(scenario.cluster))
@@ -62,6 +62,7 @@ KeyConditions model_file_conditions(const traces::Model& model) {
        model.experts.count > 0,
        "experts over 1"},
       {{"qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"}, model.latents.kv_rank > 0, "kv_lora_rank"},
+      {{"compressor_width"}, model.latents.q_rank > 0 && model.latents.kv_rank == 0, "q_lora_rank and no kv_lora_rank"},
       {{"o_groups"}, model.latents.o_rank > 0, "o_lora_rank"},
   };
 }
@@ -96,7 +97,8 @@ KeyEffects job_key_effects(const Scenario& scenario, const traces::Job& job) {
   for (const std::string& key : file.keys()) {
     if (!file.has(key)) continue;
     std::string why = why_job_key_is_idle(key, scenario, job);
-    if (why.empty() || !asks_for_nothing(key, file, job)) effects.push_back({file.where(key), std::move(why)});
+    if (why.empty() || !asks_for_nothing(key, file, job))
+      effects.push_back({"job." + key, file.where(key), std::move(why)});
   }
   return effects;
 }
@@ -109,9 +111,8 @@ KeyEffects model_key_effects(const Scenario& scenario, const traces::Job& job) {
   for (const std::string& key : file.keys()) {
     if (!file.has(key)) continue;
     std::string_view lack = first_unmet(of_any, key);
-    // An answer's record of a model, given in place, is no more typed than its file was.
     if (lack.empty() && file.where(key).starts_with("--")) lack = first_unmet(of_typed, key);
-    effects.push_back({file.where(key), lack.empty() ? "" : fmt::format("without {}", lack)});
+    effects.push_back({"model." + key, file.where(key), without(lack), false});
   }
   return effects;
 }

@@ -10,8 +10,10 @@
 namespace hopcast::planner {
 
 struct KeyEffect {
-  std::string where;     // "--prefetch", or "job.json: prefetch"
-  std::string why_none;  // completes "has no effect"; empty if it has one
+  std::string key;           // as --set names it, such as "job.prefetch"; a command's own flag has no part
+  std::string where;         // "--prefetch", or "job.json: prefetch"
+  std::string why_none;      // completes "has no effect"; empty if no rule says so
+  bool is_asked_for = true;  // and not just a part of the description of a machine or a model
 };
 
 using KeyEffects = std::vector<KeyEffect>;

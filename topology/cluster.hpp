@@ -47,6 +47,8 @@ struct Flaws {
   std::map<Rank, double> gpu_speeds;
   std::map<WireId, double> wire_shares;
   int links = 0;
+
+  bool operator==(const Flaws&) const = default;
 };
 
 class Cluster {

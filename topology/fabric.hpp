@@ -37,6 +37,8 @@ struct FabricSpec {
   Routing routing = Routing::adaptive;
   int routing_seed = 0;
   bool in_network_reduction = false;  // SHARP
+
+  bool operator==(const FabricSpec&) const = default;
 };
 
 // Whether the nodes under a leaf can send more than its uplinks carry, or be hashed onto one of them.

@@ -33,6 +33,8 @@ struct Device {
   DeviceKind kind = DeviceKind::gpu;
   Gpu gpu;                   // of a GPU
   sim::Bandwidth port_rate;  // of a NIC
+
+  bool operator==(const Device&) const = default;
 };
 
 struct Link {
@@ -42,6 +44,8 @@ struct Link {
   sim::Bandwidth rate;  // each way; host memory has one rate for reads and writes together
   int nvlinks = 0;      // side by side
   Pcie pcie;
+
+  bool operator==(const Link&) const = default;
 };
 
 // A link crossed in one direction.
@@ -69,6 +73,8 @@ struct NodeSpec {
   bool nvlink_p2p = true;
   bool gpudirect = true;
   bool acs = false;  // PCIe switches send peer traffic up to the host bridge
+
+  bool operator==(const NodeSpec&) const = default;
 
   DeviceId add(Device device) {
     devices.push_back(std::move(device));

@@ -20,6 +20,8 @@ struct Pcie {
   int completion_boundary = 0;  // RCB, if read replies are split at it; else they fill max_payload
   int tags = 256;               // reads in flight
   bool ecrc = false;
+
+  bool operator==(const Pcie&) const = default;
 };
 
 // After line coding, or for gen6 after the flit's CRC and error correction.

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/traces/data_plane.hpp"
+#include "hopcast/traces/end_of_step.hpp"
 #include "hopcast/traces/layers.hpp"
 #include "hopcast/traces/serving.hpp"
 
@@ -62,7 +63,7 @@ class Generator {
     Trace trace = builder_.take(model_);
     trace.programs = std::move(programs);
     trace.program_of_rank = std::move(program_of_rank);
-    trace.staggered = job_.schedule == Schedule::zb2p && job_.pp > 1;
+    trace.staggered = is_staggered();
     return trace;
   }
 
@@ -74,6 +75,8 @@ class Generator {
     std::map<PassKey, std::vector<Step>> steps;
     std::map<std::pair<PassKey, std::optional<PassKey>>, std::vector<Call>> bodies;
   };
+
+  bool is_staggered() const { return job_.schedule == Schedule::zb2p && job_.pp > 1; }
 
   int block_of(Part part, PassKind kind) {
     const auto [known, is_new] = part_blocks_.try_emplace({part, kind});
@@ -222,6 +225,7 @@ class Generator {
       }
     }
     append(calls, builder_.add(stage.plane.update(tied_gradients(stage.index))));
+    if (is_staggered()) append(calls, builder_.add(end_of_step()));
     return {fmt::format("stage {}", stage.index), std::move(calls)};
   }
 

@@ -75,6 +75,13 @@ input::Object serving_defaults(const input::Object& file, Workload phase) {
       R"({"zero": 0, "sequence_parallel": false, "attention": "cudnn", "overlap_gradients": false})", "serving"));
 }
 
+const input::Object& framework_catalogue() {
+  static const input::Object kFrameworks = input::Object::parse(
+#include "frameworks.json.inc"
+      , "frameworks");
+  return kFrameworks;
+}
+
 Framework read_framework(const std::string& name, const input::Object& traits) {
   return {.name = name,
           .constants = traits.text("constants", name),
@@ -157,9 +164,7 @@ Job read_job(const input::Object& file) {
     if (phase == Workload::train && file.has(key)) file.fail(key, "this is for phase prefill or decode");
   }
 
-  const input::Object frameworks = input::Object::parse(
-#include "frameworks.json.inc"
-      , "frameworks");
+  const input::Object& frameworks = framework_catalogue();
   const std::vector<std::string> names = frameworks.keys();
 
   const std::string name = file.text("framework", names[0]);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "hopcast/traces/end_of_step.hpp"
 #include "hopcast/traces/sublayers.hpp"
 
 namespace hopcast::traces {
@@ -144,6 +145,8 @@ Trace serving_trace(const Model& model, const Job& job, int gpus) {
   const std::vector<std::vector<Part>> parts = parts_by_slot(model, job);
   const sim::Bytes boundary(kHalf * job.local_tokens() * model.hidden * model.residual_streams *
                             (job.pairs_passes() ? 2 : 1));
+  // A request's next token waits for its last, so only enough rounds keep every stage busy.
+  const bool is_staggered = job.pp > 1 && (job.phase == Workload::prefill || serving_rounds(job, gpus) >= job.pp);
   std::map<PartKind, int> blocks;
   std::vector<Program> programs;
   std::vector<int> program_of_rank(gpus);
@@ -166,14 +169,14 @@ Trace serving_trace(const Model& model, const Job& job, int gpus) {
     std::vector<Call>& calls = programs.emplace_back(Program{fmt::format("stage {}", stage)}).calls;
     for (int index = 0; index < serving_rounds(job, gpus); ++index)
       calls.insert(calls.end(), round.begin(), round.end());
+    if (is_staggered) calls.push_back({builder.add(end_of_step())});
     for (const Rank rank : builder.layout().ranks_of(stage)) program_of_rank[rank] = stage;
   }
   Trace trace = builder.take(model);
   trace.programs = std::move(programs);
   trace.program_of_rank = std::move(program_of_rank);
   trace.graphed = job.phase == Workload::decode;
-  // A request's next token waits for its last, so only enough rounds keep every stage busy.
-  trace.staggered = job.pp > 1 && (job.phase == Workload::prefill || serving_rounds(job, gpus) >= job.pp);
+  trace.staggered = is_staggered;
   return trace;
 }
 

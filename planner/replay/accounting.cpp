@@ -193,12 +193,31 @@ class Accountant {
     return own >= 0 && folding_.groups[own].kind == folding_.groups[info.group].kind;
   }
 
+  // Groups that share a full link finish together, and any of them may be named the cause. The rank's own is the one
+  // that it waited for.
+  TaskId own_twin_of(int rank_class, TaskId task) const {
+    const Duration rounding = sim::microseconds(1e-3);
+    const sim::Span& other = timeline_.spans[task];
+    if (works_.info(other.work).group < 0) return sim::kNone;
+    for (std::size_t stream = 0; stream < trace_.streams.size(); ++stream) {
+      const std::vector<TaskId>& tasks = timeline_.streams[rank_class * trace_.streams.size() + stream];
+      const auto found = std::ranges::lower_bound(tasks, other.end - rounding, {},
+                                                  [&](TaskId each) { return timeline_.end_of(each); });
+      if (found == tasks.end()) continue;
+      const sim::Span& own = timeline_.spans[*found];
+      const WorkInfo& info = works_.info(own.work);
+      const bool ends_together = own.end <= other.end + rounding && own.start < other.end - rounding;
+      if (ends_together && info.group >= 0 && axis_of(info) == axis_of(works_.info(other.work))) return *found;
+    }
+    return sim::kNone;
+  }
+
   // Follows the causes of a task back through the gap before it. Once they lead to work that the rank has no part
   // in, the rest of the gap is bubble.
   void blame(TimeSplit& split, int rank_class, TaskId task, Duration gap_start) {
     Duration left_until = timeline_.spans[task].start;
     const auto charge = [&](Duration& part, Duration from) {
-      from = std::max(from, gap_start);
+      from = std::clamp(from, gap_start, left_until);
       part += left_until - from;
       left_until = from;
     };
@@ -206,8 +225,9 @@ class Accountant {
       task = timeline_.spans[task].cause;
       charge(split.host, timeline_.end_of(task));
       if (task == sim::kNone) return;
+      if (!takes_part(rank_class, timeline_.spans[task].work)) task = own_twin_of(rank_class, task);
+      if (task == sim::kNone) return charge(split.bubble, gap_start);
       const sim::Span& span = timeline_.spans[task];
-      if (!takes_part(rank_class, span.work)) return charge(split.bubble, gap_start);
       is_late_[task] = is_late_[task] || span.end > gap_start;
       charge(part_for(split, span.work), span.start);
     }

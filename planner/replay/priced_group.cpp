@@ -92,6 +92,8 @@ Price PricedGroup::of_haul(const cost_models::Haul& haul) {
   double volume = 1;
   double longest = 0;
   for (const sim::Use& load : wiring.loads) {
+    // A GPU's own resources need not count in bytes.
+    if (load.resource >= nccl_.cluster().wire_count()) continue;
     const double seconds = load.per_unit / nccl_.machine().capacity(load.resource);
     if (seconds > longest * (1 + 1e-9)) std::tie(longest, volume) = std::pair(seconds, load.per_unit);
   }

@@ -1,4 +1,4 @@
-# The ordinary build compiles all of the harness too, and tests/fuzz_test.cpp runs its targets, so that it cannot rot.
+# The ordinary build compiles all of the harness too, and tests/input/fuzz_targets_test.cpp runs its targets, so that it cannot rot.
 add_library(hopcast_fuzz_targets STATIC readers.cpp targets.cpp ${PROJECT_SOURCE_DIR}/tools/tuner/plugin.cpp)
 target_include_directories(hopcast_fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(hopcast_fuzz_targets PRIVATE HOPCAST_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

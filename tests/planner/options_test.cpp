@@ -3,6 +3,7 @@
 
 #include "hopcast/planner/replay/priced_group.hpp"
 #include "hopcast/planner/search/search.hpp"
+#include "hopcast/traces/generator.hpp"
 #include "tests/planner/scenarios.hpp"
 
 namespace hopcast::planner {
@@ -335,6 +336,32 @@ TEST_CASE("A chunk with no layers, wherever it is, moves the same gradients as a
     CAPTURE(split);
     CHECK(sent(step_with(split)) == testing::near(sent(step_with("[4, 4, 4, 4]"))));
   }
+}
+
+TEST_CASE("Groups that fill one link together each blame their own traffic, however they are folded") {
+  const Scenario given = testing::scenario(
+      R"("gpu": "rtx-a6000", "intra_node": "nvlink-bridge", "nodes": 2, "slow_gpus": {"0": 0.6})",
+      R"("layers": 8, "hidden": 2048, "heads": 16, "vocab": 1000, "experts": 12, "top_k": 2, "expert_ffn_hidden": 4096)",
+      R"("seq_len": 128, "global_batch": 8, "ep": 4)");
+  // Over 10 Gb/s Ethernet the gradients are nearly the whole step.
+  for (const Fidelity fidelity : {Fidelity::folded, Fidelity::unfolded}) {
+    const Replay step = testing::predicted(given, fidelity).step;
+    CHECK(step.split.of(traces::Axis::dp) / step.time > 0.95);
+  }
+}
+
+TEST_CASE("An exchange that bounces through the host competes for links by its bytes") {
+  const Scenario given =
+      testing::scenario(R"("gpu": "rtx-4090")", "mixtral-8x7b",
+                        R"("seq_len": 4096, "global_batch": 4, "ep": 4, "moe_backend": "aggregated")");
+  const cost_models::Nccl nccl(given.cluster, given.profile);
+  const traces::Trace trace = generate_trace(given.model, given.job, 4);
+  PricedGroup group(nccl, std::vector{0, 1, 2, 3});
+  const Price& price =
+      group.price(traces::ExpertExchange{0, traces::Backend::aggregated, traces::kDispatch, 4096}, trace);
+  // Its busiest link carries at least what one rank sends, and at most what all four send up and down, with headers.
+  CHECK(price.timing.volume >= price.sent);
+  CHECK(price.timing.volume <= price.sent * 12);
 }
 
 }  // namespace

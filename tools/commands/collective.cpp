@@ -6,7 +6,7 @@
 #include "hopcast/cost_models/collectives/benchmark.hpp"
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/commands/format.hpp"
-#include "hopcast/tools/commands/idle_input.hpp"
+#include "hopcast/tools/commands/leaving_out.hpp"
 #include "hopcast/tools/commands/sizes.hpp"
 #include "hopcast/tools/report/terminal_plot.hpp"
 
@@ -81,7 +81,7 @@ std::string bandwidth_plot(const Json& points) {
   return terminal_plot(curve);
 }
 
-Answer run_collective(Request& request) {
+Examined examine_sweep(Request& request) {
   const input::Object& flags = request.flags;
   const topology::Cluster cluster = load_cluster(request);
   const cost_models::Profile profile = load_profile(request);
@@ -108,16 +108,21 @@ Answer run_collective(Request& request) {
 
   const planner::ClusterUse use = {.links = benchmark.link_kinds(),
                                    .picks_algorithms = mode != Mode::one || options.algorithm};
-  warn_of_idle_keys(request, cluster_key_effects(cluster, use));
   const std::string_view how = mode == Mode::all
                                    ? "in microseconds, each algorithm with its best protocol; * marks the fastest"
                                : mode == Mode::best ? "by the fastest algorithm and protocol"
                                : options.algorithm  ? "by the algorithm given"
                                                     : "as NCCL would choose to run it";
-  return {{{"op", name_of(op)}, {"gpus", cluster.gpu_count()}, {"points", points}},
-          cluster_line(cluster) + fmt::format("Timing   {}, {}\n\n", name_of(op), how) +
-              (mode == Mode::all ? comparison_table(points) : sweep_table(points)) + bandwidth_plot(points)};
+  Answer answer = {{{"op", name_of(op)}, {"gpus", cluster.gpu_count()}, {"points", points}},
+                   cluster_line(cluster) + fmt::format("Timing   {}, {}\n\n", name_of(op), how) +
+                       (mode == Mode::all ? comparison_table(points) : sweep_table(points)) + bandwidth_plot(points)};
+  return {std::move(answer),
+          {cluster},
+          cluster_key_effects(cluster, use),
+          !options.exact && cluster.gpu_count() <= kMostQuickGpus};
 }
+
+Answer run_collective(Request& request) { return answer_and_warn(request, examine_sweep); }
 
 }  // namespace
 

@@ -10,11 +10,12 @@
 namespace hopcast::tools {
 namespace {
 
-void warn_of_unmet(Request& request, const planner::KeyConditions& conditions) {
-  for (const std::string& flag : request.flags.keys()) {
-    const std::string_view lack = first_unmet(conditions, flag);
-    if (!lack.empty()) warn_of_idle_flags(request, {flag}, fmt::format("without {}", lack));
+planner::KeyEffects flag_effects(const input::Object& flags, const planner::KeyConditions& conditions) {
+  planner::KeyEffects effects;
+  for (const std::string& flag : flags.keys()) {
+    if (flags.has(flag)) effects.push_back({flag, flag_name(flag), planner::without(first_unmet(conditions, flag))});
   }
+  return effects;
 }
 
 planner::KeyConditions copy_conditions(const cost_models::CopyRequest& copy, const cost_models::CopyRoute& route) {
@@ -36,9 +37,7 @@ planner::KeyConditions layer_conditions(const planner::MoeLayer& layer, const pl
   return {
       {{"exact"}, backend == Backend::aggregated, "the aggregated back end"},
       {{"sms"}, !has_waves || backend != Backend::deepep, "kernels of DeepEP's own; its waves run within the experts'"},
-      {{"seed"},
-       routing.skew == traces::Skew::zipf || draws_tokens,
-       "zipf routing, or the deepep or aggregated back end"},
+      {{"seed"}, routing.skew == traces::Skew::zipf, "zipf routing"},
       {{"even_placement"}, routing.skew != traces::Skew::balanced || draws_tokens, "skewed routing"},
       {{"node_limit"}, layer.groups()[0].team().is_networked(), "experts on several nodes"},
       {{"node_limit"}, draws_tokens, "the deepep or aggregated back end, which send a token once for several experts"},
@@ -71,16 +70,19 @@ void warn_of_unused_job(Request& request, std::string_view why) {
   }
 }
 
-void warn_of_idle_copy_input(Request& request, const cost_models::Machine& machine,
-                             const cost_models::CopyRequest& copy, const cost_models::CopyResult& result) {
-  warn_of_unmet(request, copy_conditions(copy, result.route));
-  warn_of_idle_keys(request, planner::cluster_key_effects(machine.cluster(), copies_use(machine, result.loads)));
+planner::KeyEffects copy_effects(const input::Object& flags, const cost_models::Machine& machine,
+                                 const cost_models::CopyRequest& copy, const cost_models::CopyResult& result) {
+  planner::KeyEffects effects = flag_effects(flags, copy_conditions(copy, result.route));
+  append(effects, cluster_key_effects(machine.cluster(), copies_use(machine, result.loads)));
+  return effects;
 }
 
-void warn_of_idle_layer_input(Request& request, const planner::MoeLayer& layer, const planner::LayerResult& result) {
-  warn_of_unmet(request, layer_conditions(layer, result.setting));
-  warn_of_idle_keys(request, planner::cluster_key_effects(layer.groups()[0].nccl().cluster(),
-                                                          {.links = planner::kinds_of(result.links)}));
+planner::KeyEffects layer_effects(const input::Object& flags, const planner::MoeLayer& layer,
+                                  const planner::LayerResult& result) {
+  planner::KeyEffects effects = flag_effects(flags, layer_conditions(layer, result.setting));
+  append(effects,
+         planner::cluster_key_effects(layer.groups()[0].nccl().cluster(), {.links = planner::kinds_of(result.links)}));
+  return effects;
 }
 
 planner::ClusterUse copies_use(const cost_models::Machine& machine,

@@ -17,12 +17,13 @@ void warn_of_idle_flags(Request& request, const input::Names& flags, std::string
 // The same for --model, --job, the job's keys, and --set on either, where no job is loaded.
 void warn_of_unused_job(Request& request, std::string_view why);
 
-// The cluster's keys, and the flags of `transfer`.
-void warn_of_idle_copy_input(Request& request, const cost_models::Machine& machine,
-                             const cost_models::CopyRequest& copy, const cost_models::CopyResult& result);
+// Of the cluster's keys and the flags of `transfer`.
+planner::KeyEffects copy_effects(const input::Object& flags, const cost_models::Machine& machine,
+                                 const cost_models::CopyRequest& copy, const cost_models::CopyResult& result);
 
-// The cluster's keys, and the flags of `moe`.
-void warn_of_idle_layer_input(Request& request, const planner::MoeLayer& layer, const planner::LayerResult& result);
+// Of the cluster's keys and the flags of `moe`.
+planner::KeyEffects layer_effects(const input::Object& flags, const planner::MoeLayer& layer,
+                                  const planner::LayerResult& result);
 
 // Of plain copies that put these loads on the links.
 planner::ClusterUse copies_use(const cost_models::Machine& machine,

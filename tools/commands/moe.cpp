@@ -5,6 +5,7 @@
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/idle_input.hpp"
 #include "hopcast/tools/commands/layer_report.hpp"
+#include "hopcast/tools/commands/leaving_out.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -75,7 +76,7 @@ std::string exchange_notes(const planner::MoeLayer& layer, const LayerResult& re
          (result.by_copies ? "" : "; its many copies are simulated as steady flows");
 }
 
-Answer run_moe(Request& request) {
+Examined examine_layer(Request& request) {
   const LayerInputs inputs = load_layer(request);
   const cost_models::Nccl nccl(inputs.cluster, inputs.profile);
   add_warnings(request, nccl);
@@ -84,7 +85,6 @@ Answer run_moe(Request& request) {
   const traces::ByPhase<planner::PhaseTime> alone = {layer.alone(result.setting, traces::kDispatch),
                                                      layer.alone(result.setting, traces::kCombine)};
 
-  warn_of_idle_layer_input(request, layer, result);
   const traces::Placement& placement = layer.placement();
   Answer answer = {{{"dispatch_us", alone[0].time.microseconds()}, {"combine_us", alone[1].time.microseconds()}}};
   answer.json.update(to_json(result));
@@ -110,8 +110,17 @@ Answer run_moe(Request& request) {
   add_links(answer, result);
   answer.json["inputs"] = inputs.inputs;
   answer.text += "\n" + message_table(result);
-  return answer;
+  constexpr int kMostQuickRanks = 32;
+  Json keys = to_json(inputs.setup.setting);
+  write_keys(keys, inputs.setup.routing);
+  if (inputs.setup.lead) keys["lead_us"] = inputs.setup.lead->microseconds();
+  return {std::move(answer),
+          {inputs.cluster, inputs.setup.model, keys},
+          layer_effects(request.flags, layer, result),
+          inputs.setup.ep <= kMostQuickRanks && !inputs.setup.exact};
 }
+
+Answer run_moe(Request& request) { return answer_and_warn(request, examine_layer); }
 
 }  // namespace
 

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/tools/commands/format.hpp"
-#include "hopcast/tools/commands/idle_input.hpp"
+#include "hopcast/tools/commands/leaving_out.hpp"
 #include "hopcast/tools/commands/notes.hpp"
 #include "hopcast/tools/commands/prediction.hpp"
 #include "hopcast/tools/planning/emit.hpp"
@@ -89,9 +89,18 @@ std::string verdict(const Prediction& prediction, const planner::Scenario& scena
                                        to_string(sim::Bytes() - tightest.headroom()), to_string(tightest.capacity));
 }
 
-Answer run_simulate(Request& request) {
-  if (request.flags.has("trace")) return simulate_recording(request);
-  refuse_recording_flags(request);
+// About a tenth of a second.
+bool is_quick(const planner::Scenario& scenario, const Prediction& prediction, planner::Fidelity fidelity) {
+  constexpr double kMostLayerPasses = 20'000;
+  const traces::Job& job = prediction.job;
+  const int gpus = scenario.cluster.gpu_count();
+  const double steps = prediction.spread ? job.options.balancing.jitter_steps : 1;
+  const double passes =
+      steps * prediction.step.simulated_ranks * job.micro_batches(gpus) * scenario.model.layers / job.stages();
+  return fidelity == planner::Fidelity::folded && gpus <= kMostQuickGpus && passes <= kMostLayerPasses;
+}
+
+Examined examine_job(Request& request) {
   const planner::Scenario scenario = load_scenario(request);
   const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
   add_warnings(request, nccl);
@@ -112,9 +121,17 @@ Answer run_simulate(Request& request) {
   add_batch_curve(answer, scenario, nccl, scenario.job);
   if (request.flags.flag("explain", false)) add_explanation(answer, scenario, prediction, read_fidelity(request.flags));
   add_settings(answer, request, scenario, prediction);
-  warn_of_idle_keys(request, key_effects(scenario, prediction));
   export_job(request, scenario, nccl, prediction.course);
-  return answer;
+  return {std::move(answer),
+          {scenario.cluster, scenario.model, to_json(scenario.job)},
+          key_effects(scenario, prediction),
+          is_quick(scenario, prediction, read_fidelity(request.flags))};
+}
+
+Answer run_simulate(Request& request) {
+  if (request.flags.has("trace")) return simulate_recording(request);
+  refuse_recording_flags(request);
+  return answer_and_warn(request, examine_job);
 }
 
 }  // namespace

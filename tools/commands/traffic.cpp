@@ -10,6 +10,7 @@
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/idle_input.hpp"
+#include "hopcast/tools/commands/leaving_out.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -64,15 +65,13 @@ std::string flow_table(const std::vector<TrafficFlow>& flows, const std::vector<
   return table("<>>>>>>", rows);
 }
 
-Answer run_traffic(Request& request) {
+Examined examine_flows(Request& request) {
   const topology::Cluster cluster = load_cluster(request);
   const cost_models::Profile profile = load_profile(request);
   const cost_models::Machine machine(cluster, profile);
   const std::vector<TrafficFlow> flows = read_flows(request.flags.text("flows"), cluster.gpu_count());
   const cost_models::TrafficResult result = simulate_traffic(
       machine, flows, {request.flags.flag("exact", false) ? 0 : sim::kUsualTolerance, request.progress});
-
-  warn_of_idle_keys(request, planner::cluster_key_effects(cluster, copies_use(machine, result.loads)));
 
   std::vector<double> finishes;
   std::vector<sim::Duration> lengths;
@@ -105,8 +104,14 @@ Answer run_traffic(Request& request) {
                             counted(flows.size(), "flow"), to_string(result.end), to_string(quantile(0.5)),
                             to_string(quantile(0.99)), result.exact ? "" : kInexact)) +
       "\n" + flow_table(flows, result.finishes) + "\n" + table("<>>", links);
-  return answer;
+  constexpr std::size_t kMostQuickFlows = 1000;
+  return {std::move(answer),
+          {cluster},
+          cluster_key_effects(cluster, copies_use(machine, result.loads)),
+          flows.size() <= kMostQuickFlows && cluster.gpu_count() <= kMostQuickGpus};
 }
+
+Answer run_traffic(Request& request) { return answer_and_warn(request, examine_flows); }
 
 }  // namespace
 

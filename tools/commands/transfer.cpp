@@ -4,6 +4,7 @@
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/idle_input.hpp"
+#include "hopcast/tools/commands/leaving_out.hpp"
 #include "hopcast/tools/report/terminal_plot.hpp"
 
 namespace hopcast::tools {
@@ -50,14 +51,13 @@ std::string rate_plot(const cost_models::Machine& machine, CopyRequest copy) {
   return terminal_plot(curve);
 }
 
-Answer run_transfer(Request& request) {
+Examined examine_copy(Request& request) {
   const topology::Cluster cluster = load_cluster(request);
   const cost_models::Profile profile = load_profile(request);
   const cost_models::Machine machine(cluster, profile);
   const CopyRequest copy = cost_models::read_copy_request(request.flags, cluster.gpu_count());
   const CopyResult result = simulate_copy(machine, copy);
 
-  warn_of_idle_copy_input(request, machine, copy, result);
   const cost_models::CopyRoute& route = result.route;
   const sim::Bandwidth rate = copy.size / result.time;
   const std::string manner = route.legs.size() < 2    ? ""
@@ -79,8 +79,16 @@ Answer run_transfer(Request& request) {
   add_hops(answer, machine, copy, result);
   // In chunks, a larger copy could be past the limit of pieces.
   if (copy.chunk == sim::Bytes() && !request.flags.flag("json", false)) answer.text += rate_plot(machine, copy);
-  return answer;
+  constexpr double kMostQuickChunks = 4096;
+  const bool is_quick =
+      copy.size <= sim::gibibytes(4) && (copy.chunk == sim::Bytes() || copy.size / copy.chunk <= kMostQuickChunks);
+  const Json keys = {copy.path,    copy.engine,   copy.duplex,           copy.chunk.count(),
+                     copy.streams, copy.pageable, copy.store_and_forward};
+  return {
+      std::move(answer), {cluster, std::nullopt, keys}, copy_effects(request.flags, machine, copy, result), is_quick};
 }
+
+Answer run_transfer(Request& request) { return answer_and_warn(request, examine_copy); }
 
 }  // namespace
 

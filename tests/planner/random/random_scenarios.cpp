@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <stdexcept>
 
 #include <fmt/format.h>
 
 #include "hopcast/planner/replay/priced_group.hpp"
-#include "tests/planner/keys/job_values.hpp"
+#include "tests/keys/job_values.hpp"
 
 namespace hopcast::testing {
 namespace {
@@ -124,9 +125,14 @@ RandomScenario with_prediction(const planner::Scenario& drawn, int seed, const s
                                const std::string& model) {
   const std::string description = fmt::format("seed {}: simulate --cluster '{{{}}}' --model '{{{}}}' --job '{}'", seed,
                                               machine, model, drawn.job_file.dump());
-  INFO(description);
-  return {drawn, predict(drawn, {drawn.cluster, drawn.profile}, drawn.job, planner::Fidelity::folded, false),
-          description};
+  try {
+    return {drawn, predict(drawn, {drawn.cluster, drawn.profile}, drawn.job, planner::Fidelity::folded, false),
+            description};
+  } catch (const planner::Unrunnable&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw std::runtime_error(fmt::format("{}\n{}", description, error.what()));
+  }
 }
 
 void draw_layout(JobDrawer& job, Random& random) {

@@ -34,26 +34,21 @@ Scenario with_strategy_open(const Scenario& drawn) {
 }
 
 TEST_CASE("Pruning and threads change nothing of the result", "[threads]") {
-  constexpr int kMostGpus = 8;  // for which the full search is quick
-  int searches = 0;
-  int with_experts = 0;
-  int of_serving = 0;
-  for (int seed = 0; searches < testing::seed_count(12); ++seed) {
+  constexpr int kMostGpus = 6;  // for which the full search is quick
+  // Of dense training, of training with experts, and of serving.
+  std::array<int, 3> searches = {};
+  const int wanted = testing::seed_count(3);
+  for (int seed = 0; std::ranges::min(searches) < wanted; ++seed) {
     const testing::RandomScenario drawn = testing::random_scenario(seed);
-    if (drawn.scenario.cluster.gpu_count() > kMostGpus) continue;
+    int& count = searches[drawn.scenario.job.serves() ? 2 : drawn.scenario.model.experts.count > 0 ? 1 : 0];
+    if (drawn.scenario.cluster.gpu_count() > kMostGpus || count == wanted) continue;
     const Scenario given = with_strategy_open(drawn.scenario);
     INFO(drawn.description);
     const SearchResult pruned = searched(given, {.top = 3});
     CHECK(summary(pruned) == summary(searched(given, {.top = 3, .prune = false})));
     CHECK(summary(pruned) == summary(searched(given, {.top = 3, .threads = 1})));
-    if (pruned.plans.size() < 3) continue;
-    ++searches;
-    with_experts += given.model.experts.count > 0 ? 1 : 0;
-    of_serving += given.job.serves() ? 1 : 0;
+    if (pruned.plans.size() == 3) ++count;
   }
-  CHECK(with_experts >= 3);
-  CHECK(searches - with_experts >= 3);
-  CHECK(of_serving >= 1);
 }
 
 TEST_CASE("A back end that only some stages cannot run is counted alike by any search", "[threads]") {

@@ -41,7 +41,9 @@ TEST_CASE("Emitted settings read back as the same job, or are refused by name") 
     REQUIRE(back.status == 0);
     CHECK(nlohmann::json::parse(back.out)["job"] == answer["job"]);
     CHECK(nlohmann::json::parse(back.out)["step_time_s"] == answer["step_time_s"]);
-    if (dialect != "nccl-env") CHECK(back.err.empty());
+    // An option that has no effect on the job is warned of on its way back too, but none is left unread.
+    if (dialect != "nccl-env" && outcome.err.empty()) CHECK(back.err.empty());
+    if (dialect != "nccl-env") CHECK_THAT(back.err, !contains("ignored"));
     ++emitted[dialect];
   }
   REQUIRE(emitted.size() == 4);

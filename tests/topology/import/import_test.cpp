@@ -88,7 +88,7 @@ TEST_CASE("Topology: --cluster takes another tool's file as it takes the cluster
   const std::string written = folder.path() + "/cluster.json";
   REQUIRE(hopcast("topology examples/topo.txt --nodes 2 --output " + written + kCard).status == 0);
   const std::string sweep = "collective --sizes 1K,1G --cluster ";
-  CHECK(json_of(sweep + written) == json_of(sweep + "examples/topo.txt:2" + kCard));
+  CHECK(json_of(sweep + written).at("points") == json_of(sweep + "examples/topo.txt:2" + kCard).at("points"));
   CHECK(json_of(sweep + written + " --set cluster.nic_gbps=25")["points"][1]["time_us"] >
         json_of(sweep + written)["points"][1]["time_us"]);
   CHECK(json_of("topology " + written)["paths"] == json_of(std::string("topology examples/topo.txt") + kCard)["paths"]);

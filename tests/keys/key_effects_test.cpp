@@ -1,16 +1,16 @@
 // Every key that is accepted either changes the answer or draws a warning. The oracle is the answer itself: each key is
 // given each of its values in several settings, and the figures are compared with those without it.
-#include "hopcast/planner/key_effects.hpp"
-
 #include <set>
 #include <sstream>
 
 #include <fmt/format.h>
 
-#include "tests/planner/keys/job_values.hpp"
-#include "tests/planner/scenarios.hpp"
+#include "hopcast/traces/job.hpp"
+#include "hopcast/traces/model_file.hpp"
+#include "tests/keys/job_values.hpp"
+#include "tests/tools/running.hpp"
 
-namespace hopcast::planner {
+namespace hopcast::tools {
 namespace {
 
 using KeyValues = std::map<std::string, std::vector<std::string>>;
@@ -19,6 +19,11 @@ struct Setting {
   input::Object cluster;
   input::Object model;
   input::Object job;
+
+  const input::Object& file(const std::string& part) const {
+    if (part == "job") return job;
+    return part == "model" ? model : cluster;
+  }
 };
 
 constexpr const char* kSmallDense =
@@ -33,82 +38,79 @@ Setting setting(const std::string& cluster, const std::string& model, const std:
           testing::object(job).over(testing::object(R"("seq_len": 384, "global_batch": 8)"))};
 }
 
-// The figures of an answer, without its echo of the input.
-std::string figures_of(const Prediction& prediction) {
-  const Replay& step = prediction.step;
-  std::string text = fmt::format("{} {:.9g}", step.time.picoseconds(), prediction.mfu);
-  for (const StageMemory& stage : prediction.memory.stages)
-    text += fmt::format(" {:.9g} {:.9g}", stage.headroom().count(), stage.host.count());
-  for (const AxisTraffic& traffic : step.traffic)
-    text += fmt::format(" {:.9g} {}", traffic.sent.count(), traffic.busy.picoseconds());
-  for (const LinkUse& link : step.links) text += fmt::format(" {} {:.9g}", link.kind, link.utilisation);
-  if (prediction.spread) text += fmt::format(" {}", prediction.spread->deviation.picoseconds());
-  if (prediction.balance) text += fmt::format(" {}", prediction.balance->layers_moved);
-  for (const std::string& change : changes_to_numerics(prediction.job))
-    text += change.starts_with("updating") ? change : "";
-  return text;
-}
-
 struct Trial {
-  std::string figures;
-  std::optional<std::string> why_none;  // empty if the value asks for nothing
+  nlohmann::json figures;
+  std::string warning;  // about the key that was set
 };
 
-// Empty if the input is refused.
-std::optional<Trial> try_setting(const Setting& given, const std::string& flag) {
-  try {
-    Scenario scenario = make_scenario(topology::read_cluster(given.cluster), cost_models::Profile::defaults(),
-                                      traces::read_model(given.model), given.job);
-    scenario.model_file = given.model;
-    const Prediction prediction = testing::predicted(scenario);
-    Trial trial = {figures_of(prediction)};
-    for (const KeyEffect& effect : key_effects(scenario, prediction)) {
-      if (effect.where == flag) trial.why_none = effect.why_none;
-    }
-    return trial;
-  } catch (const input::Error&) {
-    return std::nullopt;
+// Empty if the input is refused. `set` is as --set takes it, or empty.
+std::optional<Trial> try_with(const std::vector<std::string>& command, const std::string& set) {
+  std::vector<std::string> arguments = command;
+  if (!set.empty()) arguments.insert(arguments.end(), {"--set", set});
+  std::ostringstream out;
+  std::ostringstream err;
+  const int status = run_command_line(arguments, {out, err});
+  if (status == 2) return std::nullopt;
+  INFO(set + ": " + err.str());
+  REQUIRE(status == 0);
+  Trial trial = {nlohmann::json::parse(out.str())};
+  for (const std::string warning : trial.figures["warnings"]) {
+    if (warning.starts_with(fmt::format("--set {} has no effect", set.substr(0, set.find('=')))))
+      trial.warning = warning;
   }
+  for (const char* echo : {"inputs", "job", "strategy", "notes", "warnings"}) trial.figures.erase(echo);
+  return trial;
 }
 
-// Returns whether any value of the key changes the answer.
-bool check_key(const Setting& given, input::Object Setting::*part, const std::string& key,
+bool changes_answer(const std::vector<std::string>& command, const Trial& before, const std::string& key,
+                    const std::vector<std::string>& values) {
+  return std::ranges::any_of(values, [&](const std::string& value) {
+    const std::optional<Trial> trial = try_with(command, fmt::format("{}={}", key, value));
+    return trial && trial->figures != before.figures;
+  });
+}
+
+// Returns whether any value changes the answer.
+bool check_key(const std::vector<std::string>& command, const Trial& without, const std::string& key,
                const std::vector<std::string>& values) {
-  const std::string flag = "--" + key;
-  Setting other = given;
-  other.*part = (given.*part).with(key, "null", flag);
-  const std::optional<Trial> without = try_setting(other, flag);
-  std::set<std::string> answers = {try_setting(given, flag).value().figures};
-  std::vector<std::string> unexplained;
+  int changed = 0;
+  std::vector<std::string> silent;
   for (const std::string& value : values) {
-    other.*part = (given.*part).with(key, value, flag);
-    const std::optional<Trial> trial = try_setting(other, flag);
+    const std::optional<Trial> trial = try_with(command, fmt::format("{}={}", key, value));
     if (!trial) continue;
-    answers.insert(trial->figures);
-    if (trial->why_none == "") unexplained.push_back(value);
-    if (trial->why_none.value_or("").empty() || !without) continue;
-    INFO(fmt::format("{} {} is said to have no effect {}", flag, value, *trial->why_none));
-    CHECK(trial->figures == without->figures);
+    const bool changes = trial->figures != without.figures;
+    changed += changes ? 1 : 0;
+    INFO(fmt::format("{}={} changes the answer, yet: {}", key, value, trial->warning));
+    CHECK((!changes || trial->warning.empty()));
+    const bool turns_off = value == "false" || value == "0";
+    if (!changes && trial->warning.empty() && !turns_off) silent.push_back(value);
   }
-  if (without) answers.insert(without->figures);
-  // A key whose other values are all refused cannot be ignored.
-  INFO(fmt::format("{} {} changes nothing, and draws no warning", flag, fmt::join(unexplained, " or ")));
-  const bool is_alone = unexplained.size() == 1 && values.size() > 1;
-  CHECK((answers.size() > 1 || unexplained.empty() || is_alone));
-  return answers.size() > 1;
+  // Of several values, one may be the default.
+  INFO(fmt::format("{}={} changes nothing, and draws no warning", key, fmt::join(silent, " or ")));
+  CHECK(silent.size() <= (values.size() > 1 ? 1 : 0));
+  return changed > 0;
 }
 
-void check_keys(const std::vector<Setting>& settings, input::Object Setting::*part, const KeyValues& table) {
-  std::set<std::string> effective;
+void check_keys(const std::vector<Setting>& settings, const std::string& part, const KeyValues& table) {
+  const testing::TempFolder folder;
+  // A warning everywhere would pass the checks of each key. These three belong to `moe`, and say so.
+  std::set<std::string> effective = {"aggregate_us", "combine_aggregate_us", "phase_lock"};
   for (const Setting& given : settings) {
     INFO(fmt::format("--cluster '{}' --model '{}' --job '{}'", given.cluster.dump(), given.model.dump(),
                      given.job.dump()));
+    const std::vector<std::string> command = {"simulate",  "--json",
+                                              "--cluster", folder.write("cluster.json", given.cluster.dump()),
+                                              "--model",   folder.write("model.json", given.model.dump()),
+                                              "--job",     folder.write("job.json", given.job.dump())};
+    const Trial without = try_with(command, "").value();
     for (const auto& [key, values] : table) {
-      if (check_key(given, part, key, values)) effective.insert(key);
+      const std::string path = fmt::format("{}.{}", part, key);
+      // A key of the setting's own is not missing from `without`, so only its effect can be seen.
+      if (given.file(part).has(key) ? changes_answer(command, without, path, values)
+                                    : check_key(command, without, path, values))
+        effective.insert(key);
     }
   }
-  // A warning everywhere would pass the checks above. These three belong to `moe`, and say so.
-  effective.insert({"aggregate_us", "combine_aggregate_us", "phase_lock"});
   for (const auto& [key, values] : table) {
     INFO(key + " has an effect in none of the settings");
     CHECK(effective.contains(key));
@@ -141,22 +143,19 @@ TEST_CASE("Every job key changes the answer or says why it does not") {
   REQUIRE(keys_in(table) == keys_known_to(traces::read_job, R"("seq_len": 1)"));
   const std::string one = R"("gpu": "h100-sxm", "gpus_per_node": 1)";
   const std::string four = R"("gpu": "h100-sxm", "gpus_per_node": 2, "nodes": 2, "nic_gbps": 50)";
-  const std::string flawed = four + R"(, "slow_gpus": {"0": 0.5})";
-  const std::string load = "tests/planner/keys/expert_load.json";
-  const std::string aggregated = R"("ep": 4, "moe_backend": "aggregated", "aggregate_bytes": "64KiB", )";
+  const std::string flawed = four + R"(, "slow_gpus": {"0": 0.3})";
+  const std::string measured = R"("expert_load": "tests/keys/expert_load.json")";
   check_keys(
-      {setting(one, kSmallDense, R"("global_batch": 2)"),
-       setting(four, kSmallDense, R"("bucket_bytes": "32MiB", "storage": "object")"),
-       setting(four, kSmallDense, R"("zero": 3, "cp": 2, "jitter": 0.1, "jitter_steps": 4, "framework": "fsdp")"),
-       setting(four, kSmallDense, R"("zero": 0, "offload_optimizer": true, "gradient_compression": "top-k")"),
-       setting(flawed, kSmallDense,
-               R"("tp": 2, "pp": 2, "virtual_stages": 2, "rebalance_interval": 10000, "lora_rank": 4)"),
-       setting(four, small_sparse(), R"("seq_len": 2, "zipf": 2, "capacity_factor": 2)"),
-       setting(four, small_sparse(), R"("ep": 2, "moe_backend": "deepep")"),
-       setting(four, small_sparse(), aggregated + fmt::format(R"("expert_load": "{}")", load)),
-       setting(four, small_sparse(), R"("phase": "prefill", "ep": 2, "tp": 2, "pp": 2)"),
-       setting(four, small_sparse(), R"("phase": "decode", "ep": 4, "moe_backend": "deepep", "expert_waves": 2)")},
-      &Setting::job, table);
+      {setting(one, kSmallDense, R"("global_batch": 2, "storage": "object", "frozen_layers": 1)"),
+       setting(four, kSmallDense, R"("seq_len": 1536, "tp": 2, "global_batch": 4)"),
+       setting(four, kSmallDense, R"("cp": 2, "framework": "fsdp", "gradient_compression": "top-k")"),
+       setting(flawed, kSmallDense, R"("pp": 2, "virtual_stages": 2, "rebalance_interval": 10000)"),
+       setting(four, small_sparse(),
+               R"("seq_len": 2, "ep": 2, "moe_backend": "deepep", "zipf": 2, "capacity_factor": 2)"),
+       setting(four, small_sparse(),
+               R"("phase": "prefill", "ep": 4, "moe_backend": "aggregated", "aggregate_bytes": 8192, )" + measured),
+       setting(four, small_sparse(), R"("phase": "decode", "ep": 2, "pp": 2, "jitter": 0.1, "jitter_steps": 4)")},
+      "job", table);
 }
 
 TEST_CASE("Every cluster key changes the answer or says why it does not") {
@@ -172,7 +171,7 @@ TEST_CASE("Every cluster key changes the answer or says why it does not") {
                            {"pcie_tags", {"32"}},
                            {"pcie_ecrc", {"true"}},
                            {"gpus_per_switch", {"0", "1", "2"}},
-                           {"gpus_per_bridge", {"2"}},
+                           {"gpus_per_bridge", {"2", "4"}},
                            {"p2p", {"true", "false"}},
                            {"nvlink_p2p", {"false"}},
                            {"gpudirect", {"true", "false"}},
@@ -204,12 +203,13 @@ TEST_CASE("Every cluster key changes the answer or says why it does not") {
   REQUIRE(keys_in(table) == known);
   const std::string job = R"("global_batch": 16, "zero": 0)";
   check_keys({setting(R"("gpu": "h100-sxm", "gpus_per_node": 4)", kSmallDense, job),
-              setting(R"("gpu": "rtx-4090", "cpu_sockets": 2)", kSmallDense, job),
+              setting(R"("gpu": "l40s", "gpus_per_node": 8, "cpu_sockets": 2, "gpus_per_switch": 2)", kSmallDense, job),
+              setting(R"("gpu": "rtx-4090", "cpu_sockets": 2)", kSmallDense, job + R"(, "offload_optimizer": true)"),
               setting(R"("gpu": "h100-sxm", "gpus_per_node": 4, "nodes": 2)", kSmallDense, job),
               setting(R"("gpu": "h100-sxm", "gpus_per_node": 4, "nodes": 4, "nodes_per_leaf": 1, "nodes_per_pod": 2,
                          "routing": "ecmp", "nccl_env": {"NCCL_COLLNET_ENABLE": 1})",
                       kSmallDense, job)},
-             &Setting::cluster, table);
+             "cluster", table);
 }
 
 TEST_CASE("Every model key changes the answer or says why it does not") {
@@ -254,10 +254,10 @@ TEST_CASE("Every model key changes the answer or says why it does not") {
       R"(, "kv_lora_rank": 256, "qk_nope_head_dim": 64, "qk_rope_head_dim": 32, "v_head_dim": 64)";
   check_keys({setting(cluster, kSmallDense, ""),
               setting(cluster, small_sparse() + latent, R"("ep": 4, "moe_backend": "deepep")"),
-              setting(cluster, small_sparse() + R"(, "shared_ffn_hidden": 256, "o_lora_rank": 128)",
+              setting(cluster, small_sparse() + R"(, "shared_ffn_hidden": 256, "o_lora_rank": 128, "q_lora_rank": 512)",
                       R"("ep": 4, "phase": "prefill")")},
-             &Setting::model, table);
+             "model", table);
 }
 
 }  // namespace
-}  // namespace hopcast::planner
+}  // namespace hopcast::tools
