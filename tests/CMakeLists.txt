@@ -50,7 +50,12 @@ if(CMAKE_BUILD_TYPE STREQUAL Release)
 endif()
 add_test(NAME "Scoring writes its tables and refuses gaps"
          COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/validate/scoring_test.py)
-foreach(kind transfers collectives moe training)
+set(kinds transfers collectives moe)
+if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+  # The training runs are of real size, which would take minutes under the sanitizers.
+  list(APPEND kinds training)
+endif()
+foreach(kind IN LISTS kinds)
   add_test(NAME "Accuracy on ${kind} has not regressed"
            COMMAND Python3::Interpreter -B validate/accuracy.py ${kind} --program $<TARGET_FILE:hopcast>
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -193,27 +193,29 @@ class Accountant {
     return own >= 0 && folding_.groups[own].kind == folding_.groups[info.group].kind;
   }
 
-  // Groups that share a full link finish together, and any of them may be named the cause. The rank's own is the one
-  // that it waited for.
-  TaskId own_twin_of(int rank_class, TaskId task) const {
+  // Groups that share a full link finish at about the same time, and any of them may be named the cause. This is the
+  // rank's own operation of the same axis that ended last while `task` ran, if there is one.
+  TaskId own_beside(int rank_class, TaskId task) const {
     const Duration rounding = sim::microseconds(1e-3);
     const sim::Span& other = timeline_.spans[task];
     if (works_.info(other.work).group < 0) return sim::kNone;
+    TaskId latest = sim::kNone;
     for (std::size_t stream = 0; stream < trace_.streams.size(); ++stream) {
       const std::vector<TaskId>& tasks = timeline_.streams[rank_class * trace_.streams.size() + stream];
-      const auto found = std::ranges::lower_bound(tasks, other.end - rounding, {},
+      const auto later = std::ranges::upper_bound(tasks, other.end + rounding, {},
                                                   [&](TaskId each) { return timeline_.end_of(each); });
-      if (found == tasks.end()) continue;
-      const sim::Span& own = timeline_.spans[*found];
+      if (later == tasks.begin()) continue;
+      const sim::Span& own = timeline_.spans[later[-1]];
       const WorkInfo& info = works_.info(own.work);
-      const bool ends_together = own.end <= other.end + rounding && own.start < other.end - rounding;
-      if (ends_together && info.group >= 0 && axis_of(info) == axis_of(works_.info(other.work))) return *found;
+      const bool overlaps = own.end > other.start + rounding && own.start < other.end - rounding;
+      const bool is_alike = info.group >= 0 && axis_of(info) == axis_of(works_.info(other.work));
+      if (overlaps && is_alike && own.end > timeline_.end_of(latest)) latest = later[-1];
     }
-    return sim::kNone;
+    return latest;
   }
 
   // Follows the causes of a task back through the gap before it. Once they lead to work that the rank has no part
-  // in, the rest of the gap is bubble.
+  // in, the gap is bubble, back to its beginning or to the rank's own traffic.
   void blame(TimeSplit& split, int rank_class, TaskId task, Duration gap_start) {
     Duration left_until = timeline_.spans[task].start;
     const auto charge = [&](Duration& part, Duration from) {
@@ -225,8 +227,11 @@ class Accountant {
       task = timeline_.spans[task].cause;
       charge(split.host, timeline_.end_of(task));
       if (task == sim::kNone) return;
-      if (!takes_part(rank_class, timeline_.spans[task].work)) task = own_twin_of(rank_class, task);
-      if (task == sim::kNone) return charge(split.bubble, gap_start);
+      if (!takes_part(rank_class, timeline_.spans[task].work)) {
+        task = own_beside(rank_class, task);
+        charge(split.bubble, timeline_.end_of(task));
+        if (task == sim::kNone) return;
+      }
       const sim::Span& span = timeline_.spans[task];
       is_late_[task] = is_late_[task] || span.end > gap_start;
       charge(part_for(split, span.work), span.start);

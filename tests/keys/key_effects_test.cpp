@@ -147,7 +147,7 @@ TEST_CASE("Every job key changes the answer or says why it does not") {
   const std::string measured = R"("expert_load": "tests/keys/expert_load.json")";
   check_keys(
       {setting(one, kSmallDense, R"("global_batch": 2, "storage": "object", "frozen_layers": 1)"),
-       setting(four, kSmallDense, R"("seq_len": 1536, "tp": 2, "global_batch": 4)"),
+       setting(four, kSmallDense, R"("seq_len": 1536, "tp": 2, "global_batch": 4, "zero": 0, "bucket_bytes": "32MiB")"),
        setting(four, kSmallDense, R"("cp": 2, "framework": "fsdp", "gradient_compression": "top-k")"),
        setting(flawed, kSmallDense, R"("pp": 2, "virtual_stages": 2, "rebalance_interval": 10000)"),
        setting(four, small_sparse(),

@@ -135,7 +135,9 @@ Answer run_plan(Request& request) {
     answer.json["plans"].back()["tie"] =
         &plan != result.plans.data() && planner::is_tie(plan.step.time, result.plans[0].step.time);
     names += strategy_name(plan.job, gpus) + " ";
-    append(effects, key_effects(scenario, plan));
+    const planner::KeyEffects own_effects = key_effects(scenario, plan);
+    answer.json["plans"].back()["warnings"] = idle_key_warnings(own_effects);
+    append(effects, own_effects);
   }
   warn_of_idle_keys(request, effects);
   const Prediction& best = result.plans.front();

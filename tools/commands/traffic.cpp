@@ -119,7 +119,7 @@ Command traffic_command() {
   return {.name = "traffic",
           .summary = "Replay a list of flows, and show when they finish and the busiest links",
           .examples = {"--cluster dgx-h100:2 --flows examples/incast.csv",
-                       "--cluster dgx-h100:2 --flows examples/incast.csv --set cluster.routing=ecmp --json"},
+                       "--cluster dgx-h100:2 --flows examples/incast.csv --set cluster.nic_gbps=100 --json"},
           .flags = {{"flows", "FILE", "A CSV file with the header src,dst,bytes,start_us; src and dst are ranks"},
                     {"exact", "", "Solve for every start and finish, however many flows contend; slow"}},
           .run = run_traffic};
