@@ -16,12 +16,12 @@ RankOrder read_rank_order(const input::Object& file) {
   std::istringstream names(file.text("rank_order", "tp"));
   for (std::string name; std::getline(names, name, '-');) {
     if (name == "ep") continue;
-    const auto dimension = static_cast<Dimension>(std::ranges::find(kDimensionNames, name) - kDimensionNames.begin());
-    if (static_cast<std::size_t>(dimension) == kDimensionNames.size() || std::ranges::count(order, dimension) > 0) {
+    const auto index = std::ranges::find(kDimensionNames, name) - kDimensionNames.begin();
+    if (index == std::ssize(kDimensionNames) || std::ranges::count(order, static_cast<Dimension>(index)) > 0) {
       file.fail("rank_order", fmt::format("expected tp, cp, dp and pp, each once at most, as in tp-cp-pp-dp; not '{}'",
                                           input::printable(name)));
     }
-    order.push_back(dimension);
+    order.push_back(static_cast<Dimension>(index));
   }
   for (const Dimension dimension : {kTensor, kContext, kData, kPipeline}) {
     if (std::ranges::count(order, dimension) == 0) order.push_back(dimension);
