@@ -13,13 +13,13 @@ constexpr const char* kSeedLogs = "tests/fuzz/seeds/";
 
 std::string whole_log(const std::string& path) { return input::read_file(path, sim::mebibytes(1)); }
 
-struct Reading {
+struct LogReading {
   std::vector<std::pair<std::string, sim::Duration>> times;  // with their series; none if the log is refused
   std::string warnings;
 };
 
-Reading reading_of(const std::string& text) {
-  Reading reading;
+LogReading reading_of(const std::string& text) {
+  LogReading reading;
   std::vector<std::string> warnings;
   try {
     for (const Recording& recording : recordings_in(text, "run.log", {}, warnings)) {
@@ -32,7 +32,7 @@ Reading reading_of(const std::string& text) {
   return reading;
 }
 
-bool begins_with(const Reading& whole, const Reading& part) {
+bool begins_with(const LogReading& whole, const LogReading& part) {
   return part.times.size() <= whole.times.size() &&
          std::equal(part.times.begin(), part.times.end(), whole.times.begin());
 }
@@ -40,11 +40,11 @@ bool begins_with(const Reading& whole, const Reading& part) {
 TEST_CASE("An nccl-tests log cut at any byte gives only true times, and says that it stops early") {
   const std::string log = whole_log(
       GENERATE(as<std::string>(), "examples/all_reduce.log", kSeedLogs + std::string("nccl-tests/older.log")));
-  const Reading whole = reading_of(log);
+  const LogReading whole = reading_of(log);
   REQUIRE(whole.times.size() > 1);
   CHECK(whole.warnings.empty());
   for (std::size_t size = 0; size < log.size(); ++size) {
-    const Reading part = reading_of(log.substr(0, size));
+    const LogReading part = reading_of(log.substr(0, size));
     INFO(log.substr(0, size));
     REQUIRE(begins_with(whole, part));
     REQUIRE_THAT(part.warnings, !contains("wrong results"));
@@ -72,12 +72,12 @@ TEST_CASE("A log of matrices cut at any byte gives only true times, and says if 
   const auto [name, title] = GENERATE(
       table<std::string, std::string>({{"copy-logs/p2p.txt", "P2P="}, {"copy-logs/nvbandwidth.txt", "Running d"}}));
   const std::string log = whole_log(kSeedLogs + name);
-  const Reading whole = reading_of(log);
+  const LogReading whole = reading_of(log);
   REQUIRE(whole.times.size() > 1);
   CHECK(whole.warnings.empty());
   for (std::size_t size = 0; size < log.size(); ++size) {
     const std::string text = log.substr(0, size);
-    const Reading part = reading_of(text);
+    const LogReading part = reading_of(text);
     INFO(text);
     REQUIRE(begins_with(whole, part));
     const std::size_t begun = text.rfind(title);
@@ -91,7 +91,7 @@ TEST_CASE("A log of matrices cut at any byte gives only true times, and says if 
 
 TEST_CASE("A row of bandwidthTest that is cut is left out, with a warning") {
   const std::string log = whole_log(kSeedLogs + std::string("copy-logs/bandwidth_test.txt"));
-  const Reading part = reading_of(log.substr(0, log.rfind("000 bytes")));
+  const LogReading part = reading_of(log.substr(0, log.rfind("000 bytes")));
   CHECK(part.times.size() == 1);
   CHECK_THAT(part.warnings, contains("it stops early, in the middle of its last row"));
   CHECK(reading_of(log).warnings.empty());
