@@ -3,9 +3,13 @@ include(Catch)
 
 file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "^(fuzz|install|probe|released)/")
+if(CMAKE_BUILD_TYPE STREQUAL "Debug")
+  # Each of these would take minutes under the sanitizers, in code that smaller tests reach too.
+  set(chosen_tests "~[large]")
+endif()
 if(HOPCAST_RACES)
   # Only the files that have a test tagged [threads] are built, and only those tests are run.
-  set(tag "[threads]")
+  set(chosen_tests "[threads]")
   foreach(source IN LISTS sources)
     file(STRINGS ${source} tagged REGEX "\\[threads\\]")
     if(source MATCHES "_test\\.cpp$" AND NOT tagged)
@@ -34,8 +38,8 @@ target_compile_definitions(hopcast_tests PRIVATE HOPCAST_TUNER_PLUGIN="$<TARGET_
 target_link_libraries(hopcast_tests PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(hopcast_tests hopcast-tuner)
 # A test that reaches no assertion fails, unless it says why by `report_skip` of fixtures.hpp.
-catch_discover_tests(hopcast_tests TEST_SPEC ${tag} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} EXTRA_ARGS --warn NoAssertions
-                     PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped because")
+catch_discover_tests(hopcast_tests TEST_SPEC ${chosen_tests} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+                     EXTRA_ARGS --warn NoAssertions PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped because")
 if(HOPCAST_RACES)
   return()
 endif()

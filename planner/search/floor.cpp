@@ -22,7 +22,8 @@ traces::Trace first_layer(const traces::Model& model, traces::Job job, int gpus)
 }  // namespace
 
 sim::Duration Floors::layer_time(const traces::Job& job) {
-  // With the pipeline outermost, the first stage's groups are the same whatever its length.
+  // In the usual order of ranks, the first stage's groups are the same whatever the pipeline.
+  const bool is_usual_order = job.rank_order == traces::Job().rank_order;
   const std::array<int, 13> key = {job.tp,
                                    job.cp,
                                    static_cast<int>(job.cp_mode),
@@ -35,7 +36,7 @@ sim::Duration Floors::layer_time(const traces::Job& job) {
                                    job.overlap_tp,
                                    job.expert_waves,
                                    job.routing->capacity_factor > 0,
-                                   job.rank_order.back() == traces::kPipeline ? 0 : job.pp};
+                                   is_usual_order ? 0 : 2 * job.pp + (job.halves() - 1)};
   std::unique_lock lock(mutex_);
   auto known = layers_.find(key);
   if (known == layers_.end()) {

@@ -138,7 +138,7 @@ std::set<std::string> keys_in(const KeyValues& table) {
   return keys;
 }
 
-TEST_CASE("Every job key changes the answer or says why it does not") {
+TEST_CASE("Every job key changes the answer or says why it does not", "[large]") {
   const KeyValues table = testing::job_values();
   REQUIRE(keys_in(table) == keys_known_to(traces::read_job, R"("seq_len": 1)"));
   const std::string one = R"("gpu": "h100-sxm", "gpus_per_node": 1)";

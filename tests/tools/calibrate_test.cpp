@@ -37,7 +37,7 @@ TEST_CASE(
   CHECK(gather("") < 0.8 * gather(truth));
 }
 
-TEST_CASE("Calibrating on every other size of a published sweep predicts the rest") {
+TEST_CASE("Calibrating on every other size of a published sweep predicts the rest", "[large]") {
   std::vector<double> errors;
   std::vector<double> before;
   int seen = 0;

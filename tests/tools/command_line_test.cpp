@@ -18,7 +18,7 @@ using Json = nlohmann::json;
 constexpr const char* kInputs = " --cluster dgx-a100:2 --model llama-2-7b";
 std::string small(const std::string& command) { return command + kInputs + " --seq-len 2k --global-batch 16"; }
 
-TEST_CASE("Every example in the help runs, and fits 100 columns") {
+TEST_CASE("Every example in the help runs, and fits 100 columns", "[large]") {
   for (const std::string command : {"plan", "simulate", "compare", "capacity", "moe", "tune", "transfer", "collective",
                                     "traffic", "topology", "doctor", "list"}) {
     const std::string help = hopcast(command + " --help").out;
@@ -39,7 +39,7 @@ TEST_CASE("Every example in the help runs, and fits 100 columns") {
   }
 }
 
-TEST_CASE("The README shows what its command prints") {
+TEST_CASE("The README shows what its command prints", "[large]") {
   const std::string readme = input::read_file("README.md", sim::mebibytes(1));
   const std::size_t start = readme.find("tools/run plan") + 10;
   const std::string printed = hopcast(readme.substr(start, readme.find('\n', start) - start)).out;
@@ -50,7 +50,7 @@ TEST_CASE("The README shows what its command prints") {
   }
 }
 
-TEST_CASE("Simulating a plan's job gives that plan, figure for figure") {
+TEST_CASE("Simulating a plan's job gives that plan, figure for figure", "[large]") {
   const testing::TempFolder folder;
   const auto plans_of = [](const std::string& line) {
     Json plans = json_of(line)["plans"];

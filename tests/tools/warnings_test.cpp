@@ -124,7 +124,7 @@ TEST_CASE("Every flag of transfer changes the answer or says why it does not") {
       {"from", "to", "path"});
 }
 
-TEST_CASE("Every flag of moe changes the answer or says why it does not") {
+TEST_CASE("Every flag of moe changes the answer or says why it does not", "[large]") {
   const std::string layer = " --hidden 1024 --experts 16 --top-k 4 --expert-ffn-hidden 512 --tokens 256 --backend ";
   const std::string two_nodes = "--cluster dgx-h100:2 --set cluster.gpus_per_node=2";
   check_flags(

@@ -2,6 +2,7 @@
 
 #include "hopcast/planner/search/advice.hpp"
 #include "hopcast/planner/search/candidates.hpp"
+#include "hopcast/planner/search/floor.hpp"
 #include "tests/planner/random/random_scenarios.hpp"
 
 namespace hopcast::planner {
@@ -61,6 +62,21 @@ TEST_CASE("A back end that only some stages cannot run is counted alike by any s
   CHECK(full.rejected[static_cast<int>(Rejection::back_end)] > 0);
   CHECK(summary(full) == summary(searched(given, {.top = 1, .threads = 1})));
   CHECK(summary(full) == summary(searched(given, {.top = 1})));
+}
+
+TEST_CASE("A floor does not depend on which job was asked about first") {
+  // With data parallelism varying fastest, a tensor group spans the nodes only if there is no pipeline.
+  const auto with_stages = [](int stages) {
+    return scenario(
+        R"("gpu": "h100-sxm", "gpus_per_node": 4, "nodes": 2)", "llama-3.2-1b",
+        fmt::format(R"("seq_len": 512, "global_batch": 8, "rank_order": "dp-tp", "tp": 2, "pp": {})", stages));
+  };
+  const Scenario given = with_stages(2);
+  const cost_models::Nccl nccl(given.cluster, given.profile);
+  PriceBook book(nccl);
+  Floors floors(given.model, book);
+  floors.of(with_stages(1).job);
+  CHECK(floors.of(given.job) == Floors(given.model, book).of(given.job));
 }
 
 TEST_CASE("No micro-batch picked by hand serves faster than the plan") {

@@ -7,7 +7,7 @@
 namespace hopcast::tools {
 namespace {
 
-TEST_CASE("Emitted settings read back as the same job, or are refused by name") {
+TEST_CASE("Emitted settings read back as the same job, or are refused by name", "[large]") {
   const testing::TempFolder folder;
   testing::Random random(7);
   std::map<std::string, int> emitted;

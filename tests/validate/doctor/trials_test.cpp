@@ -180,7 +180,7 @@ Score score_of(Cause cause, int trials, const cost_models::Profile& profile, Tri
   return score;
 }
 
-TEST_CASE("Doctor: a fault injected with 5% noise is named first, and noise alone is not a fault") {
+TEST_CASE("Doctor: a fault injected with 5% noise is named first, and noise alone is not a fault", "[large]") {
   const cost_models::Profile profile = cost_models::Profile::defaults();
   Random random(9);
   Bench bench(random, profile);
