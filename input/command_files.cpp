@@ -37,9 +37,10 @@ bool can_be_replaced(const std::string& path) {
 
 }  // namespace
 
-void CommandFiles::refuse_if_input(const std::string& output, const std::string& flag) const {
+void CommandFiles::refuse_if_input(const std::string& output, const std::string& flag) {
   const std::optional<struct stat> status = status_of(output);
   if (!status) return;
+  const std::scoped_lock lock(mutex_);
   const auto input = inputs_.find({status->st_dev, status->st_ino});
   if (input == inputs_.end()) return;
   throw Error(flag, fmt::format("that would overwrite the input {}; name another file", printable(input->second)));
@@ -48,8 +49,10 @@ void CommandFiles::refuse_if_input(const std::string& output, const std::string&
 void CommandFiles::add_input(const std::string& path) {
   const std::optional<struct stat> status = status_of(path);
   if (!status || !S_ISREG(status->st_mode)) return;
-  const std::scoped_lock lock(mutex_);
-  inputs_.try_emplace({status->st_dev, status->st_ino}, path);
+  {
+    const std::scoped_lock lock(mutex_);
+    inputs_.try_emplace({status->st_dev, status->st_ino}, path);
+  }
   for (const auto& [flag, output] : expected_) refuse_if_input(output, flag);
 }
 
@@ -66,7 +69,6 @@ std::string CommandFiles::read_input(const std::string& path, const std::functio
 }
 
 void CommandFiles::expect_output(const std::string& path, const std::string& flag) {
-  const std::scoped_lock lock(mutex_);
   refuse_if_input(path, flag);
   check_writable(path);
   for (const auto& [other_flag, other_path] : expected_) {
@@ -77,7 +79,6 @@ void CommandFiles::expect_output(const std::string& path, const std::string& fla
 }
 
 void CommandFiles::add_output(const NewFile& file) {
-  const std::scoped_lock lock(mutex_);
   refuse_if_input(file.path, file.path);
   if (can_be_replaced(file.path) && !places_.insert(canonical_place(file.path)).second)
     throw Error(file.path, "two outputs would be written to this file; name another");
@@ -85,7 +86,6 @@ void CommandFiles::add_output(const NewFile& file) {
 }
 
 void CommandFiles::commit_outputs() {
-  const std::scoped_lock lock(mutex_);
   // An input may have been read after an output was added.
   for (const std::string& place : places_) refuse_if_input(place, place);
   outputs_.commit();

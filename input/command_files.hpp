@@ -22,7 +22,7 @@ class CommandFiles {
   // A pipe can be read only once, so what `read` gave is kept for a command that opens its inputs again.
   std::string read_input(const std::string& path, const std::function<std::string()>& read);
 
-  // Tells of an output before the work is done, so that a mistake is refused at once.
+  // Tells of an output before the work begins, so that a mistake is refused at once.
   void expect_output(const std::string& path, const std::string& flag);
   void add_output(const NewFile& file);
   // Until this, no output is in its place.
@@ -32,9 +32,9 @@ class CommandFiles {
  private:
   using FileId = std::pair<dev_t, ino_t>;
 
-  void refuse_if_input(const std::string& output, const std::string& flag) const;
+  void refuse_if_input(const std::string& output, const std::string& flag);
 
-  std::mutex mutex_;
+  std::mutex mutex_;                      // guards the next two
   std::map<FileId, std::string> inputs_;  // with the path that each was given by
   std::map<FileId, std::string> piped_texts_;
   std::map<std::string, std::string> expected_;  // paths, by flag

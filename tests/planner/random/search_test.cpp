@@ -34,7 +34,7 @@ Scenario with_strategy_open(const Scenario& drawn) {
   return make_scenario(drawn.cluster, drawn.profile, drawn.model, job);
 }
 
-TEST_CASE("Pruning and threads change nothing of the result", "[threads]") {
+TEST_CASE("Pruning and threads change nothing of the result") {
   constexpr int kMostGpus = 6;  // for which the full search is quick
   // Of dense training, of training with experts, and of serving.
   std::array<int, 3> searches = {};
