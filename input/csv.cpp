@@ -1,13 +1,14 @@
 // Tables as spreadsheets save them. libcsv cuts the text into cells, and this finds the wanted columns among them.
 #include <algorithm>
 #include <cctype>
-#include <optional>
+#include <functional>
 
 #include <csv.h>
 #include <fmt/format.h>
 
 #include "hopcast/input/decimal_marks.hpp"
 #include "hopcast/input/files.hpp"
+#include "hopcast/input/quantity.hpp"
 
 namespace hopcast::input {
 namespace {
@@ -78,6 +79,7 @@ std::string column_name(std::string_view heading) {
 struct Header {
   char separator = ',';
   int line = 0;
+  std::vector<std::string> cells;
   std::vector<std::string> names;
   Names missing;  // of the wanted columns
 };
@@ -88,7 +90,7 @@ Header likeliest_header(std::string_view text, const Names& columns) {
   Header best = {.missing = columns};
   for (const char separator : {',', ';', '\t'}) {
     for (Rows rows(text.substr(0, kMostBytesBeforeRows), separator); !best.missing.empty() && rows.next();) {
-      Header header = {separator, rows.line()};
+      Header header = {separator, rows.line(), rows.cells()};
       for (const std::string& cell : rows.cells()) header.names.push_back(column_name(cell));
       for (const std::string_view column : columns) {
         if (std::ranges::count(header.names, column_name(column)) == 0) header.missing.push_back(column);
@@ -101,7 +103,8 @@ Header likeliest_header(std::string_view text, const Names& columns) {
 
 std::vector<std::size_t> places_of(const Names& columns, const Header& header, const std::string& path) {
   if (header.missing.size() == columns.size())
-    throw Error(path, fmt::format("expected a header with the columns {}", fmt::join(columns, ", ")));
+    throw Error(path, fmt::format("expected a header with the columns {}, on a line that does not begin with #",
+                                  fmt::join(columns, ", ")));
   const std::string where = fmt::format("{}:{}", path, header.line);
   if (!header.missing.empty()) {
     throw Error(where, fmt::format("the header lacks {}; it needs the columns {}", fmt::join(header.missing, " and "),
@@ -109,6 +112,10 @@ std::vector<std::size_t> places_of(const Names& columns, const Header& header, c
   }
   std::vector<std::size_t> places;
   for (const std::string_view column : columns) {
+    if (std::ranges::count(header.cells, column) == 1) {
+      places.push_back(std::ranges::find(header.cells, column) - header.cells.begin());
+      continue;
+    }
     if (std::ranges::count(header.names, column_name(column)) > 1)
       throw Error(where, fmt::format("the header has the column {} twice; keep one", column));
     places.push_back(std::ranges::find(header.names, column_name(column)) - header.names.begin());
@@ -120,6 +127,18 @@ std::vector<std::size_t> places_of(const Names& columns, const Header& header, c
 bool fits_header(const std::vector<std::string>& cells, const Header& header, std::size_t last_place) {
   const auto extra = cells.begin() + std::min(cells.size(), header.names.size());
   return cells.size() > last_place && std::all_of(extra, cells.end(), std::mem_fn(&std::string::empty));
+}
+
+// A title is passed over, but a row of data must not be.
+bool looks_like_data(const std::vector<std::string>& cells, const std::vector<std::size_t>& places) {
+  return std::ranges::all_of(places,
+                             [&](std::size_t place) { return place < cells.size() && parse_quantity(cells[place]); });
+}
+
+// A stray quotation mark makes one cell of all the rows up to the next.
+bool holds_rows(const std::string& cell, const Header& header) {
+  return cell.find('\n') != std::string::npos &&
+         std::ranges::count(cell, header.separator) + 1 >= std::ssize(header.names);
 }
 
 }  // namespace
@@ -139,8 +158,12 @@ void read_csv(const std::string& path, const Names& columns, sim::Bytes limit, c
   std::vector<std::string_view> wanted(columns.size());
   const auto where = [&] { return fmt::format("{}:{}", path, rows.line()); };
   while (rows.next()) {
-    if (rows.line() <= header.line) continue;
     std::vector<std::string>& cells = rows.cells();
+    if (rows.line() < header.line && looks_like_data(cells, places))
+      throw Error(where(), "this row of numbers is above the header; move it below");
+    if (rows.line() <= header.line) continue;
+    if (std::ranges::any_of(cells, [&](const std::string& cell) { return holds_rows(cell, header); }))
+      throw Error(where(), "a quotation mark is opened here and takes in the rows below");
     if (!fits_header(cells, header, std::ranges::max(places)))
       throw Error(where(), fmt::format("the row has {} cells, and the header {}", cells.size(), header.names.size()));
     for (std::size_t column = 0; column < places.size(); ++column) {

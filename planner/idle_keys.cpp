@@ -37,16 +37,19 @@ KeyConditions layout_conditions(const Job& job, int gpus) {
 }
 
 // What becomes of the optimizer's state, the gradients and the parameters.
-KeyConditions state_conditions(const Job& job, int gpus) {
+KeyConditions state_conditions(const traces::Model& model, const Job& job, int gpus) {
   const traces::Sharding& sharding = job.options.sharding;
   const traces::GradientSync& sync = job.options.sync;
-  const auto shards = [&](traces::Plane plane) { return job.shards(plane, gpus); };
+  // The experts decide where they alone have replicas.
+  const traces::Family family = job.replicas(gpus) == 1 && model.experts.count > 0 ? traces::kRouted : traces::kCommon;
+  const int replicas = job.replicas(gpus, family);
+  const auto shards = [&](traces::Plane plane) { return job.shards(plane, gpus, family); };
   const auto offloads = [&](traces::Plane plane) { return sharding.planes[plane].offload; };
-  const bool has_replicas = job.replicas(gpus) > 1;
+  const bool has_replicas = replicas > 1;
   const bool follows_zero = std::ranges::count(sharding.planes, 0, &traces::PlaneSharding::shards) > 0;
   const bool has_offload = std::ranges::any_of(sharding.planes, &traces::PlaneSharding::offload);
   const bool fetches = shards(kParameterPlane) > 1 || offloads(kParameterPlane);
-  const bool reduces_by_bucket = shards(kGradientPlane) < job.replicas(gpus);
+  const bool reduces_by_bucket = shards(kGradientPlane) < replicas;
   const bool gathers_by_bucket = shards(kOptimizerPlane) > 1 && !fetches;
   const bool moves_optimizer = shards(kOptimizerPlane) > shards(kParameterPlane) || offloads(kOptimizerPlane) ||
                                (job.options.optimizer == traces::Optimizer::muon && shards(kOptimizerPlane) > 1);
@@ -62,7 +65,8 @@ KeyConditions state_conditions(const Job& job, int gpus) {
       {{"gradient_compression"}, has_replicas || sync.is_sparse(), "more than one replica"},
       {{"zero", "shard_group"}, follows_zero, "a plane that is not given its own shards"},
       {{"shard_group"}, job.zero > 0, "zero over 0"},
-      {{"overlap_gradients", "gradient_chunk_bytes", "shard_placement"},
+      {{"overlap_gradients", "optimizer_chunk_bytes", "gradient_chunk_bytes", "parameter_chunk_bytes", "prefetch",
+        "shard_placement"},
        has_replicas || has_offload,
        "more than one replica, or offloading"},
       {{"shard_placement"}, sharding.placement != traces::ShardPlacement::bandwidth || has_offload, "offloading"},
@@ -78,7 +82,7 @@ KeyConditions state_conditions(const Job& job, int gpus) {
        sync.compression != traces::Compression::bits16 || job.framework.gradient_bytes > 2,
        "32-bit gradients; this framework's have 16 already"},
       {{"gradient_algorithm"},
-       !is_coded || shards(kOptimizerPlane) < job.replicas(gpus),
+       !is_coded || shards(kOptimizerPlane) < replicas,
        "gradients that can be summed on the way; compressed ones go by all-to-all"},
   };
 }
@@ -129,7 +133,7 @@ KeyConditions expert_conditions(const traces::Model& model, const Job& job, int 
 }  // namespace
 
 std::string_view what_key_lacks(std::string_view key, const traces::Model& model, const Job& job, int gpus) {
-  for (const KeyConditions& conditions : {layout_conditions(job, gpus), state_conditions(job, gpus),
+  for (const KeyConditions& conditions : {layout_conditions(job, gpus), state_conditions(model, job, gpus),
                                           input_and_straggler_conditions(job), expert_conditions(model, job, gpus)}) {
     if (const std::string_view lack = first_unmet(conditions, key); !lack.empty()) return lack;
   }

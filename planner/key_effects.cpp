@@ -26,7 +26,7 @@ std::string why_job_key_is_idle(std::string_view key, const Scenario& scenario, 
   const std::string_view lack = what_key_lacks(key, scenario.model, job, scenario.cluster.gpu_count());
   if (!lack.empty()) return without(lack);
   if (is_among(key, {"aggregate_us", "combine_aggregate_us", "phase_lock"}))
-    return "on a step: only `hopcast moe` models when each buffer leaves";
+    return "outside `hopcast moe`, which alone models when each buffer leaves";
   if (key == "rebalance_threshold" && !has_uneven_gpus(scenario.cluster))
     return "without a GPU that is slower than others";
   if (key == "active_experts_only" && expert_load(scenario.model, job).active_in_step > 1 - 1e-9)

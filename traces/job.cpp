@@ -112,7 +112,12 @@ int Job::shards(Plane plane, int gpus, Family family) const {
         count = other < plane ? std::min(count, given) : std::max(count, given);
     }
   }
-  return family == kCommon ? count : count == all ? replicas(gpus, family) : std::gcd(count, replicas(gpus, family));
+  if (family == kCommon) return count;
+  // With one replica of the other weights, a count of one does not tell whether the plane is sharded over all or none.
+  const bool follows_zero =
+      sharding.group == 0 && std::ranges::max(sharding.planes, {}, &PlaneSharding::shards).shards == 0;
+  const bool spans_all = all > 1 ? count == all : follows_zero && zero > plane;
+  return spans_all ? replicas(gpus, family) : std::gcd(count, replicas(gpus, family));
 }
 
 std::vector<Key> job_keys() {

@@ -135,14 +135,19 @@ class Lister {
     }
   }
 
+  // The experts may have some where the other weights have none, if tp is larger than ep x expert_tp.
+  bool has_replicas() const {
+    return job_.replicas(gpus_) > 1 || (model_.experts.count > 0 && job_.replicas(gpus_, traces::kRouted) > 1);
+  }
+
   // A switch that has no effect is left off. ZeRO-2 and -3 move a stage's state for every micro-batch, which defeats
   // a pipeline. Sequence parallelism moves no more than its absence, so only the plainest jobs are tried without.
   void vary_sharding() {
     const bool is_plain = job_.cp == 1 && job_.schedule < Schedule::zb1p && model_.experts.count == 0;
-    const std::vector<int> zeros = job_.replicas(gpus_) == 1 ? std::vector{0}
-                                   : job_.pp == 1            ? std::vector{1, 0, 2, 3}
-                                   : is_plain                ? std::vector{1, 0}
-                                                             : std::vector{1};
+    const std::vector<int> zeros = !has_replicas() ? std::vector{0}
+                                   : job_.pp == 1  ? std::vector{1, 0, 2, 3}
+                                   : is_plain      ? std::vector{1, 0}
+                                                   : std::vector{1};
     const bool can_split = job_.seq_len % (job_.cp * job_.tp) == 0;
     const std::vector<bool> splits = job_.tp == 1             ? std::vector{false}
                                      : is_plain || !can_split ? std::vector{false, true}

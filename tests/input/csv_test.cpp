@@ -35,6 +35,7 @@ TEST_CASE("CSV rows keep their line numbers past titles, comments and cells of s
 
 TEST_CASE("CSV takes any number of columns") {
   const std::string text = "a,b,c,d,e,f,g,h,i\n1,2,3,4,5,6,7,8,9\n";
+  CHECK(rows_of("A,a\n1,2\n", {"a"}) == "2:2 ");
   CHECK(rows_of(text, {"e"}) == "2:5 ");
   CHECK(rows_of(text, {"i", "h", "g", "f", "e", "d", "c", "b", "a"}) == "2:9|8|7|6|5|4|3|2|1 ");
 }
@@ -54,9 +55,12 @@ TEST_CASE("A mark that could group thousands is read only where the file shows i
 TEST_CASE("Broken CSV is refused with its cause") {
   using testing::contains;
   CHECK_THROWS_WITH(rows_of("0,1,2\n"), contains("expected a header with the columns src, bytes, start_us"));
+  CHECK_THROWS_WITH(rows_of("0,1,2\nsrc,bytes,start_us\n3,4,5\n"), contains("a.csv:1: this row of numbers is above"));
+  CHECK_THROWS_WITH(rows_of("src,bytes,start_us,note\n0,1,2,\"open\n3,4,5,\"c\"\n"),
+                    contains("a.csv:2: a quotation mark"));
   CHECK_THROWS_WITH(rows_of(""), contains("expected a header"));
   CHECK_THROWS_WITH(rows_of("src;size;start_us\n"), contains("a.csv:1: the header lacks bytes"));
-  CHECK_THROWS_WITH(rows_of("src,bytes,start_us,Bytes\n"), contains("the column bytes twice"));
+  CHECK_THROWS_WITH(rows_of("src,BYTES,start_us,Bytes\n"), contains("the column bytes twice"));
   CHECK_THROWS_WITH(rows_of("src,bytes,start_us\n0,1\n"), contains("a.csv:2: the row has 2 cells, and the header 3"));
   CHECK_THROWS_WITH(rows_of("src,bytes,start_us\n0,1,0,5\n"), contains("a.csv:2: the row has 4 cells"));
   CHECK_THROWS_WITH(rows_of("src,bytes,start_us\n0,\"1,2\n3,4,5\n"), contains("a.csv:2: a quotation mark is opened"));

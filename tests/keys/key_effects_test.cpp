@@ -150,6 +150,7 @@ TEST_CASE("Every job key changes the answer or says why it does not", "[large]")
        setting(four, kSmallDense, R"("seq_len": 1536, "tp": 2, "global_batch": 4, "zero": 0, "bucket_bytes": "32MiB")"),
        setting(four, kSmallDense, R"("cp": 2, "framework": "fsdp", "gradient_compression": "top-k")"),
        setting(flawed, kSmallDense, R"("pp": 2, "virtual_stages": 2, "rebalance_interval": 10000)"),
+       setting(four, small_sparse(), R"("tp": 4, "ep": 2, "global_batch": 1)"),
        setting(four, small_sparse(),
                R"("seq_len": 2, "ep": 2, "moe_backend": "deepep", "zipf": 2, "capacity_factor": 2)"),
        setting(four, small_sparse(),

@@ -56,5 +56,19 @@ TEST_CASE("A stage must fit its smallest GPU") {
   CHECK_FALSE(memory.fits());
 }
 
+TEST_CASE("Experts follow `zero` where only they have replicas") {
+  const auto memory_with = [](int zero, int nodes) {
+    return testing::predicted(
+               testing::scenario(
+                   fmt::format(R"("gpu": "h100-sxm", "nodes": {})", nodes), "qwen3-30b-a3b",
+                   fmt::format(R"("seq_len": 64, "global_batch": 2, "tp": 8, "ep": 2, "zero": {})", zero)))
+        .memory.fullest();
+  };
+  // Unsharded state is the same however many replicas there are.
+  CHECK(memory_with(0, 1).optimizer == memory_with(0, 2).optimizer);
+  CHECK(memory_with(1, 1).weights == memory_with(0, 2).weights);
+  CHECK(memory_with(1, 1).optimizer < memory_with(0, 1).optimizer / 3);
+}
+
 }  // namespace
 }  // namespace hopcast::planner

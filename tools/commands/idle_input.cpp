@@ -21,9 +21,11 @@ planner::KeyEffects flag_effects(const input::Object& flags, const planner::KeyC
 planner::KeyConditions copy_conditions(const cost_models::CopyRequest& copy, const cost_models::CopyRoute& route) {
   const bool has_chunks = copy.chunk > sim::Bytes() && copy.chunk < copy.size;
   return {
-      {{"streams"}, has_chunks, "a --chunk that is smaller than --size"},
+      {{"streams"}, has_chunks || copy.streams == 1, "a --chunk that is smaller than --size"},
       {{"chunk"}, has_chunks, "a larger --size"},
-      {{"store_and_forward"}, route.legs.size() > 1, "a copy that stops on its way, as a bounce through the host does"},
+      {{"store_and_forward"},
+       route.legs.size() > 1 || !copy.store_and_forward,
+       "a copy that stops on its way, as a bounce through the host does"},
       {{"engine"}, route.name != "gpudirect", "a GPU that moves the bytes; here the NICs do"},
   };
 }
@@ -52,6 +54,13 @@ void append(planner::KeyEffects& effects, const planner::KeyEffects& more) {
 
 void warn_of_idle_keys(Request& request, const planner::KeyEffects& effects) {
   for (std::string& warning : idle_key_warnings(effects)) request.warnings.push_back(std::move(warning));
+}
+
+void warn_of_keys_idle_in_plans(Request& request, planner::KeyEffects effects) {
+  for (planner::KeyEffect& effect : effects) {
+    if (!effect.why_none.empty()) effect.why_none.insert(0, "on the plans shown ");
+  }
+  warn_of_idle_keys(request, effects);
 }
 
 void warn_of_idle_flags(Request& request, const input::Names& flags, std::string_view why) {

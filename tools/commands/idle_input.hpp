@@ -11,6 +11,8 @@ namespace hopcast::tools {
 void append(planner::KeyEffects& effects, const planner::KeyEffects& more);
 
 void warn_of_idle_keys(Request& request, const planner::KeyEffects& effects);
+// The same for the results of a search, in which such a key may yet have made other plans lose.
+void warn_of_keys_idle_in_plans(Request& request, planner::KeyEffects effects);
 
 // For those of `flags` that were given. `why` completes "has no effect".
 void warn_of_idle_flags(Request& request, const input::Names& flags, std::string_view why);

@@ -139,7 +139,7 @@ Answer run_plan(Request& request) {
     answer.json["plans"].back()["warnings"] = idle_key_warnings(own_effects);
     append(effects, own_effects);
   }
-  warn_of_idle_keys(request, effects);
+  warn_of_keys_idle_in_plans(request, std::move(effects));
   const Prediction& best = result.plans.front();
   std::string notes;
   for (const std::string& note : notes_on(best, scenario)) notes += paragraph(note);

@@ -25,7 +25,8 @@ std::string strategy_name(const traces::Job& job, int gpus) {
                                                                                        : name_of(job.exchange.backend));
   if (job.expert_tp > 1) name += fmt::format(" etp{}", job.expert_tp);
   name += fmt::format(" mb{}{}", job.micro_batch, job.splits_sequence() ? " sp" : "");
-  if (job.zero > 0 && job.replicas(gpus) > 1) name += fmt::format(" z{}", job.zero);
+  if (job.zero > 0 && (job.replicas(gpus) > 1 || (job.ep > 1 && job.replicas(gpus, traces::kRouted) > 1)))
+    name += fmt::format(" z{}", job.zero);
   const bool is_lossy = job.options.sync.compression != traces::Compression::none || job.routing->capacity_factor > 0;
   return name + std::array{"", " sr", " fr"}[static_cast<int>(job.recompute)] + (is_lossy ? " lossy" : "");
 }

@@ -82,7 +82,7 @@ Examined examine_copy(Request& request) {
   constexpr double kMostQuickChunks = 4096;
   const bool is_quick =
       copy.size <= sim::gibibytes(4) && (copy.chunk == sim::Bytes() || copy.size / copy.chunk <= kMostQuickChunks);
-  const Json keys = {copy.path,    copy.engine,   copy.duplex,           copy.chunk.count(),
+  const Json keys = {route.name,   copy.engine,   copy.duplex,           copy.chunk.count(),
                      copy.streams, copy.pageable, copy.store_and_forward};
   return {
       std::move(answer), {cluster, std::nullopt, keys}, copy_effects(request.flags, machine, copy, result), is_quick};

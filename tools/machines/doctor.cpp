@@ -179,6 +179,13 @@ std::string verdict_text(bool is_healthy, bool is_guessed, const std::vector<val
 
 Answer run_doctor(Request& request) {
   const Patient patient = read_patient(request);
+  if (patient.sound) {
+    // The machine's own files are there to be checked, whatever they hold.
+    planner::KeyEffects effects =
+        planner::cluster_key_effects(*patient.sound, {.runs_steps = true, .picks_algorithms = true});
+    std::erase_if(effects, [](const planner::KeyEffect& effect) { return !effect.where.starts_with("--set"); });
+    warn_of_idle_keys(request, effects);
+  }
   const validate::Diagnosis diagnosis =
       patient.logs.empty() ? validate::Diagnosis() : diagnose(patient.logs, load_profile(request));
   const StepCosts costs(request, patient);

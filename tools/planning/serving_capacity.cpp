@@ -85,7 +85,7 @@ Answer serving_capacity(Request& request, const std::vector<Offer>& offers, bool
     if (!best || fleet.gpus() * offer.price.value_or(1) < best->gpus() * offers[winner].price.value_or(1))
       std::tie(best, winner) = std::pair(fleet, index);
   }
-  warn_of_idle_keys(request, effects);
+  warn_of_keys_idle_in_plans(request, std::move(effects));
   const std::string summary = best            ? fleet_sentence(*best, offers[winner])
                               : sizes.empty() ? "No size has a plan."
                                               : "No size meets the latency limit, even with the smallest batch.";

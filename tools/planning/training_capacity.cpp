@@ -178,7 +178,7 @@ Answer training_capacity(Request& request, const std::vector<Offer>& offers) {
     if (best == nullptr || burden(size, offer) < burden(*best, offers[winner]))
       std::tie(best, winner) = std::pair(&size, index);
   }
-  warn_of_idle_keys(request, effects);
+  warn_of_keys_idle_in_plans(request, std::move(effects));
   const std::string summary = best != nullptr ? choice_sentence(*best, offers[winner], goal) : failure_sentence(sizes);
   Answer answer = {
       best != nullptr ? size_json(*best, offers[winner]) : Json{{"gpus", nullptr}, {"days", nullptr}, {"job", nullptr}},
