@@ -13,7 +13,16 @@
 namespace hopcast::input {
 namespace {
 
-// Gives a text's rows in turn, passing over empty ones and lines that begin with #.
+// A row whose first cell is a spreadsheet's error, such as #N/A or #REF!, must not be lost as one.
+bool is_comment(std::string_view line) {
+  if (!line.starts_with('#')) return false;
+  const std::size_t end = line.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ/0!?", 1);
+  const bool is_error_cell =
+      end > 1 && line[1] != '0' && end != std::string_view::npos && line.find_first_of(",;\t") == end;
+  return !is_error_cell;
+}
+
+// Gives a text's rows in turn, passing over empty ones and comments.
 class Rows {
  public:
   Rows(std::string_view text, char separator) : rest_(text) {
@@ -28,7 +37,7 @@ class Rows {
     cells_.clear();
     while (!rest_.empty()) {
       const std::string_view text = take_line();
-      if (!is_open_ && (text.starts_with('#') || text.find_first_not_of(" \t") == std::string_view::npos)) continue;
+      if (!is_open_ && (is_comment(text) || text.find_first_not_of(" \t") == std::string_view::npos)) continue;
       if (!is_open_) line_ = lines_taken_;
       is_open_ = true;
       for (const std::string_view part : {text, std::string_view("\n")})

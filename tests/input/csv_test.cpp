@@ -33,6 +33,10 @@ TEST_CASE("CSV rows keep their line numbers past titles, comments and cells of s
         "5:0|1|2 7:3|4|5 ");
 }
 
+TEST_CASE("A spreadsheet's error in the first column is a row, not a comment") {
+  CHECK(rows_of("src,bytes,start_us\n#N/A,1,2\n#0,1,2\n#REF!,3,4\n# A, b\n") == "2:#N/A|1|2 4:#REF!|3|4 ");
+}
+
 TEST_CASE("CSV takes any number of columns") {
   const std::string text = "a,b,c,d,e,f,g,h,i\n1,2,3,4,5,6,7,8,9\n";
   CHECK(rows_of("A,a\n1,2\n", {"a"}) == "2:2 ");
