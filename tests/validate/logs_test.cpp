@@ -66,6 +66,8 @@ TEST_CASE("A log with too little in it says what is missing") {
   CHECK_THROWS_WITH(read_log(std::string(kHeader) + kRows), contains("give the machine with --cluster"));
   CHECK(read_log(std::string(kHeader) + kRows, {.gpus = 4})[0].measurements.size() == 2);
   CHECK_THROWS_WITH(read_log(std::string(kRanks) + "Test NCCL failure common.cu:958\n"), contains("failed before"));
+  const std::string negative_rank = std::regex_replace(kRanks, std::regex("Rank  0"), "Rank -1e19");
+  CHECK_THROWS_WITH(read_log(negative_rank + kHeader + kRows), contains("some of its Rank lines are missing"));
   CHECK_THROWS_WITH(read_log("hello\n"), contains("expected the output of"));
 }
 

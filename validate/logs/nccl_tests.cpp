@@ -80,8 +80,9 @@ void read_comment(std::vector<TestRun>& runs, const Words& words) {
                                                   : cost_models::Launch::process;
   }
   const auto bus = std::ranges::find_if(words, [](const std::string& word) { return word.starts_with('['); });
-  if (const auto rank = input::parse_number(after(words, "Rank")); rank && *rank < 1e7 && bus != words.end()) {
-    run.ranks[static_cast<int>(*rank)] = {after(words, "on"), joined(words, bus - words.begin() + 1)};
+  if (const double rank = input::parse_number(after(words, "Rank")).value_or(-1);
+      rank >= 0 && rank < 1e7 && bus != words.end()) {
+    run.ranks[static_cast<int>(rank)] = {after(words, "on"), joined(words, bus - words.begin() + 1)};
   }
   if (words[0] == "size" && !after(words, "busbw").empty()) run.header = words;
   for (const std::string& word : words) {
