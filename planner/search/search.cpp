@@ -98,8 +98,8 @@ class Search {
     tbb::parallel_for(std::size_t(), entries_.size(), [&](std::size_t index) {
       if (!is_interrupted()) attempt(entries_[index], [&] { entries_[index].floor = floors_.of(entries_[index].job); });
     });
-    for (std::size_t index = 0; index < entries_.size(); ++index) {
-      if (!entries_[index].refusal) enqueue(entries_[index], entries_[index].floor);
+    for (Entry& entry : entries_) {
+      if (!entry.refusal) enqueue(entry, entry.floor);
     }
     // A worker may leave while another's entry is still to come back, but that one then sees it through.
     tbb::parallel_for(0, tbb::this_task_arena::max_concurrency(), [&](int /*worker*/) {

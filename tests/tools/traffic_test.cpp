@@ -14,7 +14,7 @@ TEST_CASE("Crowded traffic says that it is not exact, and each flow is within 1%
   const nlohmann::json exact = json_of(line + " --exact");
   CHECK(quick["exact"] == false);
   CHECK(exact["exact"] == true);
-  REQUIRE(exact["flow_finish_us"].size() == 32 * 32);
+  REQUIRE(exact["flow_finish_us"].size() == 1024);
   for (std::size_t flow = 0; flow < exact["flow_finish_us"].size(); ++flow) {
     REQUIRE(quick["flow_finish_us"][flow].get<double>() == testing::near(exact["flow_finish_us"][flow], 0.01));
   }

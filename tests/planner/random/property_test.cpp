@@ -107,7 +107,8 @@ TEST_CASE("Whatever is asked for, folded equals unfolded, the parts add up, and 
   }
   input::Names never_drawn = everything_to_draw();
   std::erase_if(never_drawn, [&](std::string_view name) { return seen.contains(std::string(name)); });
-  CHECK(never_drawn == input::Names());
+  CAPTURE(never_drawn);
+  CHECK(never_drawn.empty());
 }
 
 TEST_CASE("Plain jobs fold, and give the same exposed communication when they do") {
