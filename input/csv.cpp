@@ -18,7 +18,7 @@ bool is_comment(std::string_view line) {
   if (!line.starts_with('#')) return false;
   const std::size_t end = line.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ/0!?", 1);
   const bool is_error_cell =
-      end > 1 && line[1] != '0' && end != std::string_view::npos && line.find_first_of(",;\t") == end;
+      end != std::string_view::npos && end > 1 && line[1] != '0' && line.find_first_of(",;\t") == end;
   return !is_error_cell;
 }
 
