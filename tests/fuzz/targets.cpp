@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "hopcast/input/files.hpp"
+#include "tests/fuzz/command_readers.hpp"
 
 namespace hopcast::fuzz {
 namespace {
@@ -82,6 +83,8 @@ std::vector<Target> targets() {
       {"expert-load", read_expert_load, {"input/object.cpp"}, {}},
       {"tuner", read_tuner_table, {"tools/tuner/plugin.cpp"}, {}},
       {"flows", read_flows_table, {"input/quantity.cpp"}, {"examples/incast.csv"}},
+      {"shards", read_shards, {"tools/compare/shards.cpp", "tools/compare/comparison.cpp"}, {}},
+      {"flags", read_flag_values, {"tools/compare/grid.cpp", "input/quantity.cpp"}, {}},
   };
 }
 

@@ -11,16 +11,21 @@
 namespace hopcast::tools {
 namespace {
 
+std::size_t whole_number(const Json& object, const char* key) {
+  if (!object.at(key).is_number_unsigned()) throw std::out_of_range(fmt::format("{} is not a whole number", key));
+  return object[key];
+}
+
 // Reads every key that the presentation does, so that a damaged part is named here.
 void check_variant(const Json& row, std::size_t grid_size, const Json& first) {
-  if (row.at("index").get<std::size_t>() >= grid_size || row.at("values").size() != first.at("values").size() ||
+  if (whole_number(row, "index") >= grid_size || row.at("values").size() != first.at("values").size() ||
       !row["values"].is_object())
     throw std::out_of_range("a variant is not of its grid");
   for (const Json& value : row["values"]) value.get<std::string>();
   for (const char* key : {"strategy", "error", "cause"}) row.value(key, "");
   for (const char* key : {"fits", "planned"}) row.value(key, true);
   if (!row.contains("step_time_s")) return;
-  for (const char* key : {"step_time_s", "exposed_comm_s", "tokens_per_s", "mfu", "peak_memory_gib", "change"})
+  for (const char* key : {"step_time_s", "exposed_comm_s", "tokens_per_s", "mfu", "peak_memory_gib", "change", "gpus"})
     row.value(key, 0.0);
   row.at("exposed_comm_s");
   for (const char* key : {"breakdown_s", "critical_path_s"}) row.at(key).get<std::map<std::string, double>>();
@@ -62,15 +67,13 @@ Json merge_shards(const std::vector<std::string>& files) {
   Json whole;
   std::map<std::size_t, Json> rows;
   for (const std::string& file : files) {
-    const std::string text = input::read_file(file, sim::mebibytes(1024));
+    const Json part = Json::parse(input::Object::parse(input::read_file(file, sim::mebibytes(1024)), file).dump());
     try {
-      const Json part = Json::parse(text);
-      if (part.at("format_version") > input::kFormatVersion) throw std::out_of_range("a newer hopcast wrote it");
       if (whole.is_null())
         whole = {{"format_version", input::kFormatVersion},
                  {"question", part.at("question")},
                  {"heading", part.at("heading").get<std::string>()},
-                 {"grid_size", part.at("grid_size").get<std::size_t>()}};
+                 {"grid_size", whole_number(part, "grid_size")}};
       if (part.at("question") != whole["question"])
         throw std::out_of_range("it answers another question than " + files[0]);
       for (const Json& row : part.at("variants")) {

@@ -43,7 +43,26 @@ TEST_CASE("The shards of a grid merge into the whole, and a missing or foreign o
   CHECK(hopcast("compare --merge" + parts).out == hopcast(command).out);
   const std::string other = folder.write("other.json", hopcast(command + " --micro-batch 2 --json").out);
   CHECK_THAT(hopcast("compare --merge" + parts + " " + other).err, contains("another question"));
-  CHECK(hopcast("compare --merge " + folder.write("cut.json", "{\"variants\": [")).status == 2);
+}
+
+TEST_CASE("A damaged shard is refused by its name") {
+  const testing::TempFolder folder;
+  const nlohmann::json sound = json_of(fmt::format("compare{} --tp 1 --vary zero=0,1", kWhatIf));
+  const auto with = [&](const char* pointer, const nlohmann::json& value) {
+    nlohmann::json part = sound;
+    part[nlohmann::json::json_pointer(pointer)] = value;
+    return part.dump();
+  };
+  constexpr std::size_t kDeeperThanTheStack = 500'000;
+  const std::string nested = std::string(kDeeperThanTheStack, '[') + std::string(kDeeperThanTheStack, ']');
+  for (const std::string& text : {sound.dump().substr(0, 100), R"({"format_version": 1, "question": )" + nested + "}",
+                                  with("/format_version", 99), with("/grid_size", 1e300),
+                                  with("/variants/1/index", 1.5), with("/variants/1/gpus", "many")}) {
+    INFO(text.substr(0, 200));
+    const auto outcome = hopcast("compare --merge " + folder.write("damaged.json", text));
+    CHECK(outcome.status == 2);
+    CHECK_THAT(outcome.err, contains("damaged.json"));
+  }
 }
 
 TEST_CASE("Users' text stays text in a comparison's CSV") {
