@@ -88,7 +88,8 @@ KeyConditions typed_model_conditions(const Scenario& scenario, const traces::Job
 
 bool is_typed(const input::Object& file, std::string_view key) {
   const std::string where = file.where(key);
-  return where.starts_with("--") || where.starts_with("inline JSON");
+  // What hopcast wrote has a format_version, and is a file's contents even when Python hands it back as a dict.
+  return where.starts_with("--") || (where.starts_with("inline JSON") && !file.has("format_version"));
 }
 
 KeyEffects job_key_effects(const Scenario& scenario, const traces::Job& job) {

@@ -83,7 +83,8 @@ def test_an_imported_cluster_goes_back_in(root):
     dump = root / "tests/topology/import/files/hwloc.xml"
     cluster = hopcast.topology(dump)["cluster"]
     with pytest.warns(hopcast.InputWarning, match="assumed"):
-        assert hopcast.collective(cluster=dump, sizes="1M") == hopcast.collective(cluster=cluster, sizes="1M")
+        from_dump = hopcast.collective(cluster=dump, sizes="1M")
+    assert hopcast.collective(cluster=cluster, sizes="1M") == from_dump | {"warnings": []}
 
 
 def test_pandas_and_numpy_work_both_ways():
@@ -141,12 +142,12 @@ def test_threads_get_their_own_answers():
 @pytest.mark.parametrize(
     ("function", "flags"),
     [
-        (hopcast.simulate, {"cluster": "dgx-h100:2", "tp": 8, "exact": True}),
+        (hopcast.simulate, {"cluster": "dgx-h100:4", "global_batch": 1024, "tp": 8, "exact": True}),
         (hopcast.plan, {"cluster": "dgx-h100:128", "global_batch": 4096, "top": 10_000}),
     ],
 )
 def test_ctrl_c_stops_a_long_call(function, flags):
-    """Each call would take minutes. The timer's thread can only send the signal if the call has released the GIL."""
+    """Each call would take many seconds. The timer can only send the signal if the call has released the GIL."""
     # A job that a shell starts in the background inherits an ignored SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
