@@ -37,7 +37,10 @@ def lone_headers(sources: list[Compilation]) -> list[Compilation]:
 
 
 def errors_of(compilation: Compilation) -> str:
-    command = [*compilation.compiler_and_flags, "-fsyntax-only", "-include", str(compilation.file), "-xc++", os.devnull]
+    file = str(compilation.file)
+    # A header is included, since the compiler warns of #pragma once in a main file.
+    source = ["-include", file, "-xc++", os.devnull] if file.endswith(".hpp") else [file]
+    command = [*compilation.compiler_and_flags, "-fsyntax-only", *source]
     done = subprocess.run(command, cwd=compilation.folder, capture_output=True, text=True, check=False)
     return f"{compilation.file} does not compile alone:\n{done.stderr}" if done.returncode else ""
 

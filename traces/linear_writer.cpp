@@ -1,5 +1,7 @@
 #include "hopcast/traces/linear_writer.hpp"
 
+#include <utility>
+
 namespace hopcast::traces {
 namespace {
 

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "tests/tools/running.hpp"
 
 namespace hopcast::tools {

@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <span>
+#include <utility>
 
 #include "hopcast/sim/symmetry.hpp"
 
