@@ -280,6 +280,7 @@ Conduit connect_peers(const Nccl& nccl, const Domain& home, Rank from, Rank to, 
 }
 
 std::string_view obstacle(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algorithm) {
+  constexpr std::size_t kMostNvlsArity = 32;  // NCCL_MAX_NVLS_ARITY
   if (is_pairwise(op) != (algorithm == Algorithm::direct))
     return "all_to_all and send_recv, and only they, are 'direct'";
   if (algorithm == Algorithm::direct || algorithm == Algorithm::ring) return "";
@@ -305,6 +306,8 @@ std::string_view obstacle(const Nccl& nccl, const Team& team, CollectiveOp op, A
     case Algorithm::nvls:
     case Algorithm::nvls_tree:
       if (!has_nvls) return "it needs three or more Hopper or later GPUs on an NVSwitch in each node";
+      if (op != CollectiveOp::all_reduce && local > kMostNvlsArity)
+        return "on more than 32 GPUs it runs only all_reduce";
       if (!team.is_networked()) return "";
       break;
     default:

@@ -115,7 +115,10 @@ BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions&
     const sim::Bytes part = size * phase.size_share;
     Choice choice = is_hierarchical ? Tuner(nccl_, phase.team).choose(phase.op, part, Algorithm::ring, options.protocol)
                                     : tuner_.choose(op_, size, options.algorithm, options.protocol);
-    choice.channels = options.channels.value_or(choice.channels);
+    if (options.channels) {
+      const int most = is_pairwise(op_) ? *options.channels : tuner_.most_channels(phase.op, choice.protocol, part);
+      choice.channels = std::min(*options.channels, most);
+    }
     const Timing timing = time_collective(nccl_, phase.team, phase.wiring, phase.op, choice, part);
     Duration time = options.exact ? step_by_step(nccl_, phase.wiring, timing) : timing.alone;
     // Calls follow each other down a single chain, so all the iterations together fill it only once.

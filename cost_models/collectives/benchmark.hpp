@@ -47,6 +47,8 @@ class CollectiveBenchmark {
 
   // Each algorithm that the machine can run, with its fastest protocol unless one is given.
   std::vector<BenchmarkPoint> run_all(sim::Bytes size, BenchmarkOptions options);
+  const Team& team() const { return team_; }
+  const Tuner& tuner() const { return tuner_; }
   // Those that the runs so far have put traffic on.
   std::vector<std::string> link_kinds() const;
 

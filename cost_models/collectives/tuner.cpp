@@ -189,6 +189,17 @@ bool Tuner::is_enabled(CollectiveOp op, Algorithm algorithm) const {
   return allowed && obstacle(nccl_, team_, op, algorithm).empty();
 }
 
+bool Tuner::is_enabled(CollectiveOp op, Protocol protocol) const {
+  const NcclSettings& settings = nccl_.settings();
+  if (!settings.protocols_given) return is_safe(protocol);
+  return !settings.banned_protocols[static_cast<int>(op)][static_cast<int>(protocol)];
+}
+
+bool Tuner::allows(CollectiveOp op, Algorithm algorithm, Protocol protocol) const {
+  return algorithm != Algorithm::hierarchical && supports(algorithm, protocol) && is_enabled(op, algorithm) &&
+         is_enabled(op, protocol);
+}
+
 double Tuner::bandwidth(CollectiveOp op, Algorithm algorithm, Protocol protocol) const {
   const int generation = capability_ >= 100 ? 3 : capability_ >= 90 ? 2 : capability_ >= 80 ? 1 : 0;
   const auto cap = [&](const Caps& caps) { return caps[generation][std::min(nodes_, 3) - 1]; };
@@ -302,24 +313,29 @@ int Tuner::channels(CollectiveOp op, Algorithm algorithm, Protocol protocol, sim
   }
   const double per_channel =
       std::array{4096.0 * (algorithm == Algorithm::ring ? team_.size : 1), 5120.0, 32768.0}[static_cast<int>(protocol)];
-  const double traffic = size.count() * (op == CollectiveOp::all_reduce ? 2 : 1) * (protocol == Protocol::ll ? 4 : 1);
-  return up_to(std::min(size.count() / per_channel, std::ceil(traffic / (settings.version >= 22900 ? 32768 : 16384))),
-               channels_);
+  return up_to(size.count() / per_channel, std::min(channels_, most_channels(op, protocol, size)));
+}
+
+// Each channel gets at least MinTrafficPerChannel of src/enqueue.cc.
+int Tuner::most_channels(CollectiveOp op, Protocol protocol, sim::Bytes size) const {
+  constexpr double kMostChannels = 64;
+  const int version = nccl_.settings().version;
+  const double least_traffic = version >= 22900 ? 32768 : 16384;
+  const double passes = op == CollectiveOp::all_reduce ? 2 : 1;
+  const double protocol_weight = protocol == Protocol::ll && version >= 22600 ? 4 : 1;
+  const double traffic = size.count() * passes * protocol_weight;
+  return static_cast<int>(std::clamp(std::ceil(traffic / least_traffic), 1.0, kMostChannels));
 }
 
 Choice Tuner::choose(CollectiveOp op, sim::Bytes size, std::optional<Algorithm> algorithm,
                      std::optional<Protocol> protocol) const {
-  const NcclSettings& settings = nccl_.settings();
-  const auto& banned = settings.banned_protocols[static_cast<int>(op)];
   if (is_pairwise(op)) {
     const int count = channels(op, Algorithm::direct, Protocol::simple, size);
     const bool is_small = !team_.is_networked() && size * bus_factor(op, team_.size) / count <= sim::kibibytes(16);
     return {Algorithm::direct, protocol.value_or(is_small ? Protocol::ll : Protocol::simple), count};
   }
 
-  const auto is_allowed = [&](Protocol each) {
-    return protocol ? each == *protocol : settings.protocols_given ? !banned[static_cast<int>(each)] : is_safe(each);
-  };
+  const auto is_allowed = [&](Protocol each) { return protocol ? each == *protocol : is_enabled(op, each); };
   std::optional<Choice> best;
   double least = sim::kUnlimited;
   for (const Algorithm way :

@@ -23,9 +23,13 @@ class Tuner {
   static bool supports(Algorithm algorithm, Protocol protocol);
   // Whether the links deliver its flags and data together, so that NCCL allows it by default.
   bool is_safe(Protocol protocol) const;
+  // Whether NCCL's version and settings let it run so. A tuner plugin can choose only among these.
+  bool allows(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
   Estimate estimate(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
   // Fewer for a small message.
   int channels(CollectiveOp op, Algorithm algorithm, Protocol protocol, sim::Bytes size) const;
+  // The most that NCCL's scheduler spreads a collective of that size over, whatever it is asked for.
+  int most_channels(CollectiveOp op, Protocol protocol, sim::Bytes size) const;
 
   // What is given is held fixed, over NCCL's settings. Throws input::Error if the settings leave no choice.
   Choice choose(CollectiveOp op, sim::Bytes size, std::optional<Algorithm> algorithm = {},
@@ -43,6 +47,7 @@ class Tuner {
   void search();
   void split(Graph& graph) const;
   bool is_enabled(CollectiveOp op, Algorithm algorithm) const;
+  bool is_enabled(CollectiveOp op, Protocol protocol) const;
   double bandwidth(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
   double latency(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
   double time_us(CollectiveOp op, Algorithm algorithm, Protocol protocol, sim::Bytes size) const;

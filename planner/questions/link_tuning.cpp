@@ -75,13 +75,11 @@ std::vector<TunedSize> tune_collective(const cost_models::Nccl& nccl, traces::Co
   std::map<Algorithm, int> most_channels;
   for (const BenchmarkPoint& point : benchmark.run_all(sim::gibibytes(64), {}))
     most_channels[point.choice.algorithm] = point.choice.channels;
-  const auto may_choose = [&](const cost_models::Choice& choice) {
-    const cost_models::NcclSettings& settings = nccl.settings();
-    return choice.algorithm != Algorithm::hierarchical &&
-           held.algorithm.value_or(choice.algorithm) == choice.algorithm &&
-           (held.channels || choice.channels <= most_channels[choice.algorithm]) &&
-           !settings.banned_algorithms[static_cast<int>(op)][static_cast<int>(choice.algorithm)] &&
-           !settings.banned_protocols[static_cast<int>(op)][static_cast<int>(choice.protocol)];
+  const cost_models::Tuner& tuner = benchmark.tuner();
+  const auto may_choose = [&](const cost_models::Choice& choice, sim::Bytes size) {
+    const int most = std::min(most_channels[choice.algorithm], tuner.most_channels(op, choice.protocol, size));
+    return held.algorithm.value_or(choice.algorithm) == choice.algorithm &&
+           tuner.allows(op, choice.algorithm, choice.protocol) && choice.channels <= most;
   };
   const std::vector<std::optional<int>> counts =
       held.channels ? std::vector{held.channels}
@@ -93,7 +91,7 @@ std::vector<TunedSize> tune_collective(const cost_models::Nccl& nccl, traces::Co
     for (const std::optional<int> channels : counts) {
       for (BenchmarkPoint& point :
            benchmark.run_all(size, {.protocol = held.protocol, .channels = channels, .launch = held.launch})) {
-        if (may_choose(point.choice) && (!best || point.time < best->time * 0.99)) best = std::move(point);
+        if (may_choose(point.choice, size) && (!best || point.time < best->time * 0.99)) best = std::move(point);
       }
     }
     tuned.push_back({usual, best && best->time < usual.time ? *best : usual});

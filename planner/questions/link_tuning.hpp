@@ -31,7 +31,8 @@ struct TunedSize {
   bool overrules() const { return usual.time > best.time * 1.05; }
 };
 
-// Among what a tuner plugin can choose: NCCL's own algorithms, with no more channels than it has set up.
+// Among what a tuner plugin can choose: what NCCL's version and settings allow, with no more channels than it has set
+// up or would use at that size.
 std::vector<TunedSize> tune_collective(const cost_models::Nccl& nccl, traces::CollectiveOp op,
                                        const std::vector<sim::Bytes>& sizes, const cost_models::BenchmarkOptions& held);
 

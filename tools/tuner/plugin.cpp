@@ -49,9 +49,11 @@ std::optional<Rule> read_rule(std::string line) {
 }
 
 // A table that cannot be read fails the communicator, as ranks that chose differently would hang.
-Result init(void** context, std::uint64_t /*communicator*/, std::size_t ranks, std::size_t nodes, Logger log,
-            void* /*nvlink_domains*/, void* /*constants*/) {
+Result load_table(std::size_t ranks, std::size_t nodes, Logger log, void** context) {
   constexpr int kWarning = 2;
+  constexpr int kInformation = 3;
+  // NCCL finalizes a communicator that failed too.
+  *context = nullptr;
   const char* const given = std::getenv("NCCL_TUNER_CONFIG_FILE");
   const std::string path = given != nullptr ? given : "nccl_tuner.conf";
   const auto fail = [&](const std::string& cause) {
@@ -75,8 +77,16 @@ Result init(void** context, std::uint64_t /*communicator*/, std::size_t ranks, s
     };
     if (matches(rule->nodes, nodes) && matches(rule->ranks, ranks)) rules->push_back(*rule);
   }
+  if (log != nullptr)
+    log(kInformation, ~0UL, "hopcast tuner", 0, "hopcast tuner: %zu rows of %s are for %zu nodes and %zu ranks",
+        rules->size(), path.c_str(), nodes, ranks);
   *context = rules.release();
   return kSuccess;
+}
+
+Result init(void** context, std::uint64_t /*communicator*/, std::size_t ranks, std::size_t nodes, Logger log,
+            void* /*nvlink_domains*/, void* /*constants*/) {
+  return load_table(ranks, nodes, log, context);
 }
 
 // NCCL takes the least cost. A negative one marks what it cannot run.
@@ -95,14 +105,26 @@ Result choose(void* context, int operation, std::size_t bytes, int /*pipelined*/
   return kSuccess;
 }
 
+Result choose_v3(void* context, int operation, std::size_t bytes, int pipelined, float** costs, int algorithms,
+                 int protocols, int* channels) {
+  return choose(context, operation, bytes, pipelined, costs, algorithms, protocols, 0, channels);
+}
+
 Result finalize(void* context) {
   delete static_cast<Rules*>(context);
   return kSuccess;
 }
 
-}  // namespace
-}  // namespace hopcast::tuner
+constexpr Interface kVersion5 = {"hopcast", init, choose, finalize};
 
-// NOLINTNEXTLINE(readability-identifier-naming): NCCL looks for this name
-extern "C" const hopcast::tuner::Interface ncclTunerPlugin_v5 = {"hopcast", hopcast::tuner::init,
-                                                                 hopcast::tuner::choose, hopcast::tuner::finalize};
+}  // namespace
+
+// Every NCCL finds its own newest version here. It would wrap an older one, and its wrappers have no `finalize` after
+// an `init` that failed. NOLINTBEGIN(readability-identifier-naming): NCCL looks for these names
+extern "C" const InterfaceV3 ncclTunerPlugin_v3 = {kVersion5.name, load_table, choose_v3, finalize};
+extern "C" const InterfaceV4 ncclTunerPlugin_v4 = {kVersion5.name, load_table, choose, finalize};
+extern "C" const Interface ncclTunerPlugin_v5 = kVersion5;
+extern "C" const InterfaceV6 ncclTunerPlugin_v6 = {kVersion5, nullptr};
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace hopcast::tuner

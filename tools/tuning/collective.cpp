@@ -15,6 +15,8 @@ namespace {
 using planner::TunedSize;
 using traces::CollectiveOp;
 
+constexpr int kOldestForPlugin = 22200;
+
 std::string choice_name(const cost_models::Choice& choice) {
   return fmt::format("{} {} x{}", name_of(choice.algorithm), name_of(choice.protocol), choice.channels);
 }
@@ -26,8 +28,14 @@ Json choice_json(const cost_models::BenchmarkPoint& point) {
           {"time_us", point.time.microseconds()}};
 }
 
+// hopcast's collnet is the chain.
+std::string_view plugin_name(cost_models::Algorithm algorithm) {
+  if (algorithm == cost_models::Algorithm::collnet) return "collnet_chain";
+  return algorithm == cost_models::Algorithm::nvls_tree ? "nvls_tree" : name_of(algorithm);
+}
+
 // Each size speaks for those up to half-way to its neighbours, and no farther than a half of itself.
-std::string plugin_rows(CollectiveOp op, const std::vector<TunedSize>& sizes, const topology::Cluster& cluster) {
+std::string plugin_rows(CollectiveOp op, const std::vector<TunedSize>& sizes, const cost_models::Team& team) {
   std::string op_name(name_of(op));
   std::erase(op_name, '_');
   const auto reach = [&](std::size_t index, std::size_t neighbour, double most) {
@@ -44,15 +52,37 @@ std::string plugin_rows(CollectiveOp op, const std::vector<TunedSize>& sizes, co
            choice_name(sizes[last + 1].best.choice) == choice_name(choice) &&
            reach(last, last + 1, 1) == reach(last + 1, last, 1))
       ++last;
-    const std::string_view algorithm = choice.algorithm == cost_models::Algorithm::collnet ? "collnet_direct"
-                                       : choice.algorithm == cost_models::Algorithm::nvls_tree
-                                           ? "nvls_tree"
-                                           : name_of(choice.algorithm);
-    rows +=
-        fmt::format("{},{},{},{},{},{},{},{}\n", op_name, reach(first, first - 1, 0.75) + 1, reach(last, last + 1, 1.5),
-                    algorithm, name_of(choice.protocol), choice.channels, cluster.node_count(), cluster.gpu_count());
+    // NCCL counts an NVLink domain as one node, however many hosts it has.
+    rows += fmt::format("{},{},{},{},{},{},{},{}\n", op_name, reach(first, first - 1, 0.75) + 1,
+                        reach(last, last + 1, 1.5), plugin_name(choice.algorithm), name_of(choice.protocol),
+                        choice.channels, team.domains.size(), team.size);
   }
   return rows;
+}
+
+// What is held may rule out every choice that NCCL would accept from a tuner.
+void warn_if_refused(Request& request, const cost_models::Tuner& tuner, CollectiveOp op,
+                     const cost_models::BenchmarkOptions& held) {
+  if (!held.algorithm && !held.protocol) return;
+  // The ring has every protocol.
+  const cost_models::Algorithm algorithm = held.algorithm.value_or(cost_models::Algorithm::ring);
+  const auto allows = [&](cost_models::Protocol protocol) {
+    return held.protocol.value_or(protocol) == protocol && tuner.allows(op, algorithm, protocol);
+  };
+  using enum cost_models::Protocol;
+  if (allows(ll) || allows(ll128) || allows(simple)) return;
+  request.warnings.push_back(fmt::format(
+      "with this cluster's nccl_version and nccl_env, NCCL would not let a tuner run {} by {}{}", name_of(op),
+      name_of(algorithm), held.protocol ? fmt::format(" with {}", name_of(*held.protocol)) : ""));
+}
+
+void warn_of_plugin_limits(Request& request, const cost_models::Nccl& nccl, const cost_models::Team& team) {
+  if (nccl.settings().version < kOldestForPlugin)
+    request.warnings.emplace_back("NCCL before 2.22 does not load the tuner plugin, so it cannot apply these choices");
+  if (team.is_networked() && nccl.machine().network() == topology::Network::efa)
+    request.warnings.emplace_back(
+        "NCCL loads one tuner, so this plugin would take the place of the one in AWS's network plugin, whose choices "
+        "hopcast does not model; compare the two with nccl-tests");
 }
 
 }  // namespace
@@ -75,13 +105,16 @@ Answer tune_collective(Request& request) {
   std::ranges::sort(sizes);
   sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
 
+  const cost_models::CollectiveBenchmark whole(nccl, ops[0]);
+
   Json points = Json::array();
   std::vector<Row> rows = {{"Operation", "size", "NCCL picks", "time", "better", "time", "gain"}};
   std::string plugin_table = "# operation,least bytes,most bytes,algorithm,protocol,channels,nodes,ranks\n";
   double most_gain = 1;
   for (const CollectiveOp op : ops) {
     const std::vector<TunedSize> tuned = planner::tune_collective(nccl, op, sizes, held);
-    plugin_table += plugin_rows(op, tuned, cluster);
+    plugin_table += plugin_rows(op, tuned, whole.team());
+    warn_if_refused(request, whole.tuner(), op, held);
     for (const TunedSize& size : tuned) {
       const double gain = size.usual.time / size.best.time;
       points.push_back({{"op", name_of(op)},
@@ -106,15 +139,16 @@ Answer tune_collective(Request& request) {
   Answer answer = {{{"summary", summary}, {"gpus", cluster.gpu_count()}, {"points", points}, {"table", plugin_table}},
                    cluster_line(cluster) + "\n" + paragraph(summary)};
   if (rows.size() == 1) return answer;
-  answer.text +=
-      "\n" + table("<><><>>", rows) + "\n" +
-      paragraph(
-          "xN: channels. These gains are predicted, and single sizes can be 20% off, so confirm them with "
-          "nccl-tests. " +
-          std::string(flags.has("output") ? "To apply them:" : "--output FILE writes them for the NCCL tuner plugin."));
-  if (flags.has("output"))
+  warn_of_plugin_limits(request, nccl, whole.team());
+  answer.text += "\n" + table("<><><>>", rows) + "\n" +
+                 paragraph(
+                     "xN: channels. These gains are predicted, and single sizes can be 20% off, so confirm them with "
+                     "nccl-tests." +
+                     std::string(flags.has("output") ? "" : " --output FILE writes them for the NCCL tuner plugin."));
+  if (flags.has("output") && nccl.settings().version >= kOldestForPlugin)
     answer.text += fmt::format(
-        "  export NCCL_TUNER_PLUGIN=hopcast NCCL_TUNER_CONFIG_FILE={}\nwith libnccl-tuner-hopcast.so on the library "
+        "To apply them:\n  export NCCL_TUNER_PLUGIN=hopcast NCCL_TUNER_CONFIG_FILE={}\nwith libnccl-tuner-hopcast.so "
+        "on the library "
         "path.\n",
         shell_word(flags.text("output")));
   return answer;
