@@ -29,6 +29,30 @@ constexpr const char* kRows = R"(      0       0  float  sum  -1   0.20   0.00  
 1048576  262144  float  sum  -1  104.9  10.00  15.00  0  99.00  10.59  15.89  0
 )";
 
+TEST_CASE("What a probe measured is left out where it would mislead the fit") {
+  const auto series_of = [](const std::string& gpu, const std::string& settings) {
+    const input::Object file =
+        testing::object(R"("gpus": [{"name": ")" + gpu + R"(", "peers": [1]}, {"name": ")" + gpu +
+                        R"(", "peers": [0]}], "complete": true, "nccl_env": {)" + settings + R"(},
+      "collectives": [{"op": "all_reduce", "size": 4096, "time_us": 9}],
+      "kernels": [{"m": 64, "n": 64, "k": 64, "precision": "bf16", "time_us": 9}])");
+    std::vector<std::string> said;
+    const Recording recording = read_probe_file(file, said);
+    const topology::Cluster cluster = topology::read_cluster(machine_of(recording, {}, "probe.json"));
+    for (const Observation& series : observations_of(recording, cluster, cost_models::Profile::defaults(), "", said))
+      said.push_back(series.id);
+    return said;
+  };
+  using Said = std::vector<std::string>;
+  CHECK(series_of("NVIDIA A100-SXM4-80GB", R"("NCCL_TUNER_PLUGIN": "none")") == Said{"all_reduce", "bf16 GEMMs"});
+  CHECK(series_of("NVIDIA A100-SXM4-80GB", R"("NCCL_TUNER_PLUGIN": "hopcast")") ==
+        Said{"test.json: its collectives are left out: a tuner plugin chose their algorithms", "bf16 GEMMs"});
+  CHECK_THAT(series_of("NVIDIA A100-SXM4-80GB", R"("NCCL_ALGO": "spiral")").at(0), contains("unknown value 'spiral'"));
+  const Said on_volta = series_of("Tesla V100-SXM2-32GB", "");
+  CHECK_THAT(on_volta.at(0), contains("no bf16 tensor cores"));
+  CHECK(on_volta.size() == 2);
+}
+
 TEST_CASE("An nccl-tests log reads the same however it was launched, saved or cut") {
   const std::string clean = std::string(kRanks) + kHeader + kRows;
   const auto each_line = [&](const char* with) { return std::regex_replace(clean, std::regex("([^\n]*)\n"), with); };

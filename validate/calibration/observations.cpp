@@ -39,6 +39,20 @@ std::string evident_wiring(const Recording& recording, const std::string& gpu) {
   return outruns_pcie ? "nvlink-bridge" : "";
 }
 
+// What was in force counts for more than what the cluster's file says.
+input::Object with_settings(const input::Object& file, const Recording& recording, const std::string& path) {
+  input::Object env = file.has("nccl_env") ? file.object("nccl_env") : input::Object();
+  for (const auto& [key, value] : recording.nccl_env) env = env.with_text(key, value, path);
+  return file.with("nccl_env", env.dump(), path + ": nccl_env");
+}
+
+// Without tensor cores for its type, a GEMM says nothing of them.
+void require_tensor_cores(const traces::Kernel& kernel, const topology::Gpu& gpu) {
+  const auto* gemm = std::get_if<traces::Gemm>(&kernel);
+  if (gemm != nullptr && gemm->precision == traces::Precision::bf16 && !gpu.has_bf16())
+    throw input::Error(gpu.name, "it has no bf16 tensor cores");
+}
+
 }  // namespace
 
 std::vector<double> predict_all(const std::vector<Measurement>& series, const topology::Cluster& cluster,
@@ -54,9 +68,9 @@ std::vector<double> predict_all(const std::vector<Measurement>& series, const to
       if (!benchmark) benchmark.emplace(nccl, collective->op);
       times.push_back(benchmark->run(collective->size, collective->options).time.microseconds());
     } else {
-      times.push_back(cost_models::KernelModel(cluster.gpu(0), profile)
-                          .time(std::get<traces::Kernel>(measurement.what))
-                          .microseconds());
+      const auto& kernel = std::get<traces::Kernel>(measurement.what);
+      require_tensor_cores(kernel, cluster.gpu(0));
+      times.push_back(cost_models::KernelModel(cluster.gpu(0), profile).time(kernel).microseconds());
     }
   }
   return times;
@@ -87,6 +101,7 @@ input::Object machine_of(const Recording& recording, const std::optional<input::
   const bool has_collectives = std::ranges::any_of(recording.measurements, [](const Measurement& each) {
     return std::holds_alternative<TimedCollective>(each.what);
   });
+  if (has_collectives && !recording.nccl_env.empty()) file = with_settings(file, recording, path);
   if (recording.gpus == 0 || (given && !has_collectives) || file.has("node_types")) return file;
   if (recording.gpus % recording.nodes != 0)
     throw input::Error(path,

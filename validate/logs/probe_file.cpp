@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/cost_models/links/copy.hpp"
+#include "hopcast/validate/logs/nccl_env.hpp"
 #include "hopcast/validate/logs/recording.hpp"
 
 namespace hopcast::validate {
@@ -43,9 +44,19 @@ Recording read_probe_file(const input::Object& file, std::vector<std::string>& w
   };
   for (const input::Object& entry : list("copies")) {
     const cost_models::CopyRequest copy = cost_models::read_copy_request(entry, recording.gpus);
-    add(entry, series_of(copy), TimedCopy{copy});
+    const bool is_queued = entry.flag("queued", false);
+    add(entry, series_of(copy) + (is_queued ? ", queued" : ""), TimedCopy{copy, is_queued});
   }
-  for (const input::Object& entry : list("collectives")) {
+  std::vector<input::Object> collectives = list("collectives");
+  const input::Object env = file.has("nccl_env") ? file.object("nccl_env") : input::Object();
+  if (const std::optional<std::string> cause = obstacle_in_settings(env)) {
+    if (!collectives.empty())
+      warnings.push_back(fmt::format("{}: its collectives are left out: {}", file.source(), *cause));
+    collectives.clear();
+  } else {
+    for (const std::string& key : settings_that_matter(env)) recording.nccl_env[key] = env.text(key);
+  }
+  for (const input::Object& entry : collectives) {
     add(entry, entry.text("op") + (entry.has("algorithm") ? " by " + entry.text("algorithm") : ""),
         TimedCollective{entry.choice<traces::CollectiveOp>("op", traces::kCollectiveOpNames),
                         entry.size("size", {1, 1e13}), cost_models::read_benchmark_options(entry)});

@@ -1,6 +1,7 @@
 // What a benchmark measured, from the probe's file or another tool's log.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <variant>
 
@@ -39,8 +40,9 @@ struct Recording {
   bool on_sockets = false;  // NCCL says so
   std::string nccl_version;
   std::vector<Measurement> measurements;
-  std::string early_end;                // where the log stops, if it is cut short: "after the row of 32 KiB"
-  std::optional<sim::Bytes> last_size;  // that was measured before then, if it is a sweep of sizes
+  std::string early_end;                        // where the log stops, if it is cut short: "after the row of 32 KiB"
+  std::optional<sim::Bytes> last_size;          // that was measured before then, if it is a sweep of sizes
+  std::map<std::string, std::string> nccl_env;  // the modelled settings that were in force
 };
 
 // What only the user can say of a log.
