@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "hopcast/planner/replay/replay.hpp"
+#include "hopcast/validate/rehearsal/playable.hpp"
 #include "tests/fixtures.hpp"
 
 namespace hopcast::validate {
@@ -33,8 +35,34 @@ TEST_CASE("A verdict adds up each kind, and holds the plans to the tolerance and
   CHECK(verdict_on(100.5, 100).ok());
 }
 
+TEST_CASE("The prediction of a play charges for each message's header, and for the SMs that wait for them") {
+  using traces::Axis;
+  const traces::Op gemm = {"GEMM", 0, traces::Compute{{traces::Gemm{4096, 4096, 4096}}, 1}};
+  // Rank 1 receives from both of the others.
+  const traces::Trace trace = {"generic",
+                               {"compute"},
+                               {{"left", Axis::pp, 2, {0, 1}}, {"right", Axis::pp, 2, {2, 1}}},
+                               {{{{"send", 0, traces::Send{0, sim::mebibytes(1)}}}},
+                                {{gemm, {"receive", 0, traces::Receive{0}}, {"receive", 0, traces::Receive{1}}}},
+                                {{{"send", 0, traces::Send{1, sim::mebibytes(1)}}}}},
+                               {{"", {{0}}}, {"", {{1}}}, {"", {{2}}}},
+                               {0, 1, 2}};
+  const traces::Trace played = with_message_headers(trace);
+  REQUIRE(played.blocks[0].ops.size() == 2);
+  CHECK(std::get<traces::Send>(played.blocks[0].ops[0].action).bytes == sim::Bytes(16));
+  CHECK(played.blocks[1].ops.size() == 5);
+  const topology::Cluster cluster = testing::preset("dgx-h100");
+  const cost_models::Profile profile = testing::ideal_profile();
+  const cost_models::Nccl nccl(cluster, profile);
+  // The GEMM is nearly all of the time, and has 128 of the 132 SMs.
+  CHECK(planner::replay(played, nccl).time / planner::replay(trace, nccl).time == testing::near(132.0 / 128, 0.002));
+}
+
 TEST_CASE("Results that are partial, or of another script, are not judged") {
   CHECK_THROWS_WITH(verdict_on(100, 104, R"("complete": false)"), testing::contains("did not finish"));
+  CHECK_THROWS_WITH(verdict_on(100, 104, R"("complete": true, "skipped": [{"what": "plan 1", "reason": "too large"},
+                                                                          {"what": "plan 2", "reason": "too large"}])"),
+                    testing::contains("could not play it: too large"));
   CHECK_THROWS_WITH(judge({{.script = {{"ranks", 2}}}}, testing::object(R"("script": "x0")"), 0.1),
                     testing::contains("another script"));
 }

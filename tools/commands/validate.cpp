@@ -15,6 +15,7 @@
 #include "hopcast/topology/import/products.hpp"
 #include "hopcast/traces/model_file.hpp"
 #include "hopcast/validate/calibration/observations.hpp"
+#include "hopcast/validate/logs/nccl_env.hpp"
 #include "hopcast/validate/rehearsal/verdict.hpp"
 
 namespace hopcast::tools {
@@ -34,14 +35,14 @@ struct ScratchFile {
 
 // A plan, which can be rehearsed once the number of GPUs is known.
 struct Plan {
-  std::string gpu;
+  topology::Cluster cluster;
   int gpus = 0;
   std::function<Rehearsal(int)> rehearse;
 };
 
 Plan plan_of(const planner::Scenario& scenario) {
   check_job(scenario, scenario.job);
-  return {scenario.cluster.gpu(0).name, scenario.cluster.gpu_count(), [scenario](int gpus) {
+  return {scenario.cluster, scenario.cluster.gpu_count(), [scenario](int gpus) {
             Rehearsal rehearsal = validate::rehearse_step(scenario, gpus);
             rehearsal.name = strategy_name(scenario.job, scenario.cluster.gpu_count());
             return rehearsal;
@@ -63,7 +64,7 @@ Plan plan_in(const input::Object& answer, Request& request) {
       (answer.has("best") ? answer.object("best") : answer).object("setting").over(inputs.object("layer"));
   std::vector<std::string> ignored;
   const planner::LayerSetup setup = planner::read_layer_setup(keys, inputs.object("model"), cluster, ignored);
-  return {cluster.gpu(0).name, setup.ep, [=](int gpus) {
+  return {cluster, setup.ep, [=](int gpus) {
             Rehearsal rehearsal = validate::rehearse_layer(setup, cluster, profile, gpus);
             rehearsal.name = setting_name(setup.setting);
             return rehearsal;
@@ -99,8 +100,9 @@ int gpus_in(const input::Object& results) {
   return processes > 1 ? processes : static_cast<int>(results.objects("gpus").size());
 }
 
-void add_plan(Answer& answer, const Rehearsal& rehearsal, const std::vector<Comparison>& kinds) {
-  Json json = {{"name", rehearsal.name}, {"gpus", rehearsal.ranks}, {"unconfirmed", rehearsal.unconfirmed}};
+void add_plan(Answer& answer, std::size_t number, const Rehearsal& rehearsal, const std::vector<Comparison>& kinds) {
+  Json json = {
+      {"number", number}, {"name", rehearsal.name}, {"gpus", rehearsal.ranks}, {"unconfirmed", rehearsal.unconfirmed}};
   std::vector<Row> rows = {{"", "predicted", "measured", "error"}};
   for (const Comparison& kind : kinds) {
     json["kinds"].push_back({{"kind", kind.kind},
@@ -111,8 +113,7 @@ void add_plan(Answer& answer, const Rehearsal& rehearsal, const std::vector<Comp
         {kind.kind, to_string(kind.predicted), to_string(kind.measured), fmt::format("{:+.1f}%", 100 * kind.error())});
   }
   answer.text += "\n" +
-                 paragraph(fmt::format("Plan {}: {}, on {}", answer.json["plans"].size() + 1, rehearsal.name,
-                                       counted(rehearsal.ranks, "GPU"))) +
+                 paragraph(fmt::format("Plan {}: {}, on {}", number, rehearsal.name, counted(rehearsal.ranks, "GPU"))) +
                  table("<>>>", rows);
   if (rehearsal.compares_settings && kinds.size() > 1) {
     json["over_best_measured"] =
@@ -124,6 +125,30 @@ void add_plan(Answer& answer, const Rehearsal& rehearsal, const std::vector<Comp
   answer.json["plans"].push_back(std::move(json));
 }
 
+void add_skipped_plan(Answer& answer, std::size_t number, const Rehearsal& rehearsal, const std::string& reason) {
+  answer.text += "\n" + paragraph(fmt::format("Plan {}: {}, could not be played: {}.", number, rehearsal.name,
+                                              input::printable(reason)));
+  answer.json["skipped"].push_back({{"number", number}, {"name", rehearsal.name}, {"reason", reason}});
+}
+
+std::string_view what_is_within(const validate::Verdict& verdict) {
+  if (verdict.plans.size() == 1) return verdict.within_tolerance ? "what was played is" : "what was played is not";
+  if (!verdict.within_tolerance) return "not every plan is";
+  return verdict.skipped.empty() ? "every plan is" : "not every plan could be played, but each that could is";
+}
+
+// The prediction took NCCL's settings from the plan's cluster.
+void warn_of_other_settings(Request& request, const input::Object& results, const input::Object& cluster_file) {
+  const input::Object planned = cluster_file.has("nccl_env") ? cluster_file.object("nccl_env") : input::Object();
+  const input::Object in_force = results.has("nccl_env") ? results.object("nccl_env") : input::Object();
+  for (const std::string& key : validate::settings_that_matter(in_force)) {
+    if (planned.text(key, "") != in_force.text(key))
+      request.warnings.push_back(
+          fmt::format("this ran with {}={}, which the plan's cluster does not have in its nccl_env", key,
+                      input::printable(in_force.text(key))));
+  }
+}
+
 Answer report(const std::vector<Rehearsal>& rehearsals, const input::Object& results, double tolerance) {
   const validate::Verdict verdict = judge(rehearsals, results, tolerance);
   const std::string gpu = results.objects("gpus").at(0).text("name");
@@ -132,21 +157,24 @@ Answer report(const std::vector<Rehearsal>& rehearsals, const input::Object& res
                     {"within_tolerance", verdict.within_tolerance},
                     {"order_holds", !verdict.inversion},
                     {"gpu", gpu},
-                    {"plans", Json::array()}}};
+                    {"plans", Json::array()},
+                    {"skipped", Json::array()}}};
   answer.verdict = verdict.ok();
-  answer.text =
-      fmt::format("{}: measured on {}, {} within {:g}% of its prediction.\n",
-                  verdict.ok() ? "Confirmed" : "NOT confirmed", input::printable(gpu),
-                  rehearsals.size() == 1 ? (verdict.within_tolerance ? "what was played is" : "what was played is not")
-                  : verdict.within_tolerance ? "every plan is"
-                                             : "not every plan is",
-                  100 * tolerance);
+  answer.text = fmt::format("{}: measured on {}, {} within {:g}% of its prediction.\n",
+                            verdict.ok() ? "Confirmed" : "NOT confirmed", input::printable(gpu),
+                            what_is_within(verdict), 100 * tolerance);
   if (verdict.inversion)
     answer.text += fmt::format("The order does not hold: plan {} ran slower than plan {}.\n",
                                verdict.inversion->first + 1, verdict.inversion->second + 1);
-  if (!verdict.inversion && rehearsals.size() > 1) answer.text += "The order of what was played holds.\n";
-  for (std::size_t index = 0; index < rehearsals.size(); ++index)
-    add_plan(answer, rehearsals[index], verdict.plans[index]);
+  if (!verdict.inversion && rehearsals.size() - verdict.skipped.size() > 1)
+    answer.text += "The order of what was played holds.\n";
+  for (std::size_t index = 0; index < rehearsals.size(); ++index) {
+    if (verdict.skipped.contains(index)) {
+      add_skipped_plan(answer, index + 1, rehearsals[index], verdict.skipped.at(index));
+    } else {
+      add_plan(answer, index + 1, rehearsals[index], verdict.plans[index]);
+    }
+  }
   return answer;
 }
 
@@ -183,8 +211,10 @@ Answer run_validate(Request& request) {
   }
   const input::Object measured = input::Object::load(results);
   Answer answer = report(rehearsals, measured, tolerance);
-  if (topology::catalogue_name(answer.json["gpu"]) != plans[0].gpu)
-    request.warnings.push_back(fmt::format("the plan is for {}, but this ran on {}", input::printable(plans[0].gpu),
+  if (gpus > 1) warn_of_other_settings(request, measured, plans[0].cluster.spec().file);
+  const std::string& planned_gpu = plans[0].cluster.gpu(0).name;
+  if (topology::catalogue_name(answer.json["gpu"]) != planned_gpu)
+    request.warnings.push_back(fmt::format("the plan is for {}, but this ran on {}", input::printable(planned_gpu),
                                            input::printable(answer.json["gpu"].get<std::string>())));
   return answer;
 }

@@ -13,10 +13,40 @@ namespace {
 
 using traces::Op;
 
+// A job in fp16 may be on GPUs without bf16, so none of what is played for it can be in that.
+traces::Precision sixteen_bit_type(const traces::Trace& trace) {
+  for (const traces::Block& block : trace.blocks) {
+    for (const Op& op : block.ops) {
+      const auto* compute = std::get_if<traces::Compute>(&op.action);
+      const auto is_fp16 = [](const traces::Kernel& kernel) {
+        const auto* gemm = std::get_if<traces::Gemm>(&kernel);
+        return gemm != nullptr && gemm->precision == traces::Precision::fp16;
+      };
+      if (compute != nullptr && std::ranges::any_of(compute->kernels, is_fp16)) return traces::Precision::fp16;
+    }
+  }
+  return traces::Precision::bf16;
+}
+
+// The most communicators that any rank receives on.
+int most_inboxes(const traces::Trace& trace) {
+  std::size_t most = 0;
+  for (const traces::Program& program : trace.programs) {
+    std::set<int> communicators;
+    for (const traces::Call& call : program.calls) {
+      for (const Op& op : trace.blocks[call.block].ops) {
+        if (const auto* receive = std::get_if<traces::Receive>(&op.action)) communicators.insert(receive->communicator);
+      }
+    }
+    most = std::max(most, communicators.size());
+  }
+  return static_cast<int>(most);
+}
+
 class Stager {
  public:
   Stager(const traces::Trace& trace, int ranks, std::set<std::string>& unconfirmed)
-      : whole_(trace), ranks_(ranks), unconfirmed_(unconfirmed) {}
+      : whole_(trace), ranks_(ranks), sixteen_bit_(sixteen_bit_type(trace)), unconfirmed_(unconfirmed) {}
 
   // Has no members if any group that begins among the ranks reaches beyond them.
   traces::Communicator cut(const traces::Communicator& all) const {
@@ -53,9 +83,10 @@ class Stager {
         ops.insert(ops.end(), times, {name, op.stream, traces::Compute{{shape}, 1}});
       };
       if (const auto* gemm = std::get_if<traces::Gemm>(&kernel)) {
+        const traces::Precision type = gemm->precision == traces::Precision::fp8 ? gemm->precision : sixteen_bit_;
         add("GEMM",
-            traces::Gemm{std::ceil(gemm->m), std::ceil(gemm->n), std::ceil(gemm->k), gemm->precision,
-                         std::ceil(gemm->batch), gemm->output_bytes > 4 ? 8.0 : 2},
+            traces::Gemm{std::ceil(gemm->m), std::ceil(gemm->n), std::ceil(gemm->k), type, std::ceil(gemm->batch),
+                         gemm->output_bytes > 4 ? 8.0 : 2},
             1);
       } else if (const auto* pass = std::get_if<traces::MemoryBound>(&kernel)) {
         // In pieces that need no more than a GiB to read and one to write.
@@ -67,7 +98,7 @@ class Stager {
         const double depth = attention.batch * attention.heads * attention.head_dim *
                              std::pow(attention.seq_len / rows, 2) * (attention.backward ? 2.5 : 1);
         const int pieces = static_cast<int>(std::ceil(depth / 16384));
-        add("GEMM", traces::Gemm{std::ceil(rows), std::ceil(rows), std::ceil(depth / pieces)}, pieces);
+        add("GEMM", traces::Gemm{std::ceil(rows), std::ceil(rows), std::ceil(depth / pieces), sixteen_bit_}, pieces);
         unconfirmed_.emplace("fused attention, for which GEMMs of its FLOPs stand in");
       }
     }
@@ -107,6 +138,7 @@ class Stager {
 
   const traces::Trace& whole_;
   int ranks_;
+  traces::Precision sixteen_bit_;
   std::set<std::string>& unconfirmed_;
 };
 
@@ -134,6 +166,24 @@ traces::Trace playable_part(const traces::Trace& trace, int ranks, std::set<std:
   if (const auto all = std::ssize(trace.program_of_rank); ranks < all)
     unconfirmed.insert(fmt::format("the other {} of the {} ranks, and waiting for them", all - ranks, all));
   return part;
+}
+
+traces::Trace with_message_headers(traces::Trace trace) {
+  constexpr sim::Bytes kHeader(16);
+  constexpr int kSmsForAnInbox = 2;
+  const int spare_sms = kSmsForAnInbox * most_inboxes(trace);
+  for (traces::Block& block : trace.blocks) {
+    std::vector<Op> ops;
+    for (Op& op : block.ops) {
+      if (const auto* send = std::get_if<traces::Send>(&op.action))
+        ops.push_back({"send header", op.stream, traces::Send{send->communicator, kHeader}});
+      if (std::holds_alternative<traces::Receive>(op.action)) ops.push_back({"receive header", op.stream, op.action});
+      if (auto* compute = std::get_if<traces::Compute>(&op.action)) compute->spare_sms = spare_sms;
+      ops.push_back(std::move(op));
+    }
+    block.ops = std::move(ops);
+  }
+  return trace;
 }
 
 }  // namespace hopcast::validate

@@ -11,4 +11,8 @@ namespace hopcast::validate {
 // a collective, a message or a copy of one rank. What was left out or stood in for is added to `unconfirmed`.
 traces::Trace playable_part(const traces::Trace& trace, int ranks, std::set<std::string>& unconfirmed);
 
+// What validate/probe/player.cpp does beyond its script. It sends a small header before each message, and its compute
+// goes without the SMs that wait for those.
+traces::Trace with_message_headers(traces::Trace trace);
+
 }  // namespace hopcast::validate

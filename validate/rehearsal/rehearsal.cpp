@@ -40,6 +40,7 @@ Script script_of(const traces::Op& op) {
                  {"batch", std::llround(gemm->batch)},
                  {"fp8", gemm->precision == traces::Precision::fp8},
                  {"accumulates", gemm->output_bytes > 4}});
+    if (gemm->precision == traces::Precision::fp16) json["fp16"] = true;
     return json;
   }
   // Half of the traffic is read, and half written.
@@ -113,7 +114,7 @@ class ScriptWriter {
       for (const traces::Call& call : program.calls) run["programs"].back().push_back({call.block, call.times});
     }
     rehearsal_.script["runs"].push_back(std::move(run));
-    rehearsal_.runs.push_back({kind, count, planner::replay(trace_, nccl_).time});
+    rehearsal_.runs.push_back({kind, count, planner::replay(with_message_headers(trace_), nccl_).time});
   }
 
   void finish() {

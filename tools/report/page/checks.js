@@ -79,7 +79,8 @@ pages.calibrate = ({series, constants}) => {
   };
 };
 
-pages.validate = ({ok, tolerance, within_tolerance: isWithin, order_holds: orderHolds, gpu, plans, script}) => {
+pages.validate = answer => {
+  const {ok, tolerance, within_tolerance: isWithin, order_holds: orderHolds, gpu, plans, skipped, script} = answer;
   if (script)
     return {answer: "Nothing is measured yet: the script is written, and has still to be played.", sections: []};
   const whole = plan => plan.kinds.at(-1);
@@ -89,14 +90,15 @@ pages.validate = ({ok, tolerance, within_tolerance: isWithin, order_holds: order
   const order = plans.length === 1 ? "" :
     orderHolds                     ? (isWithin ? ", and their order holds" : "") :
                                      `, ${isWithin ? "but" : "and"                    } their order does not hold`;
+  const unplayed = skipped.map(plan => ` Plan ${plan.number} could not be played: ${plan.reason}.`).join("");
   const point = (kind, plan) =>
     ({x: kind.measured_s * 1e6, y: kind.predicted_s * 1e6, note: `${kind.kind} of ${plan.name}`});
   return {
     answer: `${ok ? "Confirmed" : "Not confirmed"}: on ${gpu}, ${subject} within ${
-      + (100 * tolerance).toFixed(3)}% of its prediction${order}.`,
+      + (100 * tolerance).toFixed(3)}% of its prediction${order}.${unplayed}`,
     figures: [
-      [seconds(whole(plans[0]).predicted_s), "predicted for plan 1"],
-      [seconds(whole(plans[0]).measured_s), "measured for plan 1"],
+      [seconds(whole(plans[0]).predicted_s), `predicted for plan ${plans[0].number}`],
+      [seconds(whole(plans[0]).measured_s), `measured for plan ${plans[0].number}`],
       [signedPercent(worst.error), plans.length > 1 ? "largest error of a plan" : "error"]
     ],
     sections:
@@ -107,8 +109,8 @@ pages.validate = ({ok, tolerance, within_tolerance: isWithin, order_holds: order
                       plans.flatMap(plan => plan.kinds.slice(0, -1).map(kind => point(kind, plan))), {order: 1}),
   ],
           tolerance),
-        plans.map((plan, index) =>
-                    section(`Plan ${index + 1}: ${plan.name}`,
+        plans.map(plan =>
+                    section(`Plan ${plan.number}: ${plan.name}`,
                             `Played on ${counted(plan.gpus, "GPU")}. Not covered: ${plan.unconfirmed.join("; ")}.`,
                             table(
                               [
