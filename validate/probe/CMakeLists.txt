@@ -11,9 +11,9 @@ if(NOT (CUDAToolkit_FOUND AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY))
   return()
 endif()
 
-# All but the kernels, which the tests also build for the CPU.
-add_library(hopcast_probe_host STATIC collectives.cpp compute.cpp copies.cpp exchange.cpp gemm.cpp main.cpp player.cpp
-                                      ranks.cpp session.cpp)
+# All but the kernels, for which the tests have an emulation.
+file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
+add_library(hopcast_probe_host STATIC ${sources})
 hopcast_unite(hopcast_probe_host)
 target_include_directories(hopcast_probe_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 target_link_libraries(hopcast_probe_host PRIVATE nlohmann_json::nlohmann_json CLI11::CLI11)

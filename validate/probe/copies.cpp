@@ -1,7 +1,9 @@
 // Each copy is timed by the host, from its issue until its end is known, as `hopcast transfer` predicts it.
+// Short ones are also timed in a queue, which leaves the host out and so tells its cost from the link's.
 #include <algorithm>
 #include <optional>
 
+#include "queue_timer.hpp"
 #include "session.hpp"
 #include "steps.hpp"
 
@@ -47,14 +49,18 @@ struct End {
 };
 
 // With fresh contents at both ends, so that an earlier copy cannot pass for this one.
-Json time_verified(Session& session, const End& from, const End& to, std::size_t size,
-                   const std::function<void()>& work) {
+Json verified(const End& from, const End& to, std::size_t size, const std::function<Json()>& measure) {
   const std::size_t checked = std::min<std::size_t>(size, 16 << 20);
   from.fill(1, checked);
   to.fill(2, checked);
-  Json timing = session.time(work);
+  Json timing = measure();
   to.verify(1, checked);
   return timing;
+}
+
+Json time_verified(Session& session, const End& from, const End& to, std::size_t size,
+                   const std::function<void()>& work) {
+  return verified(from, to, size, [&] { return session.time(work); });
 }
 
 void start(const End& from, const End& to, std::size_t offset, std::size_t size, const Stream& stream) {
@@ -80,6 +86,25 @@ void sweep(Session& session, int from, int to, const std::vector<std::size_t>& s
                   if (duplex) start(back_source, back_target, 0, size, back);
                   await(out);
                   if (duplex) await(back);
+                }));
+  }
+}
+
+void sweep_queued(Session& session, int from, int to, Json keys) {
+  constexpr std::size_t kLongest = 1 << 20;
+  constexpr int kCopies = 64;
+  const std::size_t longest = std::min(kLongest, session.options().largest);
+  const End source(from, longest);
+  const End target(to, longest);
+  const End& driver = driver_of(source, target);
+  use(driver.device);
+  const QueueTimer timer(driver.stream);
+  keys.update({{"from", source.name()}, {"to", target.name()}, {"queued", true}});
+  for (std::size_t size = 1024; size <= longest; size *= 2) {
+    keys["size"] = size;
+    session.add("copies", keys, verified(source, target, size, [&] {
+                  use(driver.device);
+                  return timer.time_each(session, kCopies, [&] { start(source, target, 0, size, driver.stream); });
                 }));
   }
 }
@@ -117,11 +142,10 @@ void sweep_accesses(Session& session, std::size_t size) {
         await(gpu.stream);
       });
       to->verify(1, size, run, kLine);
-      const Json keys = {
-          {"from", from->name()}, {"to", to->name()}, {"size", size / kLine * run}, {"engine", "kernel"}};
+      Json keys = {{"from", from->name()}, {"to", to->name()}, {"size", size / kLine * run}, {"engine", "kernel"}};
       if (run == kLine) session.add("copies", keys, timing);
-      session.add("accesses", keys,
-                  {{"access_bytes", run}, {"time_us", timing["time_us"]}, {"spread", timing["spread"]}});
+      keys["access_bytes"] = run;
+      session.add("accesses", keys, timing);
     }
   }
 }
@@ -149,6 +173,8 @@ void measure_host_copies(Session& session) {
     sweep(session, -1, 0, sizes, Json::object());
     sweep(session, 0, -1, sizes, Json::object());
     sweep(session, -1, 0, sizes, {{"duplex", true}});
+    sweep_queued(session, -1, 0, Json::object());
+    sweep_queued(session, 0, -1, Json::object());
     for (int device = 1; device < session.devices(); ++device) sweep(session, -1, device, {medium}, Json::object());
   });
   session.series("copies with pageable host memory", [&] {
@@ -173,7 +199,9 @@ void measure_peer_copies(Session& session) {
           std::optional<PeerAccess> access;
           if (direct) access.emplace(a, b);
           const char* path = direct ? "p2p" : "host-bounce";
-          sweep(session, a, b, pairs++ == 0 ? sizes : medium, {{"path", path}});
+          const bool is_first = pairs++ == 0;
+          sweep(session, a, b, is_first ? sizes : medium, {{"path", path}});
+          if (is_first && direct) sweep_queued(session, a, b, {{"path", path}});
           sweep(session, b, a, medium, {{"path", path}});
           sweep(session, a, b, medium, {{"path", path}, {"duplex", true}});
         }

@@ -4,6 +4,8 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include <cuda_runtime_api.h>
 
@@ -47,10 +49,18 @@ inline Stream make_stream(int priority = 0) {
   return {stream, cudaStreamDestroy};
 }
 
-inline Event make_event() {
+inline Event make_event(unsigned flags = cudaEventDisableTiming) {
   cudaEvent_t event = nullptr;
-  HOPCAST_CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  HOPCAST_CHECK(cudaEventCreateWithFlags(&event, flags));
   return {event, cudaEventDestroy};
+}
+
+inline int attribute(cudaDeviceAttr name) {
+  int device = 0;
+  int value = 0;
+  HOPCAST_CHECK(cudaGetDevice(&device));
+  HOPCAST_CHECK(cudaDeviceGetAttribute(&value, name, device));
+  return value;
 }
 
 inline void use(int device) { HOPCAST_CHECK(cudaSetDevice(device)); }
@@ -59,31 +69,45 @@ inline void copy(void* to, const void* from, std::size_t bytes, const Stream& st
   HOPCAST_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.get()));
 }
 
+inline void record(const Event& event, const Stream& stream) {
+  HOPCAST_CHECK(cudaEventRecord(event.get(), stream.get()));
+}
+// The stream waits for the event as it was last recorded, so the event can be recorded again at once.
+inline void wait_for(const Event& event, const Stream& stream) {
+  HOPCAST_CHECK(cudaStreamWaitEvent(stream.get(), event.get(), 0));
+}
+
 inline bool can_reach(int from, int to) {
   int can = 0;
   if (from != to) HOPCAST_CHECK(cudaDeviceCanAccessPeer(&can, from, to));
   return can != 0;
 }
 
-// Turns peer access on both ways for as long as it lives.
+// Peer access is on both ways for as long as it lives. NCCL leaves it on between its ranks, and then it stays so.
 class PeerAccess {
  public:
-  PeerAccess(int a, int b) : a_(a), b_(b) {
+  PeerAccess(int a, int b) {
     for (const auto& [from, to] : {std::pair(a, b), {b, a}}) {
       use(from);
-      HOPCAST_CHECK(cudaDeviceEnablePeerAccess(to, 0));
+      const cudaError_t status = cudaDeviceEnablePeerAccess(to, 0);
+      if (status == cudaErrorPeerAccessAlreadyEnabled) {
+        // The check after the next launch would otherwise find this error.
+        cudaGetLastError();
+        continue;
+      }
+      check(status, "cudaDeviceEnablePeerAccess");
+      turned_on_.emplace_back(from, to);
     }
   }
   PeerAccess(const PeerAccess&) = delete;
   ~PeerAccess() {
-    for (const auto& [from, to] : {std::pair(a_, b_), {b_, a_}}) {
+    for (const auto& [from, to] : turned_on_) {
       if (cudaSetDevice(from) == cudaSuccess) cudaDeviceDisablePeerAccess(to);
     }
   }
 
  private:
-  int a_;
-  int b_;
+  std::vector<std::pair<int, int>> turned_on_;
 };
 
 }  // namespace hopcast::probe

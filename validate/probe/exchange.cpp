@@ -5,6 +5,7 @@
 #include <cmath>
 #include <deque>
 #include <future>
+#include <optional>
 
 #include "session.hpp"
 #include "steps.hpp"
@@ -191,9 +192,9 @@ class Exchange {
           uploader = &lane;
           copy(leg->staging ? leg->staging.get() + at : leg->to + at, leg->from + at, size, lane.up);
           if (!leg->staging) continue;
-          HOPCAST_CHECK(cudaEventRecord(lane.uploaded.get(), lane.up.get()));
+          record(lane.uploaded, lane.up);
         }
-        HOPCAST_CHECK(cudaStreamWaitEvent(lane.down.get(), uploader->uploaded.get(), 0));
+        wait_for(uploader->uploaded, lane.down);
         copy(leg->to + at, leg->staging.get() + at, size, lane.down);
       }
     }
@@ -239,7 +240,9 @@ class Exchange {
 }  // namespace
 
 Json time_exchange(Session& session, const Json& spec) {
-  const auto [dispatch, combine] = Exchange(spec, session.devices()).run(session);
+  std::optional<Exchange> exchange;
+  session.patiently([&] { exchange.emplace(spec, session.devices()); });
+  const auto [dispatch, combine] = exchange->run(session);
   std::vector<double> both(dispatch.size());
   std::ranges::transform(dispatch, combine, both.begin(), std::plus<>());
   Json timing = summary_of(both);

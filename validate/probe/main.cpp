@@ -5,26 +5,11 @@
 
 #include <CLI/CLI.hpp>
 
+#include "environment.hpp"
 #include "ranks.hpp"
 
 namespace hopcast::probe {
 namespace {
-
-// Under torchrun, Open MPI, MPICH or Slurm.
-void read_launcher(Options& options) {
-  constexpr std::array<std::array<const char*, 3>, 4> kLaunchers = {
-      {{"RANK", "WORLD_SIZE", "LOCAL_RANK"},
-       {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
-       {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"},
-       {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"}}};
-  for (const auto& keys : kLaunchers) {
-    if (std::ranges::any_of(keys, [](const char* key) { return std::getenv(key) == nullptr; })) continue;
-    options.process = std::stoi(std::getenv(keys[0]));
-    options.processes = std::stoi(std::getenv(keys[1]));
-    options.local_process = std::stoi(std::getenv(keys[2]));
-    return;
-  }
-}
 
 // An idle link slows itself down, so it is the most that the device and its port both allow.
 std::string link_of(std::string bus) {
@@ -67,6 +52,7 @@ Json describe_machine(const Options& options) {
     }
     machine["gpus"].push_back({{"name", std::string(properties.name)},
                                {"sms", properties.multiProcessorCount},
+                               {"compute_capability", 10 * properties.major + properties.minor},
                                {"memory_bytes", properties.totalGlobalMem},
                                {"bus", std::string(bus.data())},
                                {"pcie", link_of(bus.data())},
@@ -76,21 +62,34 @@ Json describe_machine(const Options& options) {
 }
 
 // The highest local rank tells how many a node has.
-void count_local_processes(Session& session) {
-  const Options& options = session.options();
-  on_each_rank(session, options.processes, [&](const Communicator& world) {
-    session.set("processes_per_node", static_cast<int>(largest_over(world, options.local_process + 1,
-                                                                    device_buffer(sizeof(float)), make_stream())));
+void count_local_processes(Session& session, Ranks& ranks) {
+  ranks.run(ranks.count(), [&](const Rank& rank) {
+    session.set("processes_per_node", static_cast<int>(rank.largest(session.options().local_process + 1)));
   });
+}
+
+void measure(Session& session, Ranks& ranks, const std::vector<std::string>& wanted) {
+  const std::vector<std::pair<std::string, void (*)(Session&)>> of_one_process = {{"host", measure_host_copies},
+                                                                                  {"peers", measure_peer_copies},
+                                                                                  {"compute", measure_compute},
+                                                                                  {"moe", measure_exchanges}};
+  const bool is_alone = session.options().processes == 1;
+  for (int device = 0; is_alone && device < session.devices(); ++device) session.patiently([&] { use(device); });
+  for (const auto& [name, measure_part] : of_one_process) {
+    if (std::ranges::count(wanted, name) == 0) continue;
+    if (is_alone) {
+      measure_part(session);
+    } else {
+      session.series(
+          name, [] { throw Unsupported("it needs the machine to itself; run the probe once without a launcher"); });
+    }
+  }
+  // These come last, since NCCL leaves peer access on and a copy could then no longer bounce through the host.
+  if (std::ranges::count(wanted, "collectives") > 0) measure_collectives(session, ranks);
 }
 
 int run(int argc, char** argv) {
   Options options;
-  const std::vector<std::pair<std::string, void (*)(Session&)>> measures = {{"host", measure_host_copies},
-                                                                            {"peers", measure_peer_copies},
-                                                                            {"compute", measure_compute},
-                                                                            {"moe", measure_exchanges},
-                                                                            {"collectives", measure_collectives}};
   std::vector<std::string> wanted = {"host", "peers", "compute", "moe", "collectives"};
   std::string script;
   bool describes = false;
@@ -105,6 +104,10 @@ int run(int argc, char** argv) {
   app.add_option("--timeout", options.timeout_s, "Seconds without progress before it gives up")
       ->capture_default_str()
       ->check(CLI::PositiveNumber);
+  app.add_option("--settle", options.settle_s, "Seconds that a large GEMM or a plan runs before it is timed")
+      ->take_last()
+      ->capture_default_str()
+      ->check(CLI::Range(0.0, 600.0));
   app.add_option("--play", script, "Instead, play this script of `hopcast validate`")->check(CLI::ExistingFile);
   app.add_flag("--describe", describes, "Instead, record only what the machine is");
   try {
@@ -113,21 +116,21 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
-  // A kernel that waits for a peer must not hold up the loading of another, or share a hardware queue with one.
-  setenv("CUDA_MODULE_LOADING", "EAGER", 0);
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
   read_launcher(options);
+  const bool measures_collectives = !describes && std::ranges::count(wanted, "collectives") > 0;
+  const Json forced = force_safe_settings(options.processes > 1 || !script.empty() || measures_collectives);
   Session session(options, describe_machine(options));
-  if (options.processes > 1) session.series("meeting the other processes", [&] { count_local_processes(session); });
-  if (!script.empty()) play(session, Json::parse(std::ifstream(script)));
-  for (const auto& [name, measure] : measures) {
-    if (describes || !script.empty() || std::ranges::count(wanted, name) == 0) continue;
-    if (options.processes == 1 || name == "collectives") measure(session);
-    if (options.processes > 1 && name != "collectives")
-      session.series(
-          name, [] { throw Unsupported("it needs the machine to itself; run the probe once without a launcher"); });
+  session.set("forced_env", forced);
+  session.set("nccl_env", nccl_settings());
+  Ranks ranks(session);
+  if (options.processes > 1) count_local_processes(session, ranks);
+  if (!script.empty()) {
+    play(session, ranks, Json::parse(std::ifstream(script)));
+  } else if (!describes) {
+    measure(session, ranks, wanted);
   }
+  // By now NCCL has added those of its configuration files.
+  session.set("nccl_env", nccl_settings());
   session.set("complete", true);
   return 0;
 }
@@ -147,6 +150,6 @@ int main(int argc, char** argv) {
   } catch (const nlohmann::json::exception& error) {
     return fail(error, 2);
   } catch (const std::exception& error) {
-    return fail(error, 3);
+    return fail(error, hopcast::probe::kFailed);
   }
 }

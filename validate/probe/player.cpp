@@ -1,217 +1,275 @@
-// Plays a script of `hopcast validate`: blocks of operations on streams, and runs that call them on each rank.
+// Plays a script of `hopcast validate`.
+//
+// A send needs its receive posted, and two stages may each send before they receive. So receives are posted ahead, on a
+// stream for each sender. A waiting receive is a running kernel, and one for a large message would hold many SMs all
+// through the step. So each message follows a small header, for which the receiver waits on one SM. GEMMs leave those
+// SMs alone, and `with_message_headers` of validate/rehearsal/ charges for them and for the headers.
 #include <algorithm>
 #include <deque>
+#include <optional>
 
-#include "gemm.hpp"
 #include "ranks.hpp"
-#include "steps.hpp"
+#include "script.hpp"
 
 namespace hopcast::probe {
 namespace {
 
-// Read once, so that issuing it costs what a plain launch does.
-struct Operation {
-  explicit Operation(const Json& op)
-      : kind(op.at("kind")),
-        stream(op.at("stream")),
-        group(op.value("group", 0)),
-        other(op.value("other", 0)),
-        lag(op.value("lag", 0)),
-        bytes(op.value("bytes", std::size_t())) {
-    if (kind == "gemm") gemm = {op.at("m"), op.at("n"), op.at("k"), op.at("batch"), op.at("fp8"), op.at("accumulates")};
-  }
+using Kind = Operation::Kind;
 
-  std::string kind;
-  int stream;
-  int group;
-  int other;  // the stream that a join waits for
-  int lag;
-  std::size_t bytes;
-  GemmShape gemm;
-};
+constexpr std::size_t kHeaderBytes = 16;
+// From Hopper on, a GEMM's blocks run in pairs, so one SM that is taken can idle another.
+constexpr int kSmsForAnInbox = 2;
 
-using Blocks = std::vector<std::vector<Operation>>;
+// What one rank must have ready before it plays.
+struct Needs {
+  std::size_t input_bytes = 0;
+  std::size_t output_bytes = 0;
+  std::size_t message_bytes = kHeaderBytes;
+  std::size_t host_bytes = 0;
+  std::set<GemmShape> gemms;
+  std::map<int, int> longest_lag;  // for each stream that it uses
+  std::set<int> inboxes;
 
-std::size_t largest_buffer(const Blocks& blocks, bool on_host) {
-  std::size_t bytes = 16;
-  for (const std::vector<Operation>& block : blocks) {
-    for (const Operation& op : block) {
-      if (!on_host || op.kind == "upload" || op.kind == "download")
-        bytes = std::max({bytes, op.bytes, op.kind == "gemm" ? op.gemm.bytes() : 0});
+  void add(const Operation& op, const Run& run) {
+    const auto raise = [](auto& most, auto value) { most = std::max(most, value); };
+    longest_lag.try_emplace(op.stream, 0);
+    if (op.kind == Kind::join) raise(longest_lag[op.other], op.lag);
+    if (op.kind == Kind::receive) inboxes.insert(op.group);
+    if (op.kind == Kind::upload || op.kind == Kind::download) raise(host_bytes, op.bytes);
+    if (op.kind == Kind::gemm) {
+      gemms.insert(shape_of(op, run));
+      raise(input_bytes, op.gemm.input_bytes());
+      raise(output_bytes, op.gemm.output_bytes());
+    } else if (op.kind == Kind::move) {
+      raise(input_bytes, op.bytes);
+      raise(output_bytes, op.bytes);
+    } else {
+      raise(message_bytes, in_place_bytes(op.name, op.bytes));
     }
   }
-  return bytes;
+
+  static GemmShape shape_of(const Operation& op, const Run& run) {
+    GemmShape shape = op.gemm;
+    shape.spare_sms = kSmsForAnInbox * run.inboxes;
+    return shape;
+  }
+};
+
+Needs needs_of(const Rehearsal& rehearsal, int rank) {
+  Needs needs = {.longest_lag = {{0, 0}}};
+  for (const Run& run : rehearsal.runs) {
+    std::set<std::size_t> blocks;
+    for (const Call& call : run.program_of(rank)) blocks.insert(call.block);
+    for (const std::size_t block : blocks) {
+      for (const Operation& op : rehearsal.blocks[block]) needs.add(op, run);
+    }
+  }
+  return needs;
 }
+
+// A stream, with an event at the end of each of its last operations.
+class MarkedStream {
+ public:
+  MarkedStream(int priority, std::size_t remembered) : stream_(make_stream(priority)), ends_(remembered) {
+    std::ranges::generate(ends_, [] { return make_event(); });
+  }
+
+  const Stream& stream() const { return stream_; }
+
+  void mark_end() {
+    if (!ends_.empty()) record(ends_[marked_++ % ends_.size()], stream_);
+  }
+
+  // Has `waiter` wait for all that was marked but the last `lag`.
+  void await_all_but(std::size_t lag, const Stream& waiter) const {
+    if (lag < marked_) wait_for(ends_[(marked_ - 1 - lag) % ends_.size()], waiter);
+  }
+
+ private:
+  Stream stream_;
+  std::vector<Event> ends_;
+  std::size_t marked_ = 0;
+};
 
 class Player {
  public:
-  Player(const Json& script, const Blocks& blocks, Communicator world)
-      : blocks_(blocks),
-        world_(std::move(world)),
-        gemms_(largest_buffer(blocks, false)),
-        landing_(device_buffer(largest_buffer(blocks, false))),
-        host_(pinned_buffer(largest_buffer(blocks, true))) {
-    // As in frameworks, communication goes ahead of compute.
-    for (int stream = 0; stream < script.at("streams"); ++stream)
-      queues_.push_back({make_stream(stream == 0 ? 0 : -1)});
-    for (const Json& groups : script.at("communicators")) join_group(groups);
+  Player(const Rehearsal& rehearsal, const Needs& needs, std::vector<Communicator> groups)
+      : rehearsal_(rehearsal),
+        groups_(std::move(groups)),
+        messages_(needs.message_bytes),
+        host_(pinned_buffer(needs.host_bytes)) {
+    // Streams that are made one after another get different hardware queues.
+    for (const auto& [stream, lag] : needs.longest_lag)
+      streams_.try_emplace(stream, stream == 0 ? kComputePriority : kCommunicationPriority, lag > 0 ? lag + 1 : 0);
+    for (const int group : needs.inboxes) inboxes_.try_emplace(group);
+    const Stream& compute = streams_.at(0).stream();
+    kernels_.emplace(needs.input_bytes, needs.output_bytes, compute);
+    for (const GemmShape& shape : needs.gemms) kernels_->load(shape, compute);
   }
 
   // Microseconds, on the slowest rank.
-  double time(const Json& calls, Session& session) {
-    for (const Json& call : calls) {
-      for (const Operation& op : blocks_.at(call[0])) {
-        if (op.kind == "receive")
-          inboxes_[op.group].expected.insert(inboxes_[op.group].expected.end(), call[1].get<std::size_t>(), op.bytes);
-      }
-    }
-    slowest(0);
-    return slowest(microseconds_of([&] {
-      for (auto& [group, inbox] : inboxes_) post_receives(group, inbox);
-      for (const Json& call : calls) {
-        for (int times = call[1]; times > 0; --times, session.mark_progress()) {
-          for (const Operation& op : blocks_[call[0]]) issue(op);
-        }
-      }
+  double time(const Run& run, const Rank& rank, Session& session) {
+    const Program& program = run.program_of(rank.world().rank);
+    for_each_operation(program, [&](const Operation& op) {
+      if (op.kind == Kind::receive) inboxes_.at(op.group).expected.push_back(op.bytes);
+    });
+    for (auto& [group, inbox] : inboxes_) post_receives(group, inbox);
+    rank.largest(0);
+    session.mark_progress();
+    return rank.largest(microseconds_of([&] {
+      for_each_operation(program, [&](const Operation& op) {
+        issue(op, run);
+        session.mark_progress();
+      });
       HOPCAST_CHECK(cudaDeviceSynchronize());
     }));
   }
 
  private:
-  struct Queue {
-    Stream stream;
-    std::deque<Event> ends;  // of its last operations, if it is a side stream
-  };
+  // As in frameworks, communication goes ahead of compute.
+  static constexpr int kComputePriority = 0;
+  static constexpr int kCommunicationPriority = -1;
+  static constexpr std::size_t kPostedAhead = 32;
+
   struct Inbox {
-    Stream stream = make_stream(-1);
-    std::deque<std::size_t> expected;
-    std::deque<Event> posted;
+    MarkedStream receives = {kCommunicationPriority, kPostedAhead};
+    std::deque<std::size_t> expected;  // the sizes of those that are not posted yet
+    std::size_t unclaimed = 0;         // that are posted, and that the program has not reached
   };
 
-  double slowest(double time) {
-    return world_.size > 1 ? largest_over(world_, time, landing_, queues_[0].stream) : time;
-  }
-
-  // Checking every operation also makes NCCL's connections, which it would otherwise do in the middle of a run.
-  void join_group(const Json& groups) {
-    Communicator& own = groups_.emplace_back();
-    int colour = NCCL_SPLIT_NOCOLOR;
-    for (std::size_t index = 0; index < groups.size(); ++index) {
-      const std::vector<int> members = groups[index];
-      const auto place = std::ranges::find(members, world_.rank);
-      if (place == members.end()) continue;
-      colour = static_cast<int>(index);
-      own = {nullptr, static_cast<int>(place - members.begin()), static_cast<int>(members.size())};
+  template <class Visit>
+  void for_each_operation(const Program& program, const Visit& visit) const {
+    for (const Call& call : program) {
+      for (int done = 0; done < call.times; ++done) std::ranges::for_each(rehearsal_.blocks[call.block], visit);
     }
-    if (groups.empty()) return;
-    ncclComm_t handle = nullptr;
-    HOPCAST_CHECK(ncclCommSplit(world_.handle.get(), colour, own.rank, &handle, nullptr));
-    if (handle == nullptr) return;
-    own.handle.reset(handle, ncclCommDestroy);
-    for (const char* op : {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_recv"})
-      verify_collective(op, own);
   }
 
-  Event mark(const Stream& stream) {
-    constexpr std::size_t kEvents = 8192;
-    if (events_.size() < kEvents) events_.push_back(make_event());
-    Event event = events_[marks_++ % kEvents];
-    HOPCAST_CHECK(cudaEventRecord(event.get(), stream.get()));
-    return event;
-  }
-
-  // A send needs its receive posted, and two stages may each send before they receive. So receives are posted ahead.
+  // In a pair, the sender is rank 0.
   void post_receives(int group, Inbox& inbox) {
-    constexpr std::size_t kAhead = 32;
-    for (; !inbox.expected.empty() && inbox.posted.size() < kAhead; inbox.expected.pop_front()) {
-      HOPCAST_CHECK(ncclRecv(landing_.get(), inbox.expected.front() / sizeof(float), ncclFloat, 0,
-                             groups_.at(group).handle.get(), inbox.stream.get()));
-      inbox.posted.push_back(make_event());
-      HOPCAST_CHECK(cudaEventRecord(inbox.posted.back().get(), inbox.stream.get()));
+    for (; !inbox.expected.empty() && inbox.unclaimed < kPostedAhead; inbox.expected.pop_front(), ++inbox.unclaimed) {
+      for (const std::size_t bytes : {kHeaderBytes, inbox.expected.front()}) {
+        HOPCAST_CHECK(ncclRecv(messages_.next(bytes), bytes / sizeof(float), ncclFloat, 0, groups_[group].handle.get(),
+                               inbox.receives.stream().get()));
+      }
+      inbox.receives.mark_end();
     }
   }
 
-  void issue(const Operation& op) {
-    Queue& queue = queues_.at(op.stream);
-    const Stream& stream = queue.stream;
-    const auto wait_for = [&](const Event& event) { HOPCAST_CHECK(cudaStreamWaitEvent(stream.get(), event.get(), 0)); };
-    if (op.kind == "join") {
-      const Queue& other = queues_.at(op.other);
-      if (op.lag == 0) wait_for(mark(other.stream));
-      if (op.lag > 0 && std::ssize(other.ends) > op.lag) wait_for(other.ends.end()[-1 - op.lag]);
-      return;
-    }
-    if (op.kind == "gemm") {
-      gemms_.run(op.gemm, stream);
-    } else if (op.kind == "move") {
-      launch(Move{reinterpret_cast<Word*>(gemms_.output()), reinterpret_cast<Word*>(gemms_.input())},
-             op.bytes / sizeof(Word), stream.get());
-    } else if (op.kind == "synchronize") {
-      await(stream);
-    } else if (op.kind == "upload" || op.kind == "download") {
-      op.kind == "upload" ? copy(host_.get(), gemms_.input(), op.bytes, stream)
-                          : copy(landing_.get(), host_.get(), op.bytes, stream);
-    } else if (op.kind == "send") {
-      HOPCAST_CHECK(ncclSend(gemms_.input(), op.bytes / sizeof(float), ncclFloat, 1, groups_.at(op.group).handle.get(),
+  void send(const Operation& op, const Stream& stream) {
+    for (const std::size_t bytes : {kHeaderBytes, op.bytes}) {
+      HOPCAST_CHECK(ncclSend(messages_.next(bytes), bytes / sizeof(float), ncclFloat, 1, groups_[op.group].handle.get(),
                              stream.get()));
-    } else if (op.kind == "receive") {
-      Inbox& inbox = inboxes_.at(op.group);
-      wait_for(inbox.posted.front());
-      inbox.posted.pop_front();
-      post_receives(op.group, inbox);
-    } else {
-      start_collective(op.kind, groups_.at(op.group), gemms_.input(), landing_.get(), op.bytes, stream);
     }
-    if (op.stream != 0) queue.ends.push_back(mark(stream));
   }
 
-  const Blocks& blocks_;
-  Communicator world_;
-  Gemms gemms_;
-  Buffer landing_;
-  Buffer host_;
-  std::vector<Queue> queues_;
+  void receive(const Operation& op, const Stream& stream) {
+    Inbox& inbox = inboxes_.at(op.group);
+    inbox.receives.await_all_but(--inbox.unclaimed, stream);
+    post_receives(op.group, inbox);
+  }
+
+  void join(const Operation& op, const Stream& stream) const {
+    const MarkedStream& other = streams_.at(op.other);
+    if (op.lag > 0) return other.await_all_but(op.lag, stream);
+    record(joined_, other.stream());
+    wait_for(joined_, stream);
+  }
+
+  void issue(const Operation& op, const Run& run) {
+    MarkedStream& marked = streams_.at(op.stream);
+    const Stream& stream = marked.stream();
+    switch (op.kind) {
+      case Kind::join:
+        return join(op, stream);
+      case Kind::gemm:
+        kernels_->gemm(Needs::shape_of(op, run), stream);
+        break;
+      case Kind::move:
+        kernels_->move(op.bytes, stream);
+        break;
+      case Kind::synchronize:
+        await(stream);
+        break;
+      case Kind::upload:
+        copy(host_.get(), messages_.next(op.bytes), op.bytes, stream);
+        break;
+      case Kind::download:
+        copy(messages_.next(op.bytes), host_.get(), op.bytes, stream);
+        break;
+      case Kind::send:
+        send(op, stream);
+        break;
+      case Kind::receive:
+        receive(op, stream);
+        break;
+      case Kind::collective:
+        start_in_place(op.name, groups_[op.group], messages_.next(in_place_bytes(op.name, op.bytes)), op.bytes, stream);
+        break;
+    }
+    marked.mark_end();
+  }
+
+  const Rehearsal& rehearsal_;
   std::vector<Communicator> groups_;
+  // Operations on different streams may overlap in it, since nothing reads what they deliver.
+  RotatingBuffer messages_;
+  Buffer host_;
+  Event joined_ = make_event();
+  std::map<int, MarkedStream> streams_;
   std::map<int, Inbox> inboxes_;
-  std::vector<Event> events_;
-  std::size_t marks_ = 0;
+  std::optional<ComputeKernels> kernels_;
 };
 
-void play_runs(Session& session, const Json& script, const Blocks& blocks, const Communicator& world) {
-  Player player(script, blocks, world);
-  for (const Json& run : script.at("runs")) {
-    std::vector<double> times;
-    for (int repeat = 0; repeat <= run.at("repeats"); ++repeat)
-      times.push_back(
-          player.time(run.at("programs").at(run.at("program_of_rank").at(world.rank).get<std::size_t>()), session));
-    if (world.rank == 0) session.add("runs", Json::object(), summary_of({times.begin() + 1, times.end()}));
+// Each is checked with the operations that the script asks of it. That also makes NCCL's connections, which it would
+// otherwise make in the middle of a run.
+std::vector<Communicator> join_groups(const Rehearsal& rehearsal, Rank& rank) {
+  std::vector<Communicator> groups;
+  for (const CommunicatorUse& use : rehearsal.communicators) {
+    const Communicator& own = groups.emplace_back(use.collectives.empty() ? Communicator() : rank.split(use.groups));
+    if (!own.handle) continue;
+    for (const std::string& op : use.collectives) rank.verify(op, own);
   }
+  return groups;
+}
+
+void play_runs(Session& session, const Rehearsal& rehearsal, Rank& rank) {
+  const std::vector<Communicator> groups = join_groups(rehearsal, rank);
+  std::optional<Player> player;
+  rank.set_up([&] { player.emplace(rehearsal, needs_of(rehearsal, rank.world().rank), groups); });
+  for (const Run& run : rehearsal.runs) {
+    const auto time = [&] { return player->time(run, rank, session); };
+    // The last run is the plan itself, which warms up until the GPU has settled at its power limit.
+    const double settle_us = &run == &rehearsal.runs.back() ? 1e6 * session.options().settle_s : 0;
+    double warm_us = time();
+    while (warm_us < settle_us) warm_us += time();
+    std::vector<double> times(run.repeats);
+    std::ranges::generate(times, time);
+    if (rank.world().rank == 0) session.add("runs", Json::object(), summary_of(times));
+  }
+}
+
+// A plan that is skipped must leave no runs.
+void play_exchanges(Session& session, const Json& specs) {
+  if (session.options().processes > 1) throw Unsupported("an exchange runs in one process");
+  std::vector<Json> timings;
+  for (const Json& spec : specs) timings.push_back(time_exchange(session, spec));
+  for (const Json& timing : timings) session.add("runs", Json::object(), timing);
 }
 
 }  // namespace
 
-void play(Session& session, const Json& script) {
+void play(Session& session, Ranks& ranks, const Json& script) {
   session.set("script", script.at("digest"));
-  const int gpus = session.options().processes > 1 ? session.options().processes : session.devices();
   int index = 0;
   for (const Json& part : script.at("rehearsals")) {
-    const int ranks = part.at("ranks");
-    if (ranks > gpus)
-      throw std::invalid_argument("the script needs " + std::to_string(ranks) + " GPUs and there are " +
-                                  std::to_string(gpus) + "; write it again with --gpus");
+    const int needed = part.at("ranks");
+    if (needed > ranks.count())
+      throw std::invalid_argument("the script needs " + std::to_string(needed) + " GPUs and there are " +
+                                  std::to_string(ranks.count()) + "; write it again with --gpus");
     session.series("plan " + std::to_string(++index), [&] {
-      if (part.contains("exchanges")) {
-        if (session.options().processes > 1) throw Unsupported("an exchange runs in one process");
-        for (const Json& spec : part["exchanges"]) session.add("runs", Json::object(), time_exchange(session, spec));
-        return;
-      }
-      Blocks blocks;
-      for (const Json& block : part.at("blocks")) blocks.emplace_back(block.begin(), block.end());
-      if (ranks > 1)
-        return on_each_rank(session, ranks,
-                            [&](const Communicator& world) { play_runs(session, part, blocks, world); });
-      use(0);
-      if (session.options().process == 0) play_runs(session, part, blocks, {nullptr, 0, 1});
+      if (part.contains("exchanges")) return play_exchanges(session, part["exchanges"]);
+      const Rehearsal rehearsal = read_rehearsal(part);
+      ranks.run(needed, [&](Rank& rank) { play_runs(session, rehearsal, rank); });
     });
   }
 }

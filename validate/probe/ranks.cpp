@@ -1,125 +1,164 @@
 #include "ranks.hpp"
 
-#include <chrono>
-#include <filesystem>
-#include <fstream>
+#include <algorithm>
 #include <iostream>
+#include <optional>
+
+#include "meeting.hpp"
 
 namespace hopcast::probe {
 namespace {
 
-// The first process leaves NCCL's id in a file beside the output, and removes it once all have joined.
-ncclUniqueId agree_on_id(const Options& options, const std::string& path) {
-  ncclUniqueId id = {};
-  if (options.process == 0) HOPCAST_CHECK(ncclGetUniqueId(&id));
-  if (options.processes == 1) return id;
-  if (options.process == 0) {
-    std::ofstream(path + ".partial", std::ios::binary).write(id.internal, sizeof id.internal);
-    std::filesystem::rename(path + ".partial", path);
-    return id;
-  }
-  while (!std::ifstream(path, std::ios::binary).read(id.internal, sizeof id.internal))
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  return id;
+// Every rank throws this at the same point, so none is left waiting.
+struct SkippedByAll : Unsupported {
+  SkippedByAll(const std::string& reason, bool is_own) : Unsupported(reason), is_own_reason(is_own) {}
+  bool is_own_reason;
+};
+
+std::shared_ptr<ncclComm> join_by_id(const ncclUniqueId& id, int rank, int ranks) {
+  ncclComm_t handle = nullptr;
+  HOPCAST_CHECK(ncclCommInitRank(&handle, ranks, id, rank));
+  return {handle, ncclCommDestroy};
 }
 
-// A file left by an earlier launch must not be taken for this one's.
-std::string launch_name() {
-  std::string name;
-  for (const char* key : {"SLURM_JOB_ID", "SLURM_STEP_ID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "MASTER_PORT"}) {
-    if (const char* value = std::getenv(key)) name += value;
+std::shared_ptr<ncclComm> split_off(const std::shared_ptr<ncclComm>& whole, int colour, int rank) {
+  ncclComm_t handle = nullptr;
+  HOPCAST_CHECK(ncclCommSplit(whole.get(), colour, rank, &handle, nullptr));
+  return handle == nullptr ? nullptr : std::shared_ptr<ncclComm>(handle, ncclCommDestroy);
+}
+
+// A rank's failure is not caught, since that would unwind its stack, and freeing its memory would wait for kernels that
+// wait for it. It ends the process from where it was thrown.
+[[noreturn]] void exit_with_failure() {
+  try {
+    if (std::current_exception()) throw;
+  } catch (const std::exception& error) {
+    std::cerr << std::string("error: ") + error.what() + "\n";
   }
-  return std::to_string(std::hash<std::string>()(name));
+  std::_Exit(kFailed);
 }
 
 }  // namespace
 
-void check(ncclResult_t status, const char* what) {
-  if (status != ncclSuccess)
-    throw std::runtime_error(std::string(what) + ": " + ncclGetErrorString(status) + "; NCCL_DEBUG=INFO says more");
+Rank::Rank(Session& session, const std::function<Communicator()>& join, int ranks, std::barrier<>& threads)
+    : session_(session),
+      threads_(threads),
+      stream_(make_stream()),
+      scratch_(device_buffer(verification_bytes(ranks))),
+      world_(join()) {
+  threads_.arrive_and_wait();
 }
 
-void on_each_rank(Session& session, int ranks, const std::function<void(const Communicator&)>& body) {
-  const Options& options = session.options();
-  const std::string path = options.output + "." + launch_name() + "." + std::to_string(session.next_meeting()) + ".id";
-  if (options.process >= ranks) return;
-  const ncclUniqueId id = agree_on_id(options, path);
-  const auto run = [&](int rank, int device) {
+void Rank::set_up(const std::function<void()>& work) {
+  session_.patiently([&] {
+    std::optional<std::string> failure;
+    threads_.arrive_and_wait();
     try {
-      use(device);
-      ncclComm_t handle = nullptr;
-      HOPCAST_CHECK(ncclCommInitRank(&handle, ranks, id, rank));
-      const Communicator world = {{handle, ncclCommDestroy}, rank, ranks};
-      if (rank == 0) std::filesystem::remove(path);
-      body(world);
-    } catch (const std::exception& error) {
-      std::cerr << "error: rank " << rank << ": " << error.what() << std::endl;
-      std::_Exit(3);
+      work();
+    } catch (const Unsupported& reason) {
+      failure = reason.what();
+    }
+    threads_.arrive_and_wait();
+    const int last_to_fail = static_cast<int>(largest(failure ? world_.rank : -1));
+    if (last_to_fail < 0) return;
+    const std::string reason = failure ? "rank " + std::to_string(world_.rank) + ": " + *failure
+                                       : "rank " + std::to_string(last_to_fail) + " could not set it up";
+    if (failure && session_.options().process != 0) std::cerr << reason + "\n";
+    throw SkippedByAll(reason, failure.has_value());
+  });
+}
+
+Communicator Rank::split(const std::vector<std::vector<int>>& groups) {
+  Communicator own;
+  int colour = NCCL_SPLIT_NOCOLOR;
+  for (std::size_t index = 0; index < groups.size(); ++index) {
+    const std::vector<int>& members = groups[index];
+    const auto place = std::ranges::find(members, world_.rank);
+    if (place == members.end()) continue;
+    colour = static_cast<int>(index);
+    own = {nullptr, static_cast<int>(place - members.begin()), static_cast<int>(members.size())};
+  }
+  set_up([&] { own.handle = split_off(world_.handle, colour, own.rank); });
+  return own;
+}
+
+void Rank::verify(const std::string& op, const Communicator& group) const {
+  session_.patiently([&] { verify_collective(op, group, scratch_.get(), stream_); });
+}
+
+double Rank::largest(double value) const {
+  if (world_.size == 1) return value;
+  auto each = static_cast<float>(value);
+  copy(scratch_.get(), &each, sizeof each, stream_);
+  HOPCAST_CHECK(
+      ncclAllReduce(scratch_.get(), scratch_.get(), 1, ncclFloat, ncclMax, world_.handle.get(), stream_.get()));
+  await(stream_);
+  copy(&each, scratch_.get(), sizeof each, stream_);
+  await(stream_);
+  return each;
+}
+
+Ranks::Ranks(Session& session) : session_(session) {
+  if (session.options().processes > 1) meet();
+}
+
+int Ranks::count() const { return processes_ ? session_.options().processes : session_.devices(); }
+
+int Ranks::own_device() const { return session_.options().local_process % session_.devices(); }
+
+void Ranks::meet() {
+  const Options& options = session_.options();
+  const std::filesystem::path folder = std::filesystem::absolute(options.output + ".meeting");
+  session_.series("meeting the other processes in " + folder.string(), [&] {
+    session_.patiently([&] {
+      use(own_device());
+      ncclUniqueId id = {};
+      std::optional<MeetingHost> host;
+      if (options.process == 0) {
+        HOPCAST_CHECK(ncclGetUniqueId(&id));
+        host.emplace(folder, id);
+      } else {
+        id = ask_for_id(folder);
+      }
+      processes_ = join_by_id(id, options.process, options.processes);
+    });
+  });
+  if (!processes_) throw std::runtime_error("the processes could not meet");
+}
+
+void Ranks::run(int ranks, const std::function<void(Rank&)>& body) {
+  const int size = processes_ ? count() : ranks;
+  ncclUniqueId id = {};
+  if (!processes_ && size > 1) session_.patiently([&] { HOPCAST_CHECK(ncclGetUniqueId(&id)); });
+  const auto join = [&](int thread) -> Communicator {
+    const int rank = processes_ ? session_.options().process : thread;
+    if (size == 1) return {nullptr, rank, size};
+    return {processes_ ? split_off(processes_, 0, rank) : join_by_id(id, rank, size), rank, size};
+  };
+  const int thread_count = processes_ ? 1 : size;
+  std::barrier<> barrier(thread_count);
+  std::vector<std::optional<SkippedByAll>> skips(thread_count);
+  const auto run_rank = [&](int thread) {
+    std::optional<Rank> rank;
+    session_.patiently([&] {
+      use(processes_ ? own_device() : thread);
+      rank.emplace(
+          session_, [&] { return join(thread); }, size, barrier);
+    });
+    try {
+      body(*rank);
+    } catch (const SkippedByAll& skipped) {
+      skips[thread] = skipped;
     }
   };
-  if (options.processes > 1) return run(options.process, options.local_process % session.devices());
-  std::vector<std::jthread> threads;
-  threads.reserve(ranks);
-  for (int rank = 0; rank < ranks; ++rank) threads.emplace_back(run, rank, rank);
-}
+  std::set_terminate(exit_with_failure);
+  std::vector<std::thread> threads;
+  for (int thread = 0; thread < thread_count; ++thread) threads.emplace_back(run_rank, thread);
+  for (std::thread& thread : threads) thread.join();
 
-void start_collective(const std::string& op, const Communicator& group, const char* from, char* to, std::size_t bytes,
-                      const Stream& stream) {
-  ncclComm_t comm = group.handle.get();
-  const std::size_t count = bytes / sizeof(float);
-  const std::size_t part = count / group.size;
-  if (op == "all_reduce") return HOPCAST_CHECK(ncclAllReduce(from, to, count, ncclFloat, ncclSum, comm, stream.get()));
-  if (op == "all_gather") return HOPCAST_CHECK(ncclAllGather(from, to, part, ncclFloat, comm, stream.get()));
-  if (op == "reduce_scatter")
-    return HOPCAST_CHECK(ncclReduceScatter(from, to, part, ncclFloat, ncclSum, comm, stream.get()));
-  if (op != "all_to_all" && op != "send_recv") throw std::invalid_argument("no collective is called " + op);
-  const bool to_all = op == "all_to_all";
-  HOPCAST_CHECK(ncclGroupStart());
-  for (int step = to_all ? 0 : 1; step < (to_all ? group.size : 2); ++step) {
-    const int target = (group.rank + step) % group.size;
-    const int source = (group.rank + group.size - step) % group.size;
-    const std::size_t stride = to_all ? part * sizeof(float) : 0;
-    HOPCAST_CHECK(ncclSend(from + target * stride, to_all ? part : count, ncclFloat, target, comm, stream.get()));
-    HOPCAST_CHECK(ncclRecv(to + source * stride, to_all ? part : count, ncclFloat, source, comm, stream.get()));
-  }
-  HOPCAST_CHECK(ncclGroupEnd());
-}
-
-void verify_collective(const std::string& op, const Communicator& group) {
-  constexpr int kPart = 256;
-  const int count = kPart * group.size;
-  // Small whole numbers, whose sums are exact.
-  const auto value = [](int rank, int i) { return static_cast<float>((rank * 31 + i * 7) % 101); };
-  std::vector<float> values(count);
-  for (int i = 0; i < count; ++i) values[i] = value(group.rank, i);
-  const std::size_t bytes = count * sizeof(float);
-  const Buffer from = device_buffer(bytes);
-  const Buffer to = device_buffer(bytes);
-  const Stream stream = make_stream();
-  copy(from.get(), values.data(), bytes, stream);
-  start_collective(op, group, from.get(), to.get(), bytes, stream);
-  await(stream);
-  copy(values.data(), to.get(), bytes, stream);
-  await(stream);
-  for (int i = 0; i < (op == "reduce_scatter" ? kPart : count); ++i) {
-    float expected = op == "all_gather"   ? value(i / kPart, i % kPart)
-                     : op == "all_to_all" ? value(i / kPart, group.rank * kPart + i % kPart)
-                     : op == "send_recv"  ? value((group.rank + group.size - 1) % group.size, i)
-                                          : 0;
-    for (int rank = 0; rank < group.size && op.find("reduce") != std::string::npos; ++rank)
-      expected += value(rank, op == "all_reduce" ? i : group.rank * kPart + i);
-    if (values[i] != expected) throw std::runtime_error(op + " gave a wrong result");
-  }
-}
-
-double largest_over(const Communicator& group, double value, const Buffer& scratch, const Stream& stream) {
-  auto each = static_cast<float>(value);
-  copy(scratch.get(), &each, sizeof each, stream);
-  HOPCAST_CHECK(ncclAllReduce(scratch.get(), scratch.get(), 1, ncclFloat, ncclMax, group.handle.get(), stream.get()));
-  await(stream);
-  copy(&each, scratch.get(), sizeof each, stream);
-  await(stream);
-  return each;
+  if (!skips[0]) return;
+  const auto at_fault = std::ranges::find_if(skips, [](const auto& skip) { return skip->is_own_reason; });
+  throw Unsupported((at_fault != skips.end() ? *at_fault : skips[0])->what());
 }
 
 }  // namespace hopcast::probe

@@ -12,7 +12,8 @@ Json summary_of(std::vector<double> microseconds) {
   std::ranges::sort(microseconds);
   const std::size_t last = microseconds.size() - 1;
   const double median = (microseconds[last / 2] + microseconds[(last + 1) / 2]) / 2;
-  return {{"time_us", median}, {"spread", (microseconds[last - last / 4] - microseconds[last / 4]) / median}};
+  const double interquartile_range = microseconds[last - last / 4] - microseconds[last / 4];
+  return {{"time_us", median}, {"spread", interquartile_range / median}, {"samples", microseconds.size()}};
 }
 
 double microseconds_of(const std::function<void()>& work) {
@@ -35,24 +36,39 @@ Session::Session(Options options, Json machine)
 
 void Session::watch(const std::stop_token& stop) {
   constexpr std::chrono::milliseconds kTick(20);
+  constexpr double kPatience = 5;
   std::uint64_t seen = 0;
   for (double idle_s = 0; !stop.stop_requested(); std::this_thread::sleep_for(kTick)) {
     const std::uint64_t now = progress_;
     idle_s = std::exchange(seen, now) == now ? idle_s + std::chrono::duration<double>(kTick).count() : 0;
-    if (idle_s < options_.timeout_s) continue;
+    const double limit_s = options_.timeout_s * (patient_threads_ > 0 ? kPatience : 1);
+    if (idle_s < limit_s || progress_ != seen) continue;
     // A stuck kernel cannot be called back, so the process has to go.
     const std::scoped_lock lock(mutex_);
-    std::cerr << "error: " << doing_ << " made no progress for " << options_.timeout_s << " s; what finished is in "
+    std::cerr << "error: " << doing_ << " made no progress for " << limit_s << " s; what finished is in "
               << options_.output << std::endl;
-    std::_Exit(3);
+    std::_Exit(kFailed);
   }
 }
 
 Json Session::time(const std::function<void()>& work) {
   work();
+  return repeat([&] { return microseconds_of(work); });
+}
+
+Json Session::repeat(const std::function<double()>& measure) {
   std::vector<double> times;
-  for (int repeat = 0; repeat < options_.repeats; ++repeat, mark_progress()) times.push_back(microseconds_of(work));
+  for (int count = 0; count < options_.repeats; ++count, mark_progress()) times.push_back(measure());
   return summary_of(std::move(times));
+}
+
+void Session::patiently(const std::function<void()>& work) {
+  ++patient_threads_;
+  const std::shared_ptr<void> at_end(nullptr, [this](void*) {
+    mark_progress();
+    --patient_threads_;
+  });
+  work();
 }
 
 void Session::add(const std::string& list, Json keys, const Json& timing) {
@@ -88,7 +104,7 @@ void Session::save() {
   if (options_.process != 0) return;
   const std::string partial = options_.output + ".partial";
   std::ofstream file(partial);
-  file << results_.dump(1) << "\n";
+  file << results_.dump(1, ' ', false, Json::error_handler_t::replace) << "\n";
   file.close();
   if (!file) throw std::invalid_argument(options_.output + ": cannot be written");
   std::filesystem::rename(partial, options_.output);

@@ -14,18 +14,22 @@ namespace hopcast::probe {
 
 using Json = nlohmann::ordered_json;
 
+// The exit status after a wrong result, a failed call or a hang.
+constexpr int kFailed = 3;
+
 struct Options {
   std::string output = "hopcast-probe.json";
   std::size_t largest = 256 << 20;  // bytes of a copy or a collective
   int repeats = 9;
   double timeout_s = 60;
+  double settle_s = 1;  // that a large GEMM or a plan runs before it is timed
   // Of this process, under a launcher.
   int process = 0;
   int processes = 1;
   int local_process = 0;
 };
 
-// {"time_us": the median, "spread": the interquartile range over it}
+// {"time_us": the median, "spread": the interquartile range over it, "samples": their count}
 Json summary_of(std::vector<double> microseconds);
 double microseconds_of(const std::function<void()>& work);
 
@@ -38,13 +42,16 @@ class Session {
 
   // Runs it once to warm up, and then times it. `work` must wait for its own end.
   Json time(const std::function<void()>& work);
+  // The summary of what `measure` gives each time, in microseconds.
+  Json repeat(const std::function<double()>& measure);
   void add(const std::string& list, Json keys, const Json& timing);
   // What throws Unsupported is recorded as skipped.
   void series(const std::string& name, const std::function<void()>& work);
   void mark_progress() { ++progress_; }
+  // For set-up that can be slow and shows no progress, such as making a context or a communicator. The watch allows
+  // it several times as long. Any thread may call this.
+  void patiently(const std::function<void()>& work);
   void set(const std::string& key, Json value);
-  // Numbers the times that the processes meet.
-  int next_meeting() { return ++meetings_; }
 
  private:
   void save();
@@ -55,7 +62,7 @@ class Session {
   std::mutex mutex_;
   Json results_;
   std::string doing_;
-  int meetings_ = 0;
+  std::atomic<int> patient_threads_ = 0;
   std::atomic<std::uint64_t> progress_ = 0;
   std::jthread watcher_;
 };
@@ -66,10 +73,8 @@ std::vector<std::size_t> sizes_from(std::size_t least, std::size_t factor, const
 void measure_host_copies(Session& session);
 void measure_peer_copies(Session& session);
 void measure_compute(Session& session);
-void measure_collectives(Session& session);
 void measure_exchanges(Session& session);
 // Times one exchange, given as in a script: ranks, tokens, hidden, experts, top_k, path, threshold, concurrency.
 Json time_exchange(Session& session, const Json& spec);
-void play(Session& session, const Json& script);
 
 }  // namespace hopcast::probe

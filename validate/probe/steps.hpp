@@ -36,7 +36,8 @@ HOPCAST_ANYWHERE inline std::uint16_t to_bf16(float value) {
   return (bits + 0x8000) >> 16;
 }
 
-// Of either sign, between 1/4 and 1/2 as bf16, and finite as fp8. A GEMM on zeros draws less power and runs faster.
+// Of either sign, between 1/4 and 1/2 as bf16, and finite as fp16 and fp8. A GEMM on zeros draws less power and runs
+// faster.
 HOPCAST_ANYWHERE inline std::uint16_t pattern(std::uint64_t seed, std::size_t index) {
   return 0x3e80 | (scramble((seed << 40) + index) & 0x807e);
 }
@@ -59,7 +60,8 @@ struct Move {
   }
 };
 
-struct Pick {
+// With its alignment known, a kernel moves it by one access and not byte by byte.
+struct alignas(8) Pick {
   std::int32_t expert;
   float weight;
 };
@@ -133,14 +135,19 @@ struct Pack {
   HOPCAST_ANYWHERE void operator()(std::size_t i) const {
     const std::size_t token = i / shape.row_words();
     const int word = static_cast<int>(i % shape.row_words());
-    Word value = word < shape.words ? tokens[token * shape.words + word] : Word{};
-    const int first = 2 * (word - shape.words);
-    if (first >= 0)
-      memcpy(&value, picks + token * shape.top_k + first, (first + 1 < shape.top_k ? 2 : 1) * sizeof(Pick));
+    const Word value = word < shape.words ? tokens[token * shape.words + word]
+                                          : word_of_picks(picks + token * shape.top_k, 2 * (word - shape.words));
     for (std::size_t rank = 0; rank < static_cast<std::size_t>(ranks); ++rank) {
       const int row = rows[rank * shape.tokens + token];
       if (row >= 0) buffers[(rank * shape.tokens + row) * shape.row_words() + word] = value;
     }
+  }
+
+  HOPCAST_ANYWHERE Word word_of_picks(const Pick* own, int first) const {
+    const Pick two[2] = {own[first], first + 1 < shape.top_k ? own[first + 1] : Pick{}};
+    Word word = {};
+    memcpy(&word, two, sizeof word);
+    return word;
   }
 };
 
@@ -152,10 +159,10 @@ struct Unpack {
   Word* results;
   HOPCAST_ANYWHERE void operator()(std::size_t i) const {
     const Word* row = received + i / shape.words * shape.row_words();
+    const auto* picks = reinterpret_cast<const Pick*>(row + shape.words);
     float factor = 0;
     for (int k = 0; k < shape.top_k; ++k) {
-      Pick pick = {};
-      memcpy(&pick, reinterpret_cast<const char*>(row + shape.words) + k * sizeof(Pick), sizeof pick);
+      const Pick pick = picks[k];
       if (shape.owner(pick.expert) == rank) factor += pick.weight * gain(pick.expert);
     }
     Word value = row[i % shape.words];
@@ -185,5 +192,8 @@ struct Combine {
 // Calls `step` with 0..count-1 on the current device. `stream` is a cudaStream_t.
 template <class Step>
 void launch(const Step& step, std::size_t count, void* stream);
+
+// Keeps the stream busy until the host sets `released`, which is in pinned memory.
+void launch_hold(int* released, void* stream);
 
 }  // namespace hopcast::probe
