@@ -74,8 +74,11 @@ if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
            COMMAND Python3::Interpreter -B tests/released/check.py --program $<TARGET_FILE:hopcast>
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endif()
-foreach(check copies step threshold two_processes sanitizer)
-  add_test(NAME "On a GPU: ${check}"
-           COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/probe/on_gpu.py ${PROJECT_BINARY_DIR} ${check})
-  set_tests_properties("On a GPU: ${check}" PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON)
-endforeach()
+if(TARGET hopcast_emulated_probe AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+  add_test(NAME "The packed GPU checks run on the emulation"
+           COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/probe/gpu_checks_test.py ${PROJECT_BINARY_DIR}
+                   $<TARGET_FILE:hopcast_emulated_probe>)
+endif()
+add_test(NAME "On a GPU: every check" COMMAND Python3::Interpreter -B -m gpu_checks --programs ${PROJECT_BINARY_DIR})
+set_tests_properties("On a GPU: every check" PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON
+                     ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/validate)
