@@ -1,5 +1,6 @@
 // hopcast-probe: measures a machine, or plays a script on it. docs/calibration.md describes it.
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 
@@ -88,6 +89,16 @@ void measure(Session& session, Ranks& ranks, const std::vector<std::string>& wan
   if (std::ranges::count(wanted, "collectives") > 0) measure_collectives(session, ranks);
 }
 
+// It is read before anything is written, so that a mistake costs no earlier results.
+Json read_script(const std::string& path, const std::string& output) {
+  if (std::error_code absent; std::filesystem::equivalent(path, output, absent))
+    throw std::invalid_argument("--output " + output + " would overwrite the script; name another file");
+  Json script = Json::parse(std::ifstream(path), nullptr, /*allow_exceptions=*/false);
+  if (!script.contains("rehearsals") || !script.contains("digest"))
+    throw std::invalid_argument(path + ": expected a script that `hopcast validate --script` wrote");
+  return script;
+}
+
 int run(int argc, char** argv) {
   Options options;
   std::vector<std::string> wanted = {"host", "peers", "compute", "moe", "collectives"};
@@ -116,6 +127,7 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
+  const Json played = script.empty() ? Json() : read_script(script, options.output);
   read_launcher(options);
   const bool measures_collectives = !describes && std::ranges::count(wanted, "collectives") > 0;
   const Json forced = force_safe_settings(options.processes > 1 || !script.empty() || measures_collectives);
@@ -125,7 +137,7 @@ int run(int argc, char** argv) {
   Ranks ranks(session);
   if (options.processes > 1) count_local_processes(session, ranks);
   if (!script.empty()) {
-    play(session, ranks, Json::parse(std::ifstream(script)));
+    play(session, ranks, played);
   } else if (!describes) {
     measure(session, ranks, wanted);
   }

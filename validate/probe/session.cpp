@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <utility>
 
 namespace hopcast::probe {
 
@@ -107,6 +108,9 @@ void Session::save() {
   file << results_.dump(1, ' ', false, Json::error_handler_t::replace) << "\n";
   file.close();
   if (!file) throw std::invalid_argument(options_.output + ": cannot be written");
+  std::error_code absent;
+  if (const auto old = std::filesystem::status(options_.output, absent); std::filesystem::exists(old))
+    std::filesystem::permissions(partial, old.permissions());
   std::filesystem::rename(partial, options_.output);
 }
 

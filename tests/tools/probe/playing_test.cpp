@@ -85,6 +85,21 @@ TEST_CASE("The player's streams wait for each other as the script says") {
   probe.require_success("", "--play script.json");
 }
 
+TEST_CASE("The probe writes over neither its script nor, after a mistake, its earlier results") {
+  namespace fs = std::filesystem;
+  const Emulation probe;
+  probe.require_success("", "--describe");
+  const nlohmann::json earlier = probe.results();
+  fs::permissions(probe.output, fs::perms::owner_read | fs::perms::owner_write);
+  CHECK(probe.run("", "--play ./results.json") == 2);
+  CHECK_THAT(probe.log(), contains("would overwrite the script"));
+  CHECK(probe.run("", "--play " + probe.tiny_model()) == 2);
+  CHECK_THAT(probe.log(), contains("expected a script"));
+  CHECK(probe.results() == earlier);
+  probe.require_success("", "--describe");
+  CHECK(fs::status(probe.output).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+}
+
 TEST_CASE("A plan that fits is played within the memory that it needs", "[large]") {
   const std::string job = GENERATE(
       as<std::string>(), "--model llama-3.1-8b --seq-len 2k --zero 1 --overlap-gradients false --recompute full",
