@@ -5,7 +5,7 @@ program=$here/libexec/$(basename "$0")
 libraries=$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
 # A folder that was packed without CUDA's libraries takes the toolkit's, or those that pip installs with PyTorch.
-if [ ! -e "$here/lib/libnccl.so.2" ] && [ "$(basename "$0")" = hopcast-probe ]; then
+if [ ! -e "$here/lib/libnccl.so.2" ]; then
   of_pip=$(python3 -c 'import glob, nvidia; print(*(lib for top in nvidia.__path__ for lib in glob.glob(top + "/*/lib")), sep=":")' 2>/dev/null)
   libraries=$libraries:/usr/local/cuda/lib64${of_pip:+:$of_pip}
 fi
