@@ -80,7 +80,7 @@ bool Machine::start_first_of(Device& device, int hardware_queue) {
   return true;
 }
 
-bool Machine::advance(Device& device, const WorkPointer& work) {
+bool Machine::advance(Device& device, const WorkPointer& work) const {
   const Progress progress = work->advance();
   if (progress != Progress::finished) return progress == Progress::some;
   work->finished = true;
@@ -132,7 +132,7 @@ void Machine::wait_until(const std::string& call, const std::function<bool()>& i
 void Machine::wait_for(const std::string& call, const WorkPointer& work) {
   if (work == nullptr) return;
   // The caller's pointer may be a stream's last, which another thread can replace meanwhile.
-  const WorkPointer awaited = work;
+  const std::shared_ptr<const Work> awaited = work;
   wait_until(call, [&] { return awaited->finished; });
   host_clock_us_ = std::max(host_clock_us_, awaited->end_us);
 }

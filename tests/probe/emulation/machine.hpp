@@ -102,7 +102,7 @@ class Machine {
   static Machine& instance();
 
   bool start_first_of(Device& device, int hardware_queue);
-  bool advance(Device& device, const WorkPointer& work);
+  bool advance(Device& device, const WorkPointer& work) const;
   // Returns whether anything moved.
   bool step();
   [[noreturn]] void report_stall() const;

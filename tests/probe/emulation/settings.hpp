@@ -44,6 +44,6 @@ struct Settings {
 };
 
 constexpr int kSms = 128;
-constexpr std::size_t kL2Bytes = 512 << 10;
+constexpr std::size_t kL2Bytes = 256 << 10;
 
 }  // namespace hopcast::emulation

@@ -40,7 +40,8 @@ std::optional<Picked> ask_plugin(const std::string& table, const PluginQuestion&
   const auto finalize = reinterpret_cast<Finalize>(members[3]);
 
   setenv("NCCL_TUNER_CONFIG_FILE", table.c_str(), 1);
-  void* context = &library;
+  // NCCL need not have cleared it.
+  void* context = library;
   const int status =
       asked.version < 5
           ? reinterpret_cast<OlderInit>(members[1])(asked.ranks, asked.nodes, nullptr, &context)

@@ -14,6 +14,9 @@ namespace hopcast::tools {
 // The emulation gives this status for a stall or a misuse.
 constexpr int kEmulatedFault = 4;
 
+// The probe checks collectives on small messages only, so moving larger ones would just cost time.
+constexpr const char* kSmallDataOnly = "EMULATED_LARGEST=16384";
+
 struct Emulation {
   // Returns the exit status of a line for the shell.
   int shell(const std::string& line) const {
@@ -35,6 +38,11 @@ struct Emulation {
     const int status = run(settings, arguments);
     INFO(settings << " " << arguments << "\n" << log());
     REQUIRE(status == 0);
+  }
+
+  // Plays script.json.
+  void require_play(const std::string& settings = "") const {
+    require_success(fmt::format("{} {}", kSmallDataOnly, settings), "--play script.json");
   }
 
   // Writes script.json for that command line of `validate`.

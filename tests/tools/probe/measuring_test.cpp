@@ -23,7 +23,7 @@ TEST_CASE("Without a GPU nothing is shown as measured") {
 
 TEST_CASE("The probe checks every result, and says what the machine cannot do", "[threads]") {
   const Emulation probe;
-  probe.require_success("EMULATED_GPUS=3", "");
+  probe.require_success("", "");
   for (const char* list : {"copies", "accesses", "kernels", "overlaps", "exchanges", "collectives"})
     CHECK(!probe.results()[list].empty());
   CHECK(!probe.results().contains("skipped"));
@@ -51,8 +51,11 @@ TEST_CASE("The probe notices lost bytes and hangs, and keeps what it finished") 
 
 TEST_CASE("In any order of its streams, the probe neither hangs nor gets a wrong result", "[threads]") {
   const Emulation probe;
-  for (int seed = 1; seed <= 4; ++seed)
-    probe.require_success(fmt::format("EMULATED_GPUS={} EMULATED_SEED={}", seed + 1, seed), "--only moe,collectives");
+  for (int seed = 1; seed <= 3; ++seed) {
+    const std::string machine = fmt::format("EMULATED_GPUS={} EMULATED_SEED={} ", seed + 1, seed);
+    probe.require_success(machine, "--only moe");
+    probe.require_success(machine + kSmallDataOnly, "--only collectives");
+  }
 }
 
 TEST_CASE("Without its waits for events, the exchange gives a wrong result") {

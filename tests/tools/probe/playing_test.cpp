@@ -28,7 +28,7 @@ TEST_CASE("Every kind of plan can be played, whole or in part", "[threads]") {
   for (const int gpus : {2, 1}) {
     const std::string validate = fmt::format("validate {} --gpus {}", plan, gpus);
     probe.write_script(validate);
-    probe.require_success("", "--play script.json");
+    probe.require_play();
     // An emulation is never within 0% of a GPU.
     const Outcome outcome = hopcast(validate + " --tolerance 0 --measured " + probe.output);
     CHECK(outcome.status == 1);
@@ -46,19 +46,17 @@ TEST_CASE("Pipelines play in any order of their streams, whatever the user has e
   probe.write_script(fmt::format("validate --cluster rtx-4090-x4 --seq-len 16 --global-batch 8 --model {} {}",
                                  probe.tiny_model(), schedule));
   for (int seed = 1; seed <= 2; ++seed)
-    probe.require_success(fmt::format("{} EMULATED_GPUS=4 EMULATED_SEED={}", kUsersEnvironment, seed),
-                          "--play script.json");
+    probe.require_play(fmt::format("{} EMULATED_GPUS=4 EMULATED_SEED={}", kUsersEnvironment, seed));
 }
 
-TEST_CASE("Whatever is asked for can be played") {
+TEST_CASE("Whatever is asked for can be played", "[large]") {
   constexpr int kGpus = 8;
   const Emulation probe;
   for (int seed = 0; seed < testing::seed_count(12); ++seed) {
     const testing::RandomScenario drawn = testing::random_scenario(seed);
     INFO(drawn.description);
     probe.folder.write("script.json", validate::script_for({validate::rehearse_step(drawn.scenario, kGpus)}).dump());
-    probe.require_success(fmt::format("EMULATED_GPUS={} EMULATED_SEED={} EMULATED_LARGEST=16384", kGpus, seed + 1),
-                          "--play script.json");
+    probe.require_play(fmt::format("EMULATED_GPUS={} EMULATED_SEED={}", kGpus, seed + 1));
     CHECK(!probe.results().contains("skipped"));
   }
 }
@@ -79,10 +77,10 @@ TEST_CASE("The player's streams wait for each other as the script says") {
   write_with_lag("1");
   CHECK(probe.run("EMULATED_STALL_MS=400", "--play script.json") == kEmulatedFault);
   CHECK_THAT(probe.log(), contains("gpu1 is running ncclRecv"));
-  probe.require_success("EMULATED_NO_EVENT_WAITS=1", "--play script.json");
+  probe.require_play("EMULATED_NO_EVENT_WAITS=1");
   // This join leaves out the receive too.
   write_with_lag("2");
-  probe.require_success("", "--play script.json");
+  probe.require_play();
 }
 
 TEST_CASE("The probe writes over neither its script nor, after a mistake, its earlier results") {
@@ -110,8 +108,7 @@ TEST_CASE("A plan that fits is played within the memory that it needs", "[large]
   const nlohmann::json plan = json_of("simulate --cluster dgx-h100:1 --global-batch 8 " + job);
   const double peak = sim::gibibytes(plan["peak_memory_gib"]).count();
   probe.write_script("validate " + probe.folder.write("plan.json", plan.dump()));
-  probe.require_success(fmt::format("EMULATED_GPUS=8 EMULATED_MEMORY={:.0f} EMULATED_LARGEST=16384", peak),
-                        "--play script.json");
+  probe.require_play(fmt::format("EMULATED_GPUS=8 EMULATED_MEMORY={:.0f}", peak));
   CAPTURE(job);
   CHECK(!probe.results().contains("skipped"));
 }
@@ -126,7 +123,7 @@ TEST_CASE("A plan that cannot be played leaves the others their verdicts", "[thr
       fmt::format("validate {} {}", saved_answer(probe, "large.json", simulate + "--seq-len 4k --model " + wide),
                   saved_answer(probe, "small.json", simulate + "--seq-len 16 --model " + probe.tiny_model()));
   probe.write_script(validate);
-  probe.require_success("EMULATED_MEMORY=400000000 EMULATED_LARGEST=16384", "--play script.json");
+  probe.require_play("EMULATED_MEMORY=400000000");
   const Outcome outcome = hopcast(validate + " --tolerance 1000 --json --measured " + probe.output);
   CHECK(outcome.status == 1);
   const nlohmann::json answer = nlohmann::json::parse(outcome.out);
@@ -143,7 +140,7 @@ TEST_CASE("An exchange by P2P can follow a plan that used NCCL", "[threads]") {
       saved_answer(probe, "step.json", "simulate --seq-len 16 --global-batch 2" + machine + probe.tiny_model()),
       saved_answer(probe, "layer.json", "moe --tokens 16 --backend aggregated" + machine + probe.tiny_model(4))));
   REQUIRE(probe.json_in("script.json")["rehearsals"][1]["exchanges"][0]["path"] == "p2p");
-  probe.require_success("", "--play script.json");
+  probe.require_play();
   CHECK(!probe.results().contains("skipped"));
 }
 
@@ -153,7 +150,7 @@ TEST_CASE("A plan for GPUs without bf16 is played in fp16, and other NCCL settin
       R"(validate --cluster {"gpu":"t4","gpus_per_node":2} --seq-len 16 --global-batch 2 --model )" +
       probe.tiny_model(4);
   probe.write_script(validate);
-  probe.require_success("EMULATED_CAPABILITY=75 NCCL_ALGO=Ring NCCL_DEBUG=WARN", "--play script.json");
+  probe.require_play("EMULATED_CAPABILITY=75 NCCL_ALGO=Ring NCCL_DEBUG=WARN");
   CHECK(!probe.results().contains("skipped"));
   const std::string warnings = hopcast(validate + " --measured " + probe.output).err;
   CHECK_THAT(warnings, contains("this ran with NCCL_ALGO=Ring") && !contains("NCCL_DEBUG"));

@@ -13,7 +13,7 @@ namespace fs = std::filesystem;
 int launch_all(const Emulation& probe, const std::vector<std::string>& environments, const std::string& arguments) {
   std::string line;
   for (const std::string& environment : environments)
-    line += fmt::format("{} & started=\"$started $!\"; ", probe.command(environment, arguments));
+    line += fmt::format("{} & started=\"$started $!\"; ", probe.command(environment + " " + kSmallDataOnly, arguments));
   return probe.shell(line +
                      "failed=0; for each in $started; do wait $each || failed=$((failed + 1)); done; exit $failed");
 }
