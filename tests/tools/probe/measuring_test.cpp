@@ -114,8 +114,8 @@ TEST_CASE("A slow set-up is not taken for a hang") {
   probe.write_script("validate --cluster rtx-4090-x4 --gpus 1 --seq-len 16 --global-batch 4 --model " +
                      probe.tiny_model());
   probe.require_success("EMULATED_SET_UP_MS=2500", "--play script.json --timeout 2");
-  CHECK(probe.run("EMULATED_SET_UP_MS=60000", "--play script.json --timeout 0.2") == 3);
-  CHECK_THAT(probe.log(), contains("made no progress for 1 s"));
+  CHECK(probe.run("EMULATED_SET_UP_MS=60000", "--play script.json --timeout 0.6") == 3);
+  CHECK_THAT(probe.log(), contains("made no progress for 3 s"));
 }
 
 #endif
