@@ -48,10 +48,16 @@ endforeach()
 set(header_list ${PROJECT_SOURCE_DIR}/cmake/installed_headers.txt)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header_list})
 file(STRINGS ${header_list} headers REGEX "^[^#]")
-foreach(header IN LISTS headers)
-  get_filename_component(place ${header} DIRECTORY)
-  install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/hopcast/${place} COMPONENT dev)
-endforeach()
+list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/)
+add_custom_command(
+  OUTPUT ${generated}/include/hopcast/sim/units.hpp
+  COMMAND Python3::Interpreter -B tools/generator/headers.py . ${generated}/include/hopcast
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  DEPENDS ${header_list} ${headers} tools/compat/renamed.txt tools/generator/headers.py
+  COMMENT "Writing the installed headers")
+add_custom_target(headers DEPENDS ${generated}/include/hopcast/sim/units.hpp)
+add_dependencies(installed headers)
+install(DIRECTORY ${generated}/include/hopcast TYPE INCLUDE COMPONENT dev)
 target_link_libraries(hopcast_library PRIVATE hopcast::tools INTERFACE fmt::fmt nlohmann_json::nlohmann_json)
 target_compile_features(hopcast_library INTERFACE cxx_std_20)
 set_target_properties(hopcast_library PROPERTIES

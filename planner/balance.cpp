@@ -6,10 +6,10 @@
 #include "hopcast/cost_models/kernels.hpp"
 #include "hopcast/planner/memory.hpp"
 #include "hopcast/planner/replay/priced_group.hpp"
-#include "hopcast/traces/layout.hpp"
-#include "hopcast/traces/parts.hpp"
-#include "hopcast/traces/schedule.hpp"
-#include "hopcast/traces/update.hpp"
+#include "hopcast/traces/job/layout.hpp"
+#include "hopcast/traces/job/schedule.hpp"
+#include "hopcast/traces/lowering/parts.hpp"
+#include "hopcast/traces/lowering/update.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -49,7 +49,7 @@ std::vector<int> even_out(std::vector<int> counts, const std::vector<double>& pa
 
 // Replicas that exchange experts' tokens or shards in every pass cannot run different numbers of them.
 std::vector<int> deal_micro_batches(const Job& job, int gpus, const std::vector<double>& paces) {
-  if (job.ep * job.expert_tp > 1 || job.shards(traces::kGradientPlane, gpus) > 1) return {};
+  if (job.ep * job.expert_tp > 1 || job.shards(traces::kGradientState, gpus) > 1) return {};
   const int unit = job.virtual_stages > 1 ? job.pp : job.halves();
   return even_out(std::vector(paces.size(), job.micro_batches(gpus)), paces, unit,
                   job.is_v_shaped() ? 2 * job.pp : unit);
@@ -88,8 +88,8 @@ void price_move(Balance& balance, const Scenario& scenario, const cost_models::N
   for (const traces::Family family : {traces::kCommon, traces::kRouted}) {
     const traces::Weights weights = weights_by_part(scenario.model, to)[layer.index()][family];
     balance.moved +=
-        (weights.stored / to.shards(traces::kParameterPlane, gpus, family) +
-         sim::Bytes(weights.trained_count() * optimizer_bytes(to) / to.shards(traces::kOptimizerPlane, gpus, family))) *
+        (weights.stored / to.shards(traces::kParameterState, gpus, family) +
+         sim::Bytes(weights.trained_count() * optimizer_bytes(to) / to.shards(traces::kOptimizerState, gpus, family))) *
         widest;
   }
   const std::vector<traces::Rank> pairs = traces::Layout(to, gpus).pairs(0, 1);
@@ -111,8 +111,8 @@ sim::Duration monitoring_time(const cost_models::Nccl& nccl, const Job& job) {
 
 }  // namespace
 
-Balance rebalance(Course& course, const Scenario& scenario, const cost_models::Nccl& nccl, Fidelity fidelity) {
-  const Course given = course;
+Balance rebalance(ResolvedJob& resolved, const Scenario& scenario, const cost_models::Nccl& nccl, Fidelity fidelity) {
+  const ResolvedJob given = resolved;
   const traces::Balancing& policy = given.job.options.balancing;
   const int gpus = scenario.cluster.gpu_count();
   const Paces paces = paces_of(scenario.cluster, given.job);
@@ -125,16 +125,16 @@ Balance rebalance(Course& course, const Scenario& scenario, const cost_models::N
     for (sim::Duration* time : {&step.time, &step.split.host, &step.critical_path.host}) *time += each_step;
   };
   Balance kept = {.unbalanced = given.step.time};
-  const auto consider = [&](Course other, const Balance& balance) {
+  const auto consider = [&](ResolvedJob other, const Balance& balance) {
     other.step = replay(generate_trace(scenario.model, other.job, gpus, other.arrangement), nccl, fidelity);
     if (balance.layers_moved > 0) charge(other.step, balance.move_time);
-    if (other.step.time >= course.step.time) return;
-    course = std::move(other);
+    if (other.step.time >= resolved.step.time) return;
+    resolved = std::move(other);
     kept = balance;
   };
 
   if (rebalances || policy.work_stealing) {
-    Course dealt = given;
+    ResolvedJob dealt = given;
     dealt.arrangement.micro_batches = deal_micro_batches(given.job, gpus, paces.replicas);
     dealt.arrangement.stolen = !rebalances;
     Balance balance = {.unbalanced = given.step.time};
@@ -143,7 +143,7 @@ Balance rebalance(Course& course, const Scenario& scenario, const cost_models::N
     if (balance.micro_batches_moved > 0) consider(dealt, balance);
   }
   if (rebalances && given.job.stages() > 1) {
-    Course split = given;
+    ResolvedJob split = given;
     split.job.layer_split = deal_layers(scenario.model, given.job, paces.stages);
     Balance balance = {.unbalanced = given.step.time};
     price_move(balance, scenario, nccl, given.job, split.job);
@@ -151,7 +151,7 @@ Balance rebalance(Course& course, const Scenario& scenario, const cost_models::N
         estimate_memory(scenario.model, split.job, scenario.profile, scenario.cluster).fits())
       consider(split, balance);
   }
-  if (policy.rebalance_interval > 0) charge(course.step, monitoring_time(nccl, given.job));
+  if (policy.rebalance_interval > 0) charge(resolved.step, monitoring_time(nccl, given.job));
   return kept;
 }
 

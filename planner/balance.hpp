@@ -3,12 +3,12 @@
 
 #include "hopcast/planner/replay/replay.hpp"
 #include "hopcast/planner/scenario.hpp"
-#include "hopcast/traces/generator.hpp"
+#include "hopcast/traces/lowering/generator.hpp"
 
 namespace hopcast::planner {
 
 // A job as it comes to run.
-struct Course {
+struct ResolvedJob {
   traces::Job job;
   traces::Arrangement arrangement;
   Replay step;
@@ -22,7 +22,7 @@ struct Balance {
   sim::Duration unbalanced;  // the step if nothing moved
 };
 
-// Changes the course if that pays, and adds to its step what monitoring and moving cost.
-Balance rebalance(Course& course, const Scenario& scenario, const cost_models::Nccl& nccl, Fidelity fidelity);
+// Changes the job if that pays, and adds to its step what monitoring and moving cost.
+Balance rebalance(ResolvedJob& resolved, const Scenario& scenario, const cost_models::Nccl& nccl, Fidelity fidelity);
 
 }  // namespace hopcast::planner

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "hopcast/traces/sublayers.hpp"
+#include "hopcast/traces/lowering/sublayers.hpp"
 
 namespace hopcast::planner {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hopcast/traces/parts.hpp"
+#include "hopcast/traces/lowering/parts.hpp"
 
 namespace hopcast::planner {
 

@@ -9,9 +9,9 @@ namespace {
 
 using traces::Backend;
 using traces::Job;
-using traces::kGradientPlane;
-using traces::kOptimizerPlane;
-using traces::kParameterPlane;
+using traces::kGradientState;
+using traces::kOptimizerState;
+using traces::kParameterState;
 
 input::Names names_of(const std::vector<traces::Key>& keys) {
   input::Names names;
@@ -43,16 +43,16 @@ KeyConditions state_conditions(const traces::Model& model, const Job& job, int g
   // The experts decide where they alone have replicas.
   const traces::Family family = job.replicas(gpus) == 1 && model.experts.count > 0 ? traces::kRouted : traces::kCommon;
   const int replicas = job.replicas(gpus, family);
-  const auto shards = [&](traces::Plane plane) { return job.shards(plane, gpus, family); };
-  const auto offloads = [&](traces::Plane plane) { return sharding.planes[plane].offload; };
+  const auto shards = [&](traces::ModelState state) { return job.shards(state, gpus, family); };
+  const auto offloads = [&](traces::ModelState state) { return sharding.planes[state].offload; };
   const bool has_replicas = replicas > 1;
-  const bool follows_zero = std::ranges::count(sharding.planes, 0, &traces::PlaneSharding::shards) > 0;
-  const bool has_offload = std::ranges::any_of(sharding.planes, &traces::PlaneSharding::offload);
-  const bool fetches = shards(kParameterPlane) > 1 || offloads(kParameterPlane);
-  const bool reduces_by_bucket = shards(kGradientPlane) < replicas;
-  const bool gathers_by_bucket = shards(kOptimizerPlane) > 1 && !fetches;
-  const bool moves_optimizer = shards(kOptimizerPlane) > shards(kParameterPlane) || offloads(kOptimizerPlane) ||
-                               (job.options.optimizer == traces::Optimizer::muon && shards(kOptimizerPlane) > 1);
+  const bool follows_zero = std::ranges::count(sharding.planes, 0, &traces::StateSharding::shards) > 0;
+  const bool has_offload = std::ranges::any_of(sharding.planes, &traces::StateSharding::offload);
+  const bool fetches = shards(kParameterState) > 1 || offloads(kParameterState);
+  const bool reduces_by_bucket = shards(kGradientState) < replicas;
+  const bool gathers_by_bucket = shards(kOptimizerState) > 1 && !fetches;
+  const bool moves_optimizer = shards(kOptimizerState) > shards(kParameterState) || offloads(kOptimizerState) ||
+                               (job.options.optimizer == traces::Optimizer::muon && shards(kOptimizerState) > 1);
   const bool is_coded =
       sync.compression == traces::Compression::bits8 || sync.compression == traces::Compression::top_k;
   return {
@@ -63,7 +63,7 @@ KeyConditions state_conditions(const traces::Model& model, const Job& job, int g
        "more than one replica"},
       // Sparsification keeps its residual even so.
       {{"gradient_compression"}, has_replicas || sync.is_sparse(), "more than one replica"},
-      {{"zero", "shard_group"}, follows_zero, "a plane that is not given its own shards"},
+      {{"zero", "shard_group"}, follows_zero, "a kind of state that is not given its own shards"},
       {{"shard_group"}, job.zero > 0, "zero over 0"},
       {{"overlap_gradients", "optimizer_chunk_bytes", "gradient_chunk_bytes", "parameter_chunk_bytes", "prefetch",
         "shard_placement"},
@@ -82,7 +82,7 @@ KeyConditions state_conditions(const traces::Model& model, const Job& job, int g
        sync.compression != traces::Compression::bits16 || job.framework.gradient_bytes > 2,
        "32-bit gradients; this framework's have 16 already"},
       {{"gradient_algorithm"},
-       !is_coded || shards(kOptimizerPlane) < replicas,
+       !is_coded || shards(kOptimizerState) < replicas,
        "gradients that can be summed on the way; compressed ones go by all-to-all"},
   };
 }
@@ -104,7 +104,7 @@ KeyConditions expert_conditions(const traces::Model& model, const Job& job, int 
   const bool draws_tokens =
       job.ep > 1 && job.exchange.backend != Backend::all_to_all && !is_broadcast(job.exchange.backend);
   const bool moves_gradients =
-      job.replicas(gpus, traces::kRouted) > 1 || job.options.sharding.planes[kGradientPlane].offload;
+      job.replicas(gpus, traces::kRouted) > 1 || job.options.sharding.planes[kGradientState].offload;
   input::Names of_routing = names_of(traces::routing_keys());
   std::erase(of_routing, "seed");
   return {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "hopcast/traces/job.hpp"
+#include "hopcast/traces/job/job.hpp"
 
 namespace hopcast::planner {
 

@@ -9,7 +9,7 @@
 #include "hopcast/planner/idle_keys.hpp"
 #include "hopcast/planner/key_conditions.hpp"
 #include "hopcast/planner/search/candidates.hpp"
-#include "hopcast/traces/parts.hpp"
+#include "hopcast/traces/lowering/parts.hpp"
 
 namespace hopcast::planner {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "hopcast/planner/footprints.hpp"
-#include "hopcast/traces/layout.hpp"
-#include "hopcast/traces/schedule.hpp"
-#include "hopcast/traces/update.hpp"
+#include "hopcast/traces/job/layout.hpp"
+#include "hopcast/traces/job/schedule.hpp"
+#include "hopcast/traces/lowering/update.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -127,18 +127,18 @@ class StageSizer {
     }
     const Bytes cold = stored * (family == traces::kRouted ? sharding.cold_experts : 0);
     const double gradient = job_.framework.gradient_bytes;
-    // Returns whether a plane's whole parts must be brought together to be used.
-    const auto place = [&](traces::Plane plane, Bytes& on_gpu, Bytes whole) {
-      (sharding.planes[plane].offload ? memory.host : on_gpu) += whole / job_.shards(plane, gpus_, family);
-      return sharding.planes[plane].offload || job_.shards(plane, gpus_, family) > 1;
+    // Returns whether a kind of state's whole parts must be brought together to be used.
+    const auto place = [&](traces::ModelState state, Bytes& on_gpu, Bytes whole) {
+      (sharding.planes[state].offload ? memory.host : on_gpu) += whole / job_.shards(state, gpus_, family);
+      return sharding.planes[state].offload || job_.shards(state, gpus_, family) > 1;
     };
-    const bool gathers = place(traces::kParameterPlane, memory.weights, stored - cold);
-    const bool scatters = place(traces::kGradientPlane, memory.gradients, Bytes(trained * gradient));
-    place(traces::kOptimizerPlane, memory.optimizer, Bytes(trained * optimizer_bytes(job_)));
+    const bool gathers = place(traces::kParameterState, memory.weights, stored - cold);
+    const bool scatters = place(traces::kGradientState, memory.gradients, Bytes(trained * gradient));
+    place(traces::kOptimizerState, memory.optimizer, Bytes(trained * optimizer_bytes(job_)));
     memory.host += cold;
     // Sparsification carries what it left out into the next step.
     if (job_.options.sync.is_sparse())
-      memory.gradients += Bytes(trained * gradient / job_.shards(traces::kGradientPlane, gpus_, family));
+      memory.gradients += Bytes(trained * gradient / job_.shards(traces::kGradientState, gpus_, family));
     if (gathers) memory.buffers += ends;
     if (layer == nullptr) return;
     if (gathers) memory.buffers += layer->stored * (1 + sharding.prefetch);
@@ -146,8 +146,8 @@ class StageSizer {
     // A chunk is sent as soon as it is whole, so with chunks no second layer's gradient waits.
     const Bytes whole(layer->trained_count() * gradient);
     if (scatters)
-      memory.buffers += whole + (sharding.chunk(traces::kGradientPlane) > Bytes()
-                                     ? std::min(whole, sharding.chunk(traces::kGradientPlane))
+      memory.buffers += whole + (sharding.chunk(traces::kGradientState) > Bytes()
+                                     ? std::min(whole, sharding.chunk(traces::kGradientState))
                                      : whole);
     // Transformer Engine keeps one stand-in gradient for each shape of weight; otherwise one real one is alive.
     if (!layer->trained.empty())

@@ -5,7 +5,7 @@
 
 #include "hopcast/cost_models/profile.hpp"
 #include "hopcast/topology/cluster.hpp"
-#include "hopcast/traces/job.hpp"
+#include "hopcast/traces/job/job.hpp"
 
 namespace hopcast::planner {
 

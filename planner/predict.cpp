@@ -11,16 +11,17 @@ namespace hopcast::planner {
 namespace {
 
 // Sync by deadline leaves for the next step's forward pass what the backward pass cannot hide.
-Course settled_course(const Scenario& scenario, PriceBook& book, const traces::Job& job, Fidelity fidelity) {
+ResolvedJob resolve_job(const Scenario& scenario, PriceBook& book, const traces::Job& job, Fidelity fidelity) {
   const topology::Cluster& cluster = scenario.cluster;
   const auto with_deferred = [&](double share) {
-    Course course = {job, {cluster.type(cluster.place(0)).gpu_count(), share}};
-    course.step = replay(generate_trace(scenario.model, job, cluster.gpu_count(), course.arrangement), book, fidelity);
-    return course;
+    ResolvedJob resolved = {job, {cluster.type(cluster.place(0)).gpu_count(), share}};
+    resolved.step =
+        replay(generate_trace(scenario.model, job, cluster.gpu_count(), resolved.arrangement), book, fidelity);
+    return resolved;
   };
-  Course best = with_deferred(0);
+  ResolvedJob best = with_deferred(0);
   for (int eighths = 1; eighths < 8 && job.options.sync.by_deadline; ++eighths) {
-    Course other = with_deferred(eighths / 8.0);
+    ResolvedJob other = with_deferred(eighths / 8.0);
     if (other.step.time >= best.step.time) break;
     best = std::move(other);
   }
@@ -80,21 +81,21 @@ Prediction predict(const Scenario& scenario, PriceBook& book, const traces::Job&
   const topology::Cluster& cluster = scenario.cluster;
   check_job(scenario, job);
   check_size(scenario.model, job, cluster.gpu_count());
-  Course course = settled_course(scenario, book, job, fidelity);
+  ResolvedJob resolved = resolve_job(scenario, book, job, fidelity);
   Prediction prediction = {job};
   const traces::Balancing& balancing = job.options.balancing;
   if (balancing.rebalance_interval > 0 || balancing.work_stealing)
-    prediction.balance = rebalance(course, scenario, nccl, fidelity);
+    prediction.balance = rebalance(resolved, scenario, nccl, fidelity);
   if (balancing.jitter > 0 && samples_jitter) {
     prediction.spread =
-        spread_of(sample_steps(generate_trace(scenario.model, course.job, cluster.gpu_count(), course.arrangement),
+        spread_of(sample_steps(generate_trace(scenario.model, resolved.job, cluster.gpu_count(), resolved.arrangement),
                                nccl, fidelity, {balancing.jitter, balancing.jitter_steps, job.routing->seed}));
   }
-  prediction.step = std::move(course.step);
-  prediction.memory = estimate_memory(scenario.model, course.job, scenario.profile, cluster);
+  prediction.step = std::move(resolved.step);
+  prediction.memory = estimate_memory(scenario.model, resolved.job, scenario.profile, cluster);
   prediction.tokens_per_s = static_cast<double>(job.global_batch) * job.new_tokens() / prediction.step.time.seconds();
   prediction.mfu = prediction.tokens_per_s * model_flops_per_token(scenario.model, job) / peak_flops(cluster);
-  prediction.course = std::move(course);
+  prediction.course = std::move(resolved);
   return prediction;
 }
 

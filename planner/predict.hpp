@@ -25,7 +25,7 @@ struct Prediction {
   double mfu = 0;  // of the GPUs' dense 16-bit peak, whatever the job's precision
   std::optional<Balance> balance;
   std::optional<Spread> spread;
-  Course course;  // as it was replayed; its step has moved to `step`
+  ResolvedJob course;  // as it was replayed; its step has moved to `step`
 
   // In serving, how long a request waits: for its first token in prefill, and for each further one in decode.
   sim::Duration latency() const {

@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
-#include "hopcast/traces/job_check.hpp"
-#include "hopcast/traces/serving.hpp"
+#include "hopcast/traces/job/job_check.hpp"
+#include "hopcast/traces/lowering/serving.hpp"
 
 namespace hopcast::planner {
 namespace {

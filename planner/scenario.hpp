@@ -3,8 +3,8 @@
 
 #include "hopcast/cost_models/profile.hpp"
 #include "hopcast/topology/cluster.hpp"
-#include "hopcast/traces/job.hpp"
-#include "hopcast/traces/model.hpp"
+#include "hopcast/traces/job/job.hpp"
+#include "hopcast/traces/model/model.hpp"
 
 namespace hopcast::planner {
 

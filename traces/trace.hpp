@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "hopcast/traces/experts/traffic.hpp"
-#include "hopcast/traces/job_options.hpp"
+#include "hopcast/traces/job/job_options.hpp"
 #include "hopcast/traces/kernel.hpp"
 
 namespace hopcast::traces {

@@ -17,7 +17,7 @@
 #include "hopcast/planner/moe/layer.hpp"
 #include "hopcast/planner/predict.hpp"
 #include "hopcast/topology/cluster_file.hpp"
-#include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 #include "hopcast/validate/calibration/observations.hpp"
 
 namespace hopcast::validate {
@@ -43,7 +43,7 @@ std::shared_ptr<const topology::Cluster> cluster_of(const Json& entry) {
   return std::make_shared<topology::Cluster>(topology::read_cluster(part(entry, "cluster")));
 }
 
-// The owner of the repository, or else the site.
+// The owner of the repository, or else the unit.
 std::string source_of(const Json& entry) {
   const std::string source = entry["source"];
   std::smatch match;

@@ -12,11 +12,11 @@ namespace {
 
 using topology::Place;
 
-Conduit connect_within(const Nccl& nccl, const Domain& domain, Rank from, Rank to) {
+TransportPath connect_within(const Nccl& nccl, const Domain& domain, Rank from, Rank to) {
   return connect_locally(nccl, from, to, static_cast<int>(domain.ranks.size()));
 }
 
-// How a lane leaves its domain from `last`: by the NICs that it came in by, to stay on one rail, directly if they are
+// How a ring leaves its domain from `last`: by the NICs that it came in by, to stay on one rail, directly if they are
 // near and else by PXN. Failing both it takes the GPU's own.
 Gateway exit_of(const Nccl& nccl, const Gateway& entry, Rank last) {
   const Place place = nccl.cluster().place(last);
@@ -31,81 +31,81 @@ Gateway exit_of(const Nccl& nccl, const Gateway& entry, Rank last) {
 }
 
 // A rooted operation is a chain from the first rank: the ring without its last hop.
-void add_rings(Wiring& wiring, const Nccl& nccl, const Team& team, CollectiveOp op) {
-  wiring.volume = bus_factor(op, team.size);
-  wiring.lanes = team.lanes;
-  wiring.ring_steps = is_rooted(op) ? 0 : (op == CollectiveOp::all_reduce ? 2 : 1) * (team.size - 1);
-  for (int lane = 0; lane < team.lanes; ++lane) {
-    std::vector<Conduit> hops;
+void add_rings(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op) {
+  graph.volume = bus_factor(op, comm.size);
+  graph.lanes = comm.lanes;
+  graph.ring_steps = is_rooted(op) ? 0 : (op == CollectiveOp::all_reduce ? 2 : 1) * (comm.size - 1);
+  for (int ring_index = 0; ring_index < comm.lanes; ++ring_index) {
+    std::vector<TransportPath> hops;
     std::size_t root = 0;
-    for (std::size_t d = 0; d < team.domains.size(); ++d) {
-      const Domain& domain = team.domains[d];
-      const std::vector<Rank> order = lane_order(nccl, team, domain, lane);
-      if (d == 0) root = std::ranges::find(order, team.first()) - order.begin();
+    for (std::size_t d = 0; d < comm.domains.size(); ++d) {
+      const Domain& domain = comm.domains[d];
+      const std::vector<Rank> order = ring_order(nccl, comm, domain, ring_index);
+      if (d == 0) root = std::ranges::find(order, comm.first()) - order.begin();
       for (std::size_t i = 0; i + 1 < order.size(); ++i)
         hops.push_back(connect_within(nccl, domain, order[i], order[i + 1]));
-      const Domain& next = team.domains[(d + 1) % team.domains.size()];
-      hops.push_back(!team.is_networked()
+      const Domain& next = comm.domains[(d + 1) % comm.domains.size()];
+      hops.push_back(!comm.is_networked()
                          ? connect_within(nccl, domain, order.back(), order[0])
                          : connect_remotely(nccl, order.back(),
-                                            exit_of(nccl, gateway_of(team, domain, lane), order.back()),
-                                            gateway_of(team, next, lane), lane));
+                                            exit_of(nccl, gateway_of(comm, domain, ring_index), order.back()),
+                                            gateway_of(comm, next, ring_index), ring_index));
     }
-    const int base = wiring.add_junctions(team.size);
-    for (int i = 0; i < team.size - (is_rooted(op) ? 1 : 0); ++i) {
-      wiring.connections.push_back(
-          {base + i, base + (i + 1) % team.size, std::move(hops[(root + i) % team.size]), 1.0 / team.lanes});
+    const int base = graph.add_junctions(comm.size);
+    for (int i = 0; i < comm.size - (is_rooted(op) ? 1 : 0); ++i) {
+      graph.connections.push_back(
+          {base + i, base + (i + 1) % comm.size, std::move(hops[(root + i) % comm.size]), 1.0 / comm.lanes});
     }
   }
 }
 
 // One half of a NIC's path, for a reduction in the switches. A path to itself has both, split at the ports.
-Conduit to_switch(const Nccl& nccl, const Gateway& gateway, bool up) {
-  Conduit conduit = {Transport::network, {}, up ? gateway.gpu : -1};
+TransportPath to_switch(const Nccl& nccl, const Gateway& gateway, bool up) {
+  TransportPath transport_path = {Transport::network, {}, up ? gateway.gpu : -1};
   for (const int nic : gateway.nics) {
     const Gateway single = {gateway.gpu, {nic}};
     Path half = connect_remotely(nccl, gateway.gpu, single, single, std::nullopt).path;
     const ResourceId inbound = nccl.cluster().port_wire(nccl.cluster().place(gateway.gpu), nic, false);
     const auto middle = std::ranges::find(half.loads, inbound, &Load::resource);
     half.loads.erase(up ? middle : half.loads.begin(), up ? half.loads.end() : middle);
-    conduit.path.add_strand(half, 1.0 / gateway.nics.size());
+    transport_path.path.add_strand(half, 1.0 / gateway.nics.size());
   }
-  return conduit;
+  return transport_path;
 }
 
 // The NVSwitch reads every GPU and sums for the head, or copies the head's write to every GPU.
-Conduit in_nvswitch(const Nccl& nccl, const Domain& domain, Rank head, bool reduces) {
+TransportPath in_nvswitch(const Nccl& nccl, const Domain& domain, Rank head, bool reduces) {
   const topology::Cluster& cluster = nccl.cluster();
-  Conduit conduit = {Transport::nvls};
-  conduit.path.loads.reserve(2 * domain.ranks.size() + 2);
+  TransportPath transport_path = {Transport::nvls};
+  transport_path.path.loads.reserve(2 * domain.ranks.size() + 2);
   for (const Rank rank : domain.ranks)
-    add_nvswitch_hop(conduit.path, nccl.machine(), cluster.place(rank), reduces, kByKernel);
-  add_nvswitch_hop(conduit.path, nccl.machine(), cluster.place(head), !reduces, kByKernel);
-  conduit.path.latency = nccl.machine().links().nvlink_hop * 2;
+    add_nvswitch_hop(transport_path.path, nccl.machine(), cluster.place(rank), reduces, kByKernel);
+  add_nvswitch_hop(transport_path.path, nccl.machine(), cluster.place(head), !reduces, kByKernel);
+  transport_path.path.latency = nccl.machine().links().nvlink_hop * 2;
   const double share = nccl.constants().nvls_share[static_cast<int>(cluster.gpu(head).generation)];
-  for (Load& load : conduit.path.loads) load.per_byte /= share;
-  return conduit;
+  for (Load& load : transport_path.path.loads) load.per_byte /= share;
+  return transport_path;
 }
 
-// One lane of an algorithm that gathers each domain at a head, joins the heads, and spreads the result again.
-class HeadedLane {
+// One ring of an algorithm that gathers each domain at a head, joins the heads, and spreads the result again.
+class HeadedRing {
  public:
-  HeadedLane(Wiring& wiring, const Nccl& nccl, const Team& team, int lane, bool by_nvswitch)
-      : wiring_(wiring),
+  HeadedRing(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout& comm, int ring_index, bool by_nvswitch)
+      : graph_(graph),
         nccl_(nccl),
-        team_(team),
-        lane_(lane),
+        comm_(comm),
+        ring_index_(ring_index),
         by_nvswitch_(by_nvswitch),
-        gathered_(wiring.add_junctions(2 * team.domains.size())),
-        finished_(gathered_ + team.domains.size()) {}
+        gathered_(graph.add_junctions(2 * comm.domains.size())),
+        finished_(gathered_ + comm.domains.size()) {}
 
   void gather() { each_domain(true); }
   void spread() { each_domain(false); }
   void stay() { finished_ = gathered_; }
 
   void join_by_tree(bool second) {
-    if (!team_.is_networked()) return stay();
-    const std::vector<std::pair<int, int>> edges = binary_tree(team_.domains.size(), second);
+    if (!comm_.is_networked()) return stay();
+    const std::vector<std::pair<int, int>> edges = binary_tree(comm_.domains.size(), second);
     for (const auto& [child, parent] : edges) add(gathered_ + child, gathered_ + parent, between(child, parent));
     root_ = edges.back().second;
     for (auto edge = edges.rbegin(); edge != edges.rend(); ++edge) {
@@ -114,35 +114,35 @@ class HeadedLane {
   }
 
   void join_in_network() {
-    const int fabric = wiring_.add_junctions(1);
+    const int fabric = graph_.add_junctions(1);
     for (int d = 0; d < domains(); ++d) add(gathered_ + d, fabric, to_switch(nccl_, gateway(d), true));
     for (int d = 0; d < domains(); ++d) add(fabric, finished(d), to_switch(nccl_, gateway(d), false));
   }
 
  private:
-  int domains() const { return static_cast<int>(team_.domains.size()); }
+  int domains() const { return static_cast<int>(comm_.domains.size()); }
   int finished(int domain) const { return (domain == root_ ? gathered_ : finished_) + domain; }
-  const Gateway& gateway(int domain) const { return gateway_of(team_, team_.domains[domain], lane_); }
-  Conduit between(int from, int to) const {
+  const Gateway& gateway(int domain) const { return gateway_of(comm_, comm_.domains[domain], ring_index_); }
+  TransportPath between(int from, int to) const {
     return connect_remotely(nccl_, gateway(from).gpu, gateway(from), gateway(to), gathered_);
   }
-  void add(int from, int to, Conduit conduit) {
-    wiring_.connections.push_back({from, to, std::move(conduit), 1 / wiring_.lanes});
+  void add(int from, int to, TransportPath transport_path) {
+    graph_.connections.push_back({from, to, std::move(transport_path), 1 / graph_.lanes});
   }
 
   void each_domain(bool inwards) {
     for (int d = 0; d < domains(); ++d) {
-      const Domain& domain = team_.domains[d];
+      const Domain& domain = comm_.domains[d];
       const int head = inwards ? gathered_ + d : finished(d);
       if (by_nvswitch_) {
-        const int rest = wiring_.add_junctions(1);
-        const Rank rank = team_.is_networked() ? gateway(d).gpu : domain.ranks[lane_];
+        const int rest = graph_.add_junctions(1);
+        const Rank rank = comm_.is_networked() ? gateway(d).gpu : domain.ranks[ring_index_];
         add(inwards ? rest : head, inwards ? head : rest, in_nvswitch(nccl_, domain, rank, inwards));
         continue;
       }
-      const std::vector<Rank> order = lane_order(nccl_, team_, domain, lane_);
+      const std::vector<Rank> order = ring_order(nccl_, comm_, domain, ring_index_);
       const int last = static_cast<int>(order.size()) - 1;
-      const int base = wiring_.add_junctions(last) - 1;
+      const int base = graph_.add_junctions(last) - 1;
       const auto junction = [&](int position) { return position == 0 ? head : base + position; };
       for (int i = 0; i < last; ++i) {
         const int from = inwards ? last - i : i;
@@ -152,59 +152,60 @@ class HeadedLane {
     }
   }
 
-  Wiring& wiring_;
+  AlgorithmGraph& graph_;
   const Nccl& nccl_;
-  const Team& team_;
-  int lane_;
+  const CommunicatorLayout& comm_;
+  int ring_index_;
   bool by_nvswitch_;
   int gathered_;  // the first of a junction for each domain
   int finished_;
   int root_ = -1;
 };
 
-void add_headed(Wiring& wiring, const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algorithm) {
+void add_headed(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op,
+                Algorithm algorithm) {
   const bool by_nvswitch = algorithm == Algorithm::nvls || algorithm == Algorithm::nvls_tree;
   const bool by_tree = algorithm == Algorithm::tree || algorithm == Algorithm::nvls_tree;
-  const int lanes = by_nvswitch && !team.is_networked() ? team.size : team.lanes;
-  const int trees = by_tree && team.is_networked() ? 2 : 1;
-  wiring.lanes = lanes * trees;
+  const int lanes = by_nvswitch && !comm.is_networked() ? comm.size : comm.lanes;
+  const int trees = by_tree && comm.is_networked() ? 2 : 1;
+  graph.lanes = lanes * trees;
   for (int index = 0; index < lanes * trees; ++index) {
-    HeadedLane lane(wiring, nccl, team, index / trees, by_nvswitch);
-    if (op != CollectiveOp::all_gather) lane.gather();
-    if (by_tree || !team.is_networked()) {
-      lane.join_by_tree(index % trees == 1);
+    HeadedRing ring_index(graph, nccl, comm, index / trees, by_nvswitch);
+    if (op != CollectiveOp::all_gather) ring_index.gather();
+    if (by_tree || !comm.is_networked()) {
+      ring_index.join_by_tree(index % trees == 1);
     } else {
-      lane.join_in_network();
+      ring_index.join_in_network();
     }
-    if (op != CollectiveOp::reduce_scatter) lane.spread();
+    if (op != CollectiveOp::reduce_scatter) ring_index.spread();
   }
 }
 
 // Parallel aggregated trees: in round d each rank sends 2^d parts to the rank that many from the farthest.
-void add_pat(Wiring& wiring, const Nccl& nccl, const Team& team) {
-  const int size = team.size;
+void add_pat(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout& comm) {
+  const int size = comm.size;
   const int rounds = std::bit_width(static_cast<unsigned>(size - 1));
-  wiring.add_junctions((rounds + 1) * size);
+  graph.add_junctions((rounds + 1) * size);
   int left = size - 1;
   for (int round = 0; round < rounds; ++round) {
     const int parts = std::min(1 << round, left);
     left -= parts;
     for (int i = 0; i < size; ++i) {
       const int peer = (i + (1 << (rounds - 1 - round))) % size;
-      const Gateway& from = team.domains[i].gateways[0];
-      wiring.connections.push_back({round * size + i, (round + 1) * size + peer,
-                                    connect_remotely(nccl, from.gpu, from, team.domains[peer].gateways[0], 0),
-                                    static_cast<double>(parts) / size});
+      const Gateway& from = comm.domains[i].gateways[0];
+      graph.connections.push_back({round * size + i, (round + 1) * size + peer,
+                                   connect_remotely(nccl, from.gpu, from, comm.domains[peer].gateways[0], 0),
+                                   static_cast<double>(parts) / size});
     }
   }
 }
 
 // The distances in rank at which each rank sends, with the number of peers that each stands for.
-std::vector<std::pair<int, double>> peer_offsets(const Team& team, CollectiveOp op, bool every_pair) {
+std::vector<std::pair<int, double>> peer_offsets(const CommunicatorLayout& comm, CollectiveOp op, bool every_pair) {
   constexpr int kAffordable = 1 << 17;  // connections
   if (op == CollectiveOp::send_recv) return {{1, 1}};
-  const int size = team.size;
-  const int local = static_cast<int>(team.domains[0].ranks.size());
+  const int size = comm.size;
+  const int local = static_cast<int>(comm.domains[0].ranks.size());
   const int far = size - 2 * local + 1;
   // Whole multiples of a domain, so that every rail is sampled equally.
   const int samples = std::max(1, kAffordable / size / local) * local;
@@ -222,24 +223,25 @@ std::vector<std::pair<int, double>> peer_offsets(const Team& team, CollectiveOp 
   return offsets;
 }
 
-void add_direct(Wiring& wiring, const Nccl& nccl, const Team& team, CollectiveOp op, bool every_pair) {
+void add_direct(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op,
+                bool every_pair) {
   std::vector<Rank> ranks;
-  for (const Domain& domain : team.domains) ranks.insert(ranks.end(), domain.ranks.begin(), domain.ranks.end());
-  const std::vector<std::pair<int, double>> offsets = peer_offsets(team, op, every_pair);
-  const int peers = op == CollectiveOp::send_recv ? 1 : team.size - 1;
-  wiring.volume = bus_factor(op, team.size);
-  wiring.lanes = peers;
-  wiring.add_junctions(2);
-  wiring.connections.reserve(ranks.size() * offsets.size());
+  for (const Domain& domain : comm.domains) ranks.insert(ranks.end(), domain.ranks.begin(), domain.ranks.end());
+  const std::vector<std::pair<int, double>> offsets = peer_offsets(comm, op, every_pair);
+  const int peers = op == CollectiveOp::send_recv ? 1 : comm.size - 1;
+  graph.volume = bus_factor(op, comm.size);
+  graph.lanes = peers;
+  graph.add_junctions(2);
+  graph.connections.reserve(ranks.size() * offsets.size());
   std::size_t index = 0;
-  for (const Domain& domain : team.domains) {
+  for (const Domain& domain : comm.domains) {
     for (const Rank from : domain.ranks) {
       for (const auto& [offset, weight] : offsets) {
-        Conduit conduit = connect_peers(nccl, domain, from, ranks[(index + offset) % ranks.size()],
-                                        weight == 1 ? std::optional<std::uint64_t>(from) : std::nullopt);
+        TransportPath transport_path = connect_peers(nccl, domain, from, ranks[(index + offset) % ranks.size()],
+                                                     weight == 1 ? std::optional<std::uint64_t>(from) : std::nullopt);
         // A sample loads the links for all whom it stands for, but takes the time of one.
-        for (Load& load : conduit.path.loads) load.per_byte *= weight;
-        wiring.connections.push_back({0, 1, std::move(conduit), 1.0 / peers});
+        for (Load& load : transport_path.path.loads) load.per_byte *= weight;
+        graph.connections.push_back({0, 1, std::move(transport_path), 1.0 / peers});
       }
       ++index;
     }
@@ -265,7 +267,8 @@ std::vector<std::pair<int, int>> binary_tree(int count, bool second) {
 }
 
 // With PXN a message first crosses NVLink to the GPU on the receiver's rail, if that GPU is in the communicator.
-Conduit connect_peers(const Nccl& nccl, const Domain& home, Rank from, Rank to, std::optional<std::uint64_t> flow) {
+TransportPath connect_peers(const Nccl& nccl, const Domain& home, Rank from, Rank to,
+                            std::optional<std::uint64_t> flow) {
   if (std::ranges::binary_search(home.ranks, to)) return connect_within(nccl, home, from, to);
   const Place sender = nccl.cluster().place(from);
   const Place receiver = nccl.cluster().place(to);
@@ -279,26 +282,26 @@ Conduit connect_peers(const Nccl& nccl, const Domain& home, Rank from, Rank to, 
   return connect_remotely(nccl, from, exit, {to, nics_of(nccl, receiver)}, flow);
 }
 
-std::string_view obstacle(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algorithm) {
+std::string_view obstacle(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op, Algorithm algorithm) {
   constexpr std::size_t kMostNvlsArity = 32;  // NCCL_MAX_NVLS_ARITY
   if (is_pairwise(op) != (algorithm == Algorithm::direct))
     return "all_to_all and send_recv, and only they, are 'direct'";
   if (algorithm == Algorithm::direct || algorithm == Algorithm::ring) return "";
   if (is_rooted(op)) return "broadcast and reduce have only 'ring'";
-  const auto all_domains = [&](const auto& holds) { return std::ranges::all_of(team.domains, holds); };
-  const std::size_t local = team.domains[0].ranks.size();
+  const auto all_domains = [&](const auto& holds) { return std::ranges::all_of(comm.domains, holds); };
+  const std::size_t local = comm.domains[0].ranks.size();
   const bool has_sharp =
       nccl.cluster().spec().fabric.in_network_reduction && nccl.machine().network() != topology::Network::tcp;
   const bool has_nvls = all_domains([&](const Domain& domain) {
     const topology::Generation generation = nccl.cluster().gpu(domain.ranks[0]).generation;
     return domain.on_nvswitch && domain.ranks.size() > 2 && compute_capability(generation) >= 90;
   });
-  if (algorithm != Algorithm::tree && algorithm != Algorithm::nvls && !team.is_networked())
+  if (algorithm != Algorithm::tree && algorithm != Algorithm::nvls && !comm.is_networked())
     return "it needs several nodes";
   switch (algorithm) {
     case Algorithm::pat:
       if (!is_sharded(op)) return "it runs only all_gather and reduce_scatter";
-      return team.size == static_cast<int>(team.domains.size()) ? "" : "it needs one GPU a node";
+      return comm.size == static_cast<int>(comm.domains.size()) ? "" : "it needs one GPU a node";
     case Algorithm::hierarchical:
       return local > 1 && all_domains([&](const Domain& domain) { return domain.ranks.size() == local; })
                  ? ""
@@ -308,7 +311,7 @@ std::string_view obstacle(const Nccl& nccl, const Team& team, CollectiveOp op, A
       if (!has_nvls) return "it needs three or more Hopper or later GPUs on an NVSwitch in each node";
       if (op != CollectiveOp::all_reduce && local > kMostNvlsArity)
         return "on more than 32 GPUs it runs only all_reduce";
-      if (!team.is_networked()) return "";
+      if (!comm.is_networked()) return "";
       break;
     default:
       break;
@@ -318,39 +321,40 @@ std::string_view obstacle(const Nccl& nccl, const Team& team, CollectiveOp op, A
   return in_network && !has_sharp ? "across nodes it needs switches that reduce; set cluster.sharp=true" : "";
 }
 
-Wiring wire(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algorithm, bool every_pair) {
+AlgorithmGraph wire(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op, Algorithm algorithm,
+                    bool every_pair) {
   sim::check_in();
-  if (algorithm == Algorithm::ring) return wire_rings(nccl, {&team, 1}, op);
-  Wiring wiring;
+  if (algorithm == Algorithm::ring) return wire_rings(nccl, {&comm, 1}, op);
+  AlgorithmGraph graph;
   if (algorithm == Algorithm::direct) {
-    add_direct(wiring, nccl, team, op, every_pair);
+    add_direct(graph, nccl, comm, op, every_pair);
   } else if (algorithm == Algorithm::pat) {
-    add_pat(wiring, nccl, team);
+    add_pat(graph, nccl, comm);
   } else {
-    add_headed(wiring, nccl, team, op, algorithm);
+    add_headed(graph, nccl, comm, op, algorithm);
   }
-  summarise(wiring, nccl.machine());
-  return wiring;
+  summarise(graph, nccl.machine());
+  return graph;
 }
 
-Wiring wire_rings(const Nccl& nccl, std::span<const Team> teams, CollectiveOp op) {
-  Wiring wiring;
-  for (const Team& team : teams) add_rings(wiring, nccl, team, op);
-  summarise(wiring, nccl.machine());
-  return wiring;
+AlgorithmGraph wire_rings(const Nccl& nccl, std::span<const CommunicatorLayout> comms, CollectiveOp op) {
+  AlgorithmGraph graph;
+  for (const CommunicatorLayout& comm : comms) add_rings(graph, nccl, comm, op);
+  summarise(graph, nccl.machine());
+  return graph;
 }
 
-Wiring wire_send(const Nccl& nccl, Rank from, Rank to) {
+AlgorithmGraph wire_send(const Nccl& nccl, Rank from, Rank to) {
   const Place a = nccl.cluster().place(from);
   const Place b = nccl.cluster().place(to);
-  Wiring wiring = {.junctions = 2};
-  wiring.connections.push_back(
+  AlgorithmGraph graph = {.junctions = 2};
+  graph.connections.push_back(
       {0, 1,
        a.node == b.node || uses_nvlink(nccl, a, b)
            ? connect_locally(nccl, from, to, 2)
            : connect_remotely(nccl, from, {from, nics_of(nccl, a)}, {to, nics_of(nccl, b)}, from)});
-  summarise(wiring, nccl.machine());
-  return wiring;
+  summarise(graph, nccl.machine());
+  return graph;
 }
 
 }  // namespace hopcast::cost_models

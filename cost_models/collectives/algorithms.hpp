@@ -1,31 +1,33 @@
-// Lays each algorithm on a team's links. docs/models/collectives.md describes them.
+// Lays each algorithm on a communicator's links. docs/models/collectives.md describes them.
 #pragma once
 
 #include <span>
 #include <string>
 
-#include "hopcast/cost_models/collectives/team.hpp"
-#include "hopcast/cost_models/collectives/wiring.hpp"
+#include "hopcast/cost_models/collectives/algorithm_graph.hpp"
+#include "hopcast/cost_models/collectives/communicator_layout.hpp"
 
 namespace hopcast::cost_models {
 
 // Why this machine cannot run the operation that way, whatever NCCL's settings. Empty if it can.
-std::string_view obstacle(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algorithm);
+std::string_view obstacle(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op, Algorithm algorithm);
 
 // For any algorithm but `hierarchical`. An all-to-all among very many ranks is wired to a stratified sample of its
 // far peers, unless `every_pair` is set.
-Wiring wire(const Nccl& nccl, const Team& team, CollectiveOp op, Algorithm algorithm, bool every_pair = false);
+AlgorithmGraph wire(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op, Algorithm algorithm,
+                    bool every_pair = false);
 
-// Rings in teams of one shape, all running at once.
-Wiring wire_rings(const Nccl& nccl, std::span<const Team> teams, CollectiveOp op);
+// Rings in communicators of one shape, all running at once.
+AlgorithmGraph wire_rings(const Nccl& nccl, std::span<const CommunicatorLayout> comms, CollectiveOp op);
 
 // The connection of a send or an all-to-all. `home` is the sender's domain.
-Conduit connect_peers(const Nccl& nccl, const Domain& home, Rank from, Rank to, std::optional<std::uint64_t> flow);
+TransportPath connect_peers(const Nccl& nccl, const Domain& home, Rank from, Rank to,
+                            std::optional<std::uint64_t> flow);
 
 // The edges of one of the two trees over so many domains, as {child, parent} from the leaves up.
 std::vector<std::pair<int, int>> binary_tree(int count, bool second);
 
 // One message.
-Wiring wire_send(const Nccl& nccl, Rank from, Rank to);
+AlgorithmGraph wire_send(const Nccl& nccl, Rank from, Rank to);
 
 }  // namespace hopcast::cost_models

@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "hopcast/cost_models/collectives/outline.hpp"
+#include "hopcast/cost_models/collectives/extrapolated_graph.hpp"
 #include "hopcast/cost_models/collectives/stepwise.hpp"
 
 namespace hopcast::cost_models {
@@ -18,21 +18,21 @@ constexpr double kIterations = 20;  // nccl-tests' default
 constexpr double kMostExactFlows = 5e7;
 constexpr int kMostExactPeers = 1024;
 
-Team everyone(const Nccl& nccl) {
+CommunicatorLayout everyone(const Nccl& nccl) {
   std::vector<Rank> ranks(nccl.cluster().gpu_count());
   if (ranks.size() < 2) throw input::Error("--cluster", "a collective needs at least 2 GPUs");
   std::iota(ranks.begin(), ranks.end(), 0);
-  return form_team(nccl, ranks);
+  return lay_out_communicator(nccl, ranks);
 }
 
-Duration step_by_step(const Nccl& nccl, const Wiring& wiring, const Timing& timing) {
-  if (const double flows = timing.steps * wiring.connections.size(); flows > kMostExactFlows) {
+Duration step_by_step(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing) {
+  if (const double flows = timing.steps * graph.connections.size(); flows > kMostExactFlows) {
     throw input::Error("--exact",
                        fmt::format("this would take {:.3g} flows; the limit is {:.3g}", flows, kMostExactFlows));
   }
   sim::Engine engine;
   ResourceMap resources(nccl.machine(), engine);
-  const StepwiseCollective collective(nccl, wiring, timing, engine, resources);
+  const StepwiseCollective collective(nccl, graph, timing, engine, resources);
   collective.run([] {});
   engine.run();
   return timing.fixed + engine.now();
@@ -50,22 +50,22 @@ BenchmarkOptions read_benchmark_options(const input::Object& flags) {
 }
 
 CollectiveBenchmark::CollectiveBenchmark(const Nccl& nccl, CollectiveOp op)
-    : nccl_(nccl), op_(op), team_(everyone(nccl)), tuner_(nccl, team_) {}
+    : nccl_(nccl), op_(op), comm_(everyone(nccl)), tuner_(nccl, comm_) {}
 
 // Reduce-scatter within each node, the operation itself among the GPUs of each rail, and all-gather within.
 std::vector<CollectiveBenchmark::Phase> CollectiveBenchmark::hierarchical_phases() const {
-  const std::size_t local = team_.domains[0].ranks.size();
-  std::vector<Team> nodes;
-  std::vector<Team> rails;
-  for (const Domain& domain : team_.domains) nodes.push_back(form_team(nccl_, domain.ranks));
+  const std::size_t local = comm_.domains[0].ranks.size();
+  std::vector<CommunicatorLayout> nodes;
+  std::vector<CommunicatorLayout> rails;
+  for (const Domain& domain : comm_.domains) nodes.push_back(lay_out_communicator(nccl_, domain.ranks));
   for (std::size_t rail = 0; rail < local; ++rail) {
     std::vector<Rank> ranks;
-    for (const Domain& domain : team_.domains) ranks.push_back(domain.ranks[rail]);
-    rails.push_back(form_team(nccl_, ranks));
+    for (const Domain& domain : comm_.domains) ranks.push_back(domain.ranks[rail]);
+    rails.push_back(lay_out_communicator(nccl_, ranks));
   }
   std::vector<Phase> list;
-  const auto add = [&](CollectiveOp op, double share, const std::vector<Team>& teams) {
-    list.push_back({op, share, teams[0], wire_rings(nccl_, teams, op)});
+  const auto add = [&](CollectiveOp op, double share, const std::vector<CommunicatorLayout>& comms) {
+    list.push_back({op, share, comms[0], wire_rings(nccl_, comms, op)});
   };
   if (op_ != CollectiveOp::all_gather) add(CollectiveOp::reduce_scatter, 1, nodes);
   add(op_, 1.0 / local, rails);
@@ -74,27 +74,28 @@ std::vector<CollectiveBenchmark::Phase> CollectiveBenchmark::hierarchical_phases
 }
 
 const std::vector<CollectiveBenchmark::Phase>& CollectiveBenchmark::phases(Algorithm algorithm, bool exact) {
-  if (exact && op_ == CollectiveOp::all_to_all && team_.size > kMostExactPeers) {
+  if (exact && op_ == CollectiveOp::all_to_all && comm_.size > kMostExactPeers) {
     throw input::Error("--exact", fmt::format("an all_to_all is limited to {} GPUs", kMostExactPeers));
   }
   std::vector<Phase>& list = phases_[{algorithm, exact}];
   if (list.empty() && algorithm == Algorithm::hierarchical) list = hierarchical_phases();
   if (list.empty())
     list.push_back(
-        {op_, 1, team_, exact ? wire(nccl_, team_, op_, algorithm, true) : outline(nccl_, team_, op_, algorithm)});
+        {op_, 1, comm_,
+         exact ? wire(nccl_, comm_, op_, algorithm, true) : extrapolated_graph(nccl_, comm_, op_, algorithm)});
   return list;
 }
 
 Duration CollectiveBenchmark::host_time(Launch launch) const {
   const Profile& profile = nccl_.machine().profile();
-  const int calls = op_ == CollectiveOp::all_to_all ? team_.size : op_ == CollectiveOp::send_recv ? 1 : 0;
+  const int calls = op_ == CollectiveOp::all_to_all ? comm_.size : op_ == CollectiveOp::send_recv ? 1 : 0;
   const int gpus = launch == Launch::single_thread ? nccl_.cluster().type(nccl_.cluster().place(0)).gpu_count() : 1;
   return sim::microseconds(gpus * (profile.get("nccl.issue_us") + calls * profile.get("nccl.issue_peer_us")));
 }
 
 BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions& options) {
   if (options.algorithm) {
-    const std::string_view cause = obstacle(nccl_, team_, op_, *options.algorithm);
+    const std::string_view cause = obstacle(nccl_, comm_, op_, *options.algorithm);
     if (!cause.empty())
       throw input::Error("--algorithm",
                          fmt::format("'{}' cannot run this {}: {}", name_of(*options.algorithm), name_of(op_), cause));
@@ -113,26 +114,26 @@ BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions&
   const std::vector<Phase>& list = phases(algorithm, options.exact);
   for (const Phase& phase : list) {
     const sim::Bytes part = size * phase.size_share;
-    Choice choice = is_hierarchical ? Tuner(nccl_, phase.team).choose(phase.op, part, Algorithm::ring, options.protocol)
+    Choice choice = is_hierarchical ? Tuner(nccl_, phase.comm).choose(phase.op, part, Algorithm::ring, options.protocol)
                                     : tuner_.choose(op_, size, options.algorithm, options.protocol);
     if (options.channels) {
       const int most = is_pairwise(op_) ? *options.channels : tuner_.most_channels(phase.op, choice.protocol, part);
       choice.channels = std::min(*options.channels, most);
     }
-    const Timing timing = time_collective(nccl_, phase.team, phase.wiring, phase.op, choice, part);
-    Duration time = options.exact ? step_by_step(nccl_, phase.wiring, timing) : timing.alone;
+    const Timing timing = time_collective(nccl_, phase.comm, phase.graph, phase.op, choice, part);
+    Duration time = options.exact ? step_by_step(nccl_, phase.graph, timing) : timing.alone;
     // Calls follow each other down a single chain, so all the iterations together fill it only once.
-    if (is_rooted(op_) && (team_.lanes == 1 || choice.channels == 1)) {
+    if (is_rooted(op_) && (comm_.lanes == 1 || choice.channels == 1)) {
       const Duration fill = timing.latency - timing.fixed;
-      time = time - fill * ((1 - 1.0 / phase.wiring.depth) * (1 - 1 / kIterations));
+      time = time - fill * ((1 - 1.0 / phase.graph.depth) * (1 - 1 / kIterations));
     }
     point.time += time;
     if (time < longest) continue;
     longest = time;
     point.choice = {algorithm, choice.protocol, choice.channels};
-    point.limit = limit_of(nccl_, phase.wiring, timing);
+    point.limit = limit_of(nccl_, phase.graph, timing);
     point.limiting_link =
-        point.limit == "latency" || point.limit == "channels" ? "" : nccl_.machine().name(phase.wiring.bottleneck);
+        point.limit == "latency" || point.limit == "channels" ? "" : nccl_.machine().name(phase.graph.bottleneck);
   }
   // The calls are issued back to back, so the slower of the host and the GPUs sets the pace.
   if (const Duration host = host_time(options.launch) * list.size(); host > point.time) {
@@ -147,7 +148,7 @@ std::vector<std::string> CollectiveBenchmark::link_kinds() const {
   std::set<std::string_view> kinds;
   for (const auto& [way, list] : phases_) {
     for (const Phase& phase : list) {
-      for (const sim::Use& load : phase.wiring.loads) kinds.insert(nccl_.machine().kind(load.resource));
+      for (const sim::Use& load : phase.graph.loads) kinds.insert(nccl_.machine().kind(load.resource));
     }
   }
   return {kinds.begin(), kinds.end()};
@@ -158,7 +159,7 @@ std::vector<BenchmarkPoint> CollectiveBenchmark::run_all(sim::Bytes size, Benchm
   std::vector<BenchmarkPoint> points;
   for (std::size_t index = 0; index < kAlgorithmNames.size(); ++index) {
     const auto algorithm = static_cast<Algorithm>(index);
-    if (!obstacle(nccl_, team_, op_, algorithm).empty() || (given && !Tuner::supports(algorithm, *given))) continue;
+    if (!obstacle(nccl_, comm_, op_, algorithm).empty() || (given && !Tuner::supports(algorithm, *given))) continue;
     options.algorithm = algorithm;
     options.protocol = given;
     BenchmarkPoint best = run(size, options);

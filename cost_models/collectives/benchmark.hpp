@@ -47,7 +47,7 @@ class CollectiveBenchmark {
 
   // Each algorithm that the machine can run, with its fastest protocol unless one is given.
   std::vector<BenchmarkPoint> run_all(sim::Bytes size, BenchmarkOptions options);
-  const Team& team() const { return team_; }
+  const CommunicatorLayout& comm() const { return comm_; }
   const Tuner& tuner() const { return tuner_; }
   // Those that the runs so far have put traffic on.
   std::vector<std::string> link_kinds() const;
@@ -56,8 +56,8 @@ class CollectiveBenchmark {
   struct Phase {
     CollectiveOp op = CollectiveOp::all_reduce;
     double size_share = 1;
-    Team team;  // the first, if several run side by side
-    Wiring wiring;
+    CommunicatorLayout comm;  // the first, if several run side by side
+    AlgorithmGraph graph;
   };
 
   const std::vector<Phase>& phases(Algorithm algorithm, bool exact);
@@ -66,7 +66,7 @@ class CollectiveBenchmark {
 
   const Nccl& nccl_;
   CollectiveOp op_;
-  Team team_;
+  CommunicatorLayout comm_;
   Tuner tuner_;
   std::map<std::pair<Algorithm, bool>, std::vector<Phase>> phases_;
 };

@@ -9,7 +9,7 @@ using LinkCounts = std::vector<std::vector<int>>;
 using Rings = std::vector<std::vector<int>>;
 
 // As many rings through all the GPUs as a bounded search finds, each with a link to itself on every hop.
-// None if the wiring has no ring.
+// None if the graph has no ring.
 Rings pack_rings(const LinkCounts& links);
 
 }  // namespace hopcast::cost_models

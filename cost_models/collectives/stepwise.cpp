@@ -54,19 +54,19 @@ struct StepwiseCollective::Run {
   }
 };
 
-StepwiseCollective::StepwiseCollective(const Nccl& nccl, const Wiring& wiring, const Timing& timing,
+StepwiseCollective::StepwiseCollective(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing,
                                        sim::Engine& engine, ResourceMap& resources)
     : engine_(engine),
       steps_(static_cast<std::int64_t>(timing.steps)),
-      lag_(wiring.ring_steps > 0 ? 1 : 0),
-      inputs_(wiring.junctions),
-      outputs_(wiring.junctions) {
-  for (const Connection& connection : wiring.connections) {
+      lag_(graph.ring_steps > 0 ? 1 : 0),
+      inputs_(graph.junctions),
+      outputs_(graph.junctions) {
+  for (const Connection& connection : graph.connections) {
     const StepCosts costs = step_costs(nccl, timing.generation, connection.conduit.transport, timing.choice);
     sim::Demand demand = demand_of(connection.conduit.path);
-    demand.weight = timing.choice.channels / wiring.lanes;
+    demand.weight = timing.choice.channels / graph.lanes;
     const double bytes = timing.volume.count() * connection.share;
-    if (bytes > 0) demand.cap = bytes / least_seconds(nccl, wiring, timing, wiring.stages[connection.stage]);
+    if (bytes > 0) demand.cap = bytes / least_seconds(nccl, graph, timing, graph.stages[connection.stage]);
     outputs_[connection.from].push_back(links_.size());
     inputs_[connection.to].push_back(links_.size());
     links_.push_back({connection.from, connection.to, resources.add_demand(std::move(demand)), bytes / timing.steps,

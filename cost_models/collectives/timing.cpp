@@ -15,23 +15,24 @@ bool uses_nvls(Choice choice) {
 
 // The most payload that a channel moves in one step. Pipelines shrink it for a small message, so that more of their
 // stages work at once. The rules are those of calcCollChunking in NCCL's src/enqueue.cc.
-Bytes chunk_size(const Nccl& nccl, const Team& team, const Wiring& wiring, Choice choice, Bytes per_channel) {
+Bytes chunk_size(const Nccl& nccl, const CommunicatorLayout& comm, const AlgorithmGraph& graph, Choice choice,
+                 Bytes per_channel) {
   const NcclSettings& settings = nccl.settings();
   Bytes chunk = choice.protocol == Protocol::ll      ? sim::kibibytes(32)
                 : choice.protocol == Protocol::ll128 ? sim::kibibytes(562.5)
-                                                     : settings.buffer / (wiring.ring_steps > 0 ? 2 : 8);
+                                                     : settings.buffer / (graph.ring_steps > 0 ? 2 : 8);
   // Halves the chunk while there are fewer than `count`, as long as it is above `floor`.
   const auto shrink = [&](double count, double floor_kib) {
     while (per_channel < chunk * count && chunk > sim::kibibytes(floor_kib)) chunk = chunk / 2;
   };
-  const double local = team.domains[0].ranks.size();
+  const double local = comm.domains[0].ranks.size();
   if (choice.algorithm == Algorithm::direct && choice.protocol == Protocol::simple) {
-    if (team.is_networked()) return settings.net_chunk.value_or(sim::kibibytes(128));
-    return sim::kibibytes(team.domains[0].rings_on_nvlink ? 512 : 128);
+    if (comm.is_networked()) return settings.net_chunk.value_or(sim::kibibytes(128));
+    return sim::kibibytes(comm.domains[0].rings_on_nvlink ? 512 : 128);
   }
   if (uses_nvls(choice)) {
     // A channel's step carries a chunk for every head.
-    const double heads = team.is_networked() ? team.lanes : local;
+    const double heads = comm.is_networked() ? comm.lanes : local;
     chunk = sim::kibibytes(128);
     const bool is_tree = choice.algorithm == Algorithm::nvls_tree;
     shrink(heads * (is_tree ? 4 : 64), 64);
@@ -40,7 +41,7 @@ Bytes chunk_size(const Nccl& nccl, const Team& team, const Wiring& wiring, Choic
     return chunk * heads;
   }
   if (choice.algorithm == Algorithm::tree && choice.protocol == Protocol::ll128) {
-    const double stages = 1 + std::floor(std::log2(team.domains.size())) + 0.1 * local;
+    const double stages = 1 + std::floor(std::log2(comm.domains.size())) + 0.1 * local;
     shrink(stages * 64 / local, 128);
     shrink(stages * 16 / local, 32);
   }
@@ -50,25 +51,25 @@ Bytes chunk_size(const Nccl& nccl, const Team& team, const Wiring& wiring, Choic
 }
 
 // Outside the steps: the launch, visiting every peer, and copying the rank's own part.
-Duration start_time(const Nccl& nccl, const Team& team, CollectiveOp op, Choice choice, Bytes size) {
+Duration start_time(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op, Choice choice, Bytes size) {
   const NcclConstants& constants = nccl.constants();
-  const topology::Gpu& gpu = nccl.cluster().gpu(team.first());
+  const topology::Gpu& gpu = nccl.cluster().gpu(comm.first());
   const auto generation = static_cast<int>(gpu.generation);
   double us = constants.base_us[static_cast<int>(choice.protocol)];
   if (op == CollectiveOp::all_to_all) {
-    const double local = team.domains[0].ranks.size();
-    us += constants.local_peer_us * (local - 1) + constants.remote_peer_us * (team.size - local);
+    const double local = comm.domains[0].ranks.size();
+    us += constants.local_peer_us * (local - 1) + constants.remote_peer_us * (comm.size - local);
   }
   const double exposed = op == CollectiveOp::all_gather   ? constants.gather_copy_exposed[generation]
                          : op == CollectiveOp::all_to_all ? 1
                                                           : 0;
   return sim::microseconds(us * constants.latency_scale[generation]) +
-         size / team.size * 2 * exposed / (gpu.memory_rate * constants.memory_share[generation]);
+         size / comm.size * 2 * exposed / (gpu.memory_rate * constants.memory_share[generation]);
 }
 
 // Simple stages its data, so the last chunk is still to be copied out when the links fall idle. And channels drift
 // apart as in a random walk, so the last has to catch up alone.
-Duration drain_time(const Nccl& nccl, const Wiring& wiring, const Timing& timing, Bytes per_channel) {
+Duration drain_time(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing, Bytes per_channel) {
   const NcclConstants& constants = nccl.constants();
   const Choice& choice = timing.choice;
   const Bytes chunk = std::min(timing.chunk, per_channel / timing.steps);
@@ -76,7 +77,7 @@ Duration drain_time(const Nccl& nccl, const Wiring& wiring, const Timing& timing
   const double last = uses_nvls(choice)                       ? constants.nvls_drain_chunks
                       : choice.algorithm == Algorithm::direct ? constants.send_drain_chunks
                                                               : constants.drain_chunks;
-  const double loops = std::max(1.0, per_channel / chunk / std::max(1, wiring.ring_steps));
+  const double loops = std::max(1.0, per_channel / chunk / std::max(1, graph.ring_steps));
   const double rate = step_costs(nccl, timing.generation, Transport::nvlink, choice).channel_rate;
   return sim::seconds((last + constants.channel_drift * std::sqrt(loops - 1)) * chunk.count() / rate) *
          constants.drain_scale[static_cast<int>(timing.generation)];
@@ -117,15 +118,15 @@ StepCosts step_costs(const Nccl& nccl, topology::Generation generation, Transpor
           choice.algorithm == Algorithm::tree && choice.protocol == Protocol::ll && transport != Transport::network};
 }
 
-double least_seconds(const Nccl& nccl, const Wiring& wiring, const Timing& timing, const Stage& stage) {
+double least_seconds(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing, const Stage& stage) {
   const Choice& choice = timing.choice;
   // Every NVLS channel has a connection for each head, in one of the two trees.
   const bool is_shared = uses_nvls(choice) && stage.transport == Transport::network;
-  const double channels = choice.channels / (is_shared ? 2 : wiring.lanes);
+  const double channels = choice.channels / (is_shared ? 2 : graph.lanes);
   const double payload = timing.volume.count() / inflation(choice.protocol) * stage.share / channels;
   double by_channels = payload / step_costs(nccl, timing.generation, stage.transport, choice).channel_rate;
   const NcclConstants& constants = nccl.constants();
-  const bool is_simple_ring = wiring.ring_steps > 0 && choice.protocol == Protocol::simple;
+  const bool is_simple_ring = graph.ring_steps > 0 && choice.protocol == Protocol::simple;
   // After a ring's last step the channel still has to take in what it received.
   if (is_simple_ring) by_channels *= (timing.steps + 1) / timing.steps;
   if (choice.algorithm == Algorithm::direct) {
@@ -142,16 +143,16 @@ double least_seconds(const Nccl& nccl, const Wiring& wiring, const Timing& timin
   return std::max(timing.volume.count() * stage.capped, by_channels);
 }
 
-Timing time_collective(const Nccl& nccl, const Team& team, const Wiring& wiring, CollectiveOp op, Choice choice,
-                       Bytes size) {
-  const Bytes per_channel = size * wiring.volume / choice.channels;
+Timing time_collective(const Nccl& nccl, const CommunicatorLayout& comm, const AlgorithmGraph& graph, CollectiveOp op,
+                       Choice choice, Bytes size) {
+  const Bytes per_channel = size * graph.volume / choice.channels;
   Timing timing = {.choice = choice,
-                   .generation = nccl.cluster().gpu(team.first()).generation,
-                   .chunk = chunk_size(nccl, team, wiring, choice, per_channel),
-                   .volume = size * wiring.volume * inflation(choice.protocol)};
+                   .generation = nccl.cluster().gpu(comm.first()).generation,
+                   .chunk = chunk_size(nccl, comm, graph, choice, per_channel),
+                   .volume = size * graph.volume * inflation(choice.protocol)};
   // Slices overlap the loops of a long ring, so its latency is paid once.
-  if (wiring.ring_steps > 0) timing.steps = wiring.ring_steps;
-  if (wiring.ring_steps == 0 && choice.algorithm != Algorithm::direct)
+  if (graph.ring_steps > 0) timing.steps = graph.ring_steps;
+  if (graph.ring_steps == 0 && choice.algorithm != Algorithm::direct)
     timing.steps = std::max(1.0, std::ceil(per_channel / timing.chunk));
 
   // All in seconds. A chunk takes `hop` to cross a connection, which can start one every `period`.
@@ -162,9 +163,9 @@ Timing time_collective(const Nccl& nccl, const Team& team, const Wiring& wiring,
   double by_links = 0;
   double by_caps = 0;
   const double volume = timing.volume.count();
-  for (const Stage& stage : wiring.stages) {
+  for (const Stage& stage : graph.stages) {
     const StepCosts costs = step_costs(nccl, timing.generation, stage.transport, choice);
-    const double capped = least_seconds(nccl, wiring, timing, stage);
+    const double capped = least_seconds(nccl, graph, timing, stage);
     const double busy = costs.sync.seconds() + std::max(volume * stage.alone, capped) / timing.steps;
     const double hop = busy + (costs.delay + stage.latency).seconds();
     const double overlapped = costs.cuts_through ? busy - costs.sync.seconds() : 0;
@@ -177,12 +178,12 @@ Timing time_collective(const Nccl& nccl, const Team& team, const Wiring& wiring,
   }
   // A ring is held up either by a chunk going round or by its slowest connection; a pipeline fills and then streams.
   const double streaming = (timing.steps - 1) * period;
-  const double stepping = wiring.ring_steps > 0 ? std::max(timing.steps * chain, streaming + longest_hop)
-                                                : streaming + std::max(chain + tail, longest_hop);
+  const double stepping = graph.ring_steps > 0 ? std::max(timing.steps * chain, streaming + longest_hop)
+                                               : streaming + std::max(chain + tail, longest_hop);
   const double flowing = std::max(by_links, by_caps);
   // Channels with time to spare do part of their draining while the links are still busy.
   const double exposed = flowing > 0 ? by_caps / flowing : 0;
-  timing.fixed = start_time(nccl, team, op, choice, size) + drain_time(nccl, wiring, timing, per_channel) * exposed;
+  timing.fixed = start_time(nccl, comm, op, choice, size) + drain_time(nccl, graph, timing, per_channel) * exposed;
   timing.latency = timing.fixed + sim::seconds(std::max(0.0, stepping - flowing));
   timing.cap = by_caps > 0 ? volume / by_caps : sim::kUnlimited;
   timing.alone = timing.latency + sim::seconds(flowing);
@@ -190,10 +191,10 @@ Timing time_collective(const Nccl& nccl, const Team& team, const Wiring& wiring,
   return timing;
 }
 
-std::string limit_of(const Nccl& nccl, const Wiring& wiring, const Timing& timing) {
+std::string limit_of(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing) {
   if (timing.latency / timing.alone > 0.5) return "latency";
   if (!timing.is_link_bound) return "channels";
-  return std::string(nccl.machine().kind(wiring.bottleneck));
+  return std::string(nccl.machine().kind(graph.bottleneck));
 }
 
 }  // namespace hopcast::cost_models

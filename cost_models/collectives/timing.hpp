@@ -1,8 +1,8 @@
 // How long a wired collective takes, as one steady flow. docs/models/collectives.md derives the equations.
 #pragma once
 
-#include "hopcast/cost_models/collectives/team.hpp"
-#include "hopcast/cost_models/collectives/wiring.hpp"
+#include "hopcast/cost_models/collectives/algorithm_graph.hpp"
+#include "hopcast/cost_models/collectives/communicator_layout.hpp"
 
 namespace hopcast::cost_models {
 
@@ -26,7 +26,7 @@ struct Timing {
   sim::Bytes chunk;     // the most that a channel moves at a time
   sim::Bytes volume;    // with the protocol's flags
 
-  // As a steady flow it waits out `latency`, which includes `fixed`, and then moves `volume` on the wiring's loads.
+  // As a steady flow it waits out `latency`, which includes `fixed`, and then moves `volume` on the graph's loads.
   sim::Duration latency;
   double cap = 0;              // bytes per second that the channels and paths allow
   sim::Duration alone;         // the whole, with the links to itself
@@ -34,13 +34,13 @@ struct Timing {
 };
 
 // The seconds that a connection needs for all its chunks, however fast its links are.
-double least_seconds(const Nccl& nccl, const Wiring& wiring, const Timing& timing, const Stage& stage);
+double least_seconds(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing, const Stage& stage);
 
 // `size` as nccl-tests counts it.
-Timing time_collective(const Nccl& nccl, const Team& team, const Wiring& wiring, CollectiveOp op, Choice choice,
-                       sim::Bytes size);
+Timing time_collective(const Nccl& nccl, const CommunicatorLayout& comm, const AlgorithmGraph& graph, CollectiveOp op,
+                       Choice choice, sim::Bytes size);
 
 // What takes most of the time of a collective alone: a kind of link, "channels" or "latency".
-std::string limit_of(const Nccl& nccl, const Wiring& wiring, const Timing& timing);
+std::string limit_of(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing);
 
 }  // namespace hopcast::cost_models

@@ -78,35 +78,35 @@ std::vector<int> nics_of(const Nccl& nccl, const Place& gpu) {
   return nics;
 }
 
-Conduit connect_locally(const Nccl& nccl, Rank from, Rank to, int local_ranks) {
+TransportPath connect_locally(const Nccl& nccl, Rank from, Rank to, int local_ranks) {
   const Machine& machine = nccl.machine();
   const Place a = nccl.cluster().place(from);
   const Place b = nccl.cluster().place(to);
-  Conduit conduit;
+  TransportPath transport_path;
   if (uses_nvlink(nccl, a, b)) {
-    add_nvlink(conduit.path, machine, a, b, kByKernel);
-    return conduit;
+    add_nvlink(transport_path.path, machine, a, b, kByKernel);
+    return transport_path;
   }
-  if (add_relayed_nvlink(conduit.path, nccl, a, b)) return conduit;
+  if (add_relayed_nvlink(transport_path.path, nccl, a, b)) return transport_path;
 
   const NodeType& type = nccl.cluster().type(a);
   const topology::DeviceId receiver = type.gpu_device(b.gpu);
   const topology::Route& route = type.host_route(type.gpu_device(a.gpu), receiver);
   if (type.spec().p2p && within(p2p_level(nccl, type, local_ranks), route.reach)) {
-    conduit.transport = Transport::pcie;
-    add_write(conduit.path, machine, a, route, kByKernel);
-    return conduit;
+    transport_path.transport = Transport::pcie;
+    add_write(transport_path.path, machine, a, route, kByKernel);
+    return transport_path;
   }
   if (!nccl.settings().shm) return connect_remotely(nccl, from, {from, nics_of(nccl, a)}, {to, nics_of(nccl, b)}, 0);
   // The buffer lies in the receiver's memory.
-  conduit.transport = Transport::shm;
-  add_upload(conduit.path, machine, a, receiver, kByKernel);
-  add_download(conduit.path, machine, b, receiver, kByKernel);
-  return conduit;
+  transport_path.transport = Transport::shm;
+  add_upload(transport_path.path, machine, a, receiver, kByKernel);
+  add_download(transport_path.path, machine, b, receiver, kByKernel);
+  return transport_path;
 }
 
-Conduit connect_remotely(const Nccl& nccl, Rank sender, const Gateway& from, const Gateway& to,
-                         std::optional<std::uint64_t> flow) {
+TransportPath connect_remotely(const Nccl& nccl, Rank sender, const Gateway& from, const Gateway& to,
+                               std::optional<std::uint64_t> flow) {
   const topology::Cluster& cluster = nccl.cluster();
   const auto end = [&](const Gateway& gateway, std::size_t index) {
     const Place gpu = cluster.place(gateway.gpu);
@@ -121,9 +121,9 @@ Conduit connect_remotely(const Nccl& nccl, Rank sender, const Gateway& from, con
                           flow ? std::optional(*flow * strands + i) : flow);
   };
   if (strands == 1) return {Transport::network, strand(0), from.gpu};
-  Conduit conduit = {Transport::network, {}, from.gpu};
-  for (std::size_t i = 0; i < strands; ++i) conduit.path.add_strand(strand(i), 1.0 / strands);
-  return conduit;
+  TransportPath transport_path = {Transport::network, {}, from.gpu};
+  for (std::size_t i = 0; i < strands; ++i) transport_path.path.add_strand(strand(i), 1.0 / strands);
+  return transport_path;
 }
 
 }  // namespace hopcast::cost_models

@@ -15,7 +15,7 @@ namespace hopcast::cost_models {
 // From the fastest. `nvls` is a reduction or multicast in the NVSwitch.
 enum class Transport { nvlink, nvls, pcie, shm, network };
 
-struct Conduit {
+struct TransportPath {
   Transport transport = Transport::nvlink;
   Path path;
   Rank proxy = -1;  // of a network connection: the GPU whose thread posts its messages
@@ -34,11 +34,11 @@ topology::Reach reach_to_nic(const topology::Cluster& cluster, const topology::P
 std::vector<int> nics_of(const Nccl& nccl, const topology::Place& gpu);
 
 // Within a node or an NVLink domain, of whose GPUs `local_ranks` are in the communicator.
-Conduit connect_locally(const Nccl& nccl, Rank from, Rank to, int local_ranks);
+TransportPath connect_locally(const Nccl& nccl, Rank from, Rank to, int local_ranks);
 
 // From `sender`, over NVLink to the gateway's GPU if that is another (PXN), and across the network.
 // For `flow` see Fabric::cross.
-Conduit connect_remotely(const Nccl& nccl, Rank sender, const Gateway& from, const Gateway& to,
-                         std::optional<std::uint64_t> flow);
+TransportPath connect_remotely(const Nccl& nccl, Rank sender, const Gateway& from, const Gateway& to,
+                               std::optional<std::uint64_t> flow);
 
 }  // namespace hopcast::cost_models

@@ -83,25 +83,25 @@ int floor_log2(double value) { return value < 1 ? 0 : std::ilogb(value); }
 
 }  // namespace
 
-Tuner::Tuner(const Nccl& nccl, const Team& team)
+Tuner::Tuner(const Nccl& nccl, const CommunicatorLayout& comm)
     : nccl_(nccl),
-      team_(team),
-      capability_(compute_capability(nccl.cluster().gpu(team.first()).generation)),
-      nodes_(static_cast<int>(team.domains.size())),
-      local_((team.size + nodes_ - 1) / nodes_),
-      cpu_(nccl.cluster().type(nccl.cluster().place(team.first())).spec().cpu_vendor),
+      comm_(comm),
+      capability_(compute_capability(nccl.cluster().gpu(comm.first()).generation)),
+      nodes_(static_cast<int>(comm.domains.size())),
+      local_((comm.size + nodes_ - 1) / nodes_),
+      cpu_(nccl.cluster().type(nccl.cluster().place(comm.first())).spec().cpu_vendor),
       on_nvlink_(std::ranges::all_of(
-          team.domains, [](const Domain& domain) { return domain.rings_on_nvlink || domain.ranks.size() == 1; })) {
+          comm.domains, [](const Domain& domain) { return domain.rings_on_nvlink || domain.ranks.size() == 1; })) {
   search();
   channels_ = 2 * ring_.count;
-  if (team.is_networked() && capability_ >= 90 && ring_.intra > 45 && channels_ < 16) channels_ *= 2;
+  if (comm.is_networked() && capability_ >= 90 && ring_.intra > 45 && channels_ < 16) channels_ *= 2;
   channels_ = std::clamp(channels_, nccl.settings().min_channels, nccl.settings().max_channels);
 }
 
 // The GB/s that NCCL expects all its rings together to carry from one GPU to the next.
 double Tuner::local_capacity() const {
   const Domain& domain =
-      *std::ranges::max_element(team_.domains, {}, [](const Domain& each) { return each.ranks.size(); });
+      *std::ranges::max_element(comm_.domains, {}, [](const Domain& each) { return each.ranks.size(); });
   const topology::Cluster& cluster = nccl_.cluster();
   const Place first = cluster.place(domain.ranks[0]);
   const topology::NodeType& type = cluster.type(first);
@@ -121,9 +121,9 @@ double Tuner::local_capacity() const {
 void Tuner::search() {
   const double capacity = local_capacity();
   const std::span<const double> local_steps = ladder(capability_, false);
-  const int heads = team_.is_networked() ? team_.lanes : std::min(local_, 32);
+  const int heads = comm_.is_networked() ? comm_.lanes : std::min(local_, 32);
   nvls_ = {heads, step_down(local_steps, capacity / (heads + 1)), sim::kUnlimited};
-  if (!team_.is_networked()) {
+  if (!comm_.is_networked()) {
     // The most bandwidth in all, in as few channels as give it. On PCIe it tries down to half its first speed.
     ring_ = {1, step_down(local_steps, capacity)};
     const double slowest = on_nvlink_ ? std::max(capacity / 16, step_down(local_steps, 20)) : 0.49 * ring_.intra;
@@ -137,7 +137,7 @@ void Tuner::search() {
     return;
   }
 
-  const Gateway& gateway = team_.domains[0].gateways[0];
+  const Gateway& gateway = comm_.domains[0].gateways[0];
   const Place place = nccl_.cluster().place(gateway.gpu);
   const topology::NodeType& type = nccl_.cluster().type(place);
   double ports = 0;
@@ -145,13 +145,13 @@ void Tuner::search() {
   nics_near_ = reach_to_nic(nccl_.cluster(), place, gateway.nics[0]) <= Reach::pcie_switch;
   const double to_nic =
       planned_rate(type, type.host_route(type.gpu_device(place.gpu), type.nic_device(gateway.nics[0])));
-  // Of a lane's hops through a node, all but one stay within it.
-  const double per_lane =
-      local_ == 1 ? capacity : capacity / team_.lanes * (team_.lanes > 1 ? local_ / (local_ - 1.0) : 1);
+  // Of a ring's hops through a node, all but one stay within it.
+  const double per_ring =
+      local_ == 1 ? capacity : capacity / comm_.lanes * (comm_.lanes > 1 ? local_ / (local_ - 1.0) : 1);
   const std::span<const double> steps = ladder(capability_, true);
-  const double speed = step_down(steps, std::min({ports, to_nic, per_lane}));
-  ring_ = {team_.lanes, speed, speed};
-  tree_ = {team_.lanes, std::max(speed, step_down(steps, std::min(2 * speed, per_lane))), speed};
+  const double speed = step_down(steps, std::min({ports, to_nic, per_ring}));
+  ring_ = {comm_.lanes, speed, speed};
+  tree_ = {comm_.lanes, std::max(speed, step_down(steps, std::min(2 * speed, per_ring))), speed};
   nvls_.inter = speed;
   split(ring_);
   split(tree_);
@@ -186,7 +186,7 @@ bool Tuner::is_enabled(CollectiveOp op, Algorithm algorithm) const {
                        : algorithm == Algorithm::collnet   ? settings.collnet && local_ <= 8
                        : algorithm == Algorithm::pat       ? settings.version >= 22300
                                                            : true;
-  return allowed && obstacle(nccl_, team_, op, algorithm).empty();
+  return allowed && obstacle(nccl_, comm_, op, algorithm).empty();
 }
 
 bool Tuner::is_enabled(CollectiveOp op, Protocol protocol) const {
@@ -210,7 +210,7 @@ double Tuner::bandwidth(CollectiveOp op, Algorithm algorithm, Protocol protocol)
   const Graph& graph = algorithm == Algorithm::ring || algorithm == Algorithm::pat ? ring_ : tree_;
   const double count = graph.count;
   const double bus = count * (nodes_ <= 2 ? graph.intra : graph.inter);
-  const double ring_ratio = 1 / bus_factor(op, team_.size);
+  const double ring_ratio = 1 / bus_factor(op, comm_.size);
   switch (algorithm) {
     case Algorithm::ring:
       return ring_ratio * std::array{std::min(bus / 2, ll_cap), std::min(0.92 * bus, count * cap(kRingLl128Caps)),
@@ -250,18 +250,18 @@ double Tuner::latency(CollectiveOp op, Algorithm algorithm, Protocol protocol) c
     case Algorithm::collnet:
       return 2 * (local_ - 1) * 2.8 + 30;
     case Algorithm::pat:
-      return 8 + 14 / 3.5 * levels + 2.8 * team_.size;
+      return 8 + 14 / 3.5 * levels + 2.8 * comm_.size;
     default:
       break;
   }
   if (is_rooted(op)) {
-    const bool one_order = team_.lanes == 1;
-    return table.base[p] + (nodes_ > 1 ? remote : local) * (one_order ? 1 : team_.size);
+    const bool one_order = comm_.lanes == 1;
+    return table.base[p] + (nodes_ > 1 ? remote : local) * (one_order ? 1 : comm_.size);
   }
   const int passes = op == CollectiveOp::all_reduce ? 2 : 1;
   if (nodes_ > 1)
     local = std::max(local, (cpu_ == CpuVendor::amd ? 2.0 : 1.0) * (protocol == Protocol::simple ? 3 : 1));
-  return table.base[p] + passes * ((team_.size - nodes_) * local + (nodes_ - 1) * remote);
+  return table.base[p] + passes * ((comm_.size - nodes_) * local + (nodes_ - 1) * remote);
 }
 
 Estimate Tuner::estimate(CollectiveOp op, Algorithm algorithm, Protocol protocol) const {
@@ -274,16 +274,16 @@ double Tuner::time_us(CollectiveOp op, Algorithm algorithm, Protocol protocol, s
   if (algorithm == Algorithm::tree && power < kTreeFactors[0].size())
     gb_s *= kTreeFactors[static_cast<int>(protocol)][power] / 10.0;
   const bool plateau = algorithm == Algorithm::ring && protocol == Protocol::simple && op == CollectiveOp::all_reduce &&
-                       nodes_ > 1 && size.count() >= 64.0 * team_.size * channels_;
+                       nodes_ > 1 && size.count() >= 64.0 * comm_.size * channels_;
   if (plateau) latency_us *= capability_ < 80 ? 1.9 : 1.4;
   return latency_us + size.count() / (1000 * gb_s);
 }
 
 // For one peer of a send or an all-to-all: as many as its farthest peer allows, and fewer when peers are many.
 int Tuner::peer_channels() const {
-  const Place place = nccl_.cluster().place(team_.first());
-  int count = on_nvlink_ ? 2 * nccl_.cluster().gpu(team_.first()).nvlinks : 2;
-  if (team_.is_networked()) {
+  const Place place = nccl_.cluster().place(comm_.first());
+  int count = on_nvlink_ ? 2 * nccl_.cluster().gpu(comm_.first()).nvlinks : 2;
+  if (comm_.is_networked()) {
     const std::vector<int> nics = nics_of(nccl_, place);
     const double ports = nics.size() * nccl_.cluster().type(place).nic_rate(nics[0]).gigabytes_per_second();
     count = std::max<int>(nics.size(), nccl_.settings().version >= 23000 ? std::ceil(ports / 14) : 2);
@@ -292,7 +292,7 @@ int Tuner::peer_channels() const {
   const int total = std::bit_ceil<unsigned>(channels_);
   count = std::bit_ceil<unsigned>(count);
   while (count > 1 && nccl_.settings().channels_per_net_peer == 0 &&
-         count * ((team_.size + 7) / 8) > std::max(2, total))
+         count * ((comm_.size + 7) / 8) > std::max(2, total))
     count /= 2;
   return count;
 }
@@ -301,8 +301,8 @@ int Tuner::channels(CollectiveOp op, Algorithm algorithm, Protocol protocol, sim
   const NcclSettings& settings = nccl_.settings();
   const auto up_to = [](double wanted, int most) { return static_cast<int>(std::clamp<double>(wanted, 1, most)); };
   if (algorithm == Algorithm::direct) {
-    const int peers = op == CollectiveOp::send_recv ? 1 : team_.size - 1;
-    const sim::Bytes part = size / (op == CollectiveOp::send_recv ? 1 : team_.size);
+    const int peers = op == CollectiveOp::send_recv ? 1 : comm_.size - 1;
+    const sim::Bytes part = size / (op == CollectiveOp::send_recv ? 1 : comm_.size);
     const int each = peer_channels();
     const int most = std::min<int>(settings.max_channels, std::max<int>(each, std::bit_ceil<unsigned>(channels_)));
     return up_to(static_cast<double>(peers) * up_to(std::ceil(part / sim::kibibytes(64)), each), most);
@@ -312,7 +312,7 @@ int Tuner::channels(CollectiveOp op, Algorithm algorithm, Protocol protocol, sim
     return std::clamp(blocks, settings.min_channels, settings.max_channels);
   }
   const double per_channel =
-      std::array{4096.0 * (algorithm == Algorithm::ring ? team_.size : 1), 5120.0, 32768.0}[static_cast<int>(protocol)];
+      std::array{4096.0 * (algorithm == Algorithm::ring ? comm_.size : 1), 5120.0, 32768.0}[static_cast<int>(protocol)];
   return up_to(size.count() / per_channel, std::min(channels_, most_channels(op, protocol, size)));
 }
 
@@ -331,7 +331,7 @@ Choice Tuner::choose(CollectiveOp op, sim::Bytes size, std::optional<Algorithm> 
                      std::optional<Protocol> protocol) const {
   if (is_pairwise(op)) {
     const int count = channels(op, Algorithm::direct, Protocol::simple, size);
-    const bool is_small = !team_.is_networked() && size * bus_factor(op, team_.size) / count <= sim::kibibytes(16);
+    const bool is_small = !comm_.is_networked() && size * bus_factor(op, comm_.size) / count <= sim::kibibytes(16);
     return {Algorithm::direct, protocol.value_or(is_small ? Protocol::ll : Protocol::simple), count};
   }
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "hopcast/cost_models/collectives/team.hpp"
+#include "hopcast/cost_models/collectives/communicator_layout.hpp"
 
 namespace hopcast::cost_models {
 
@@ -18,7 +18,7 @@ struct Estimate {
 class Tuner {
  public:
   // Refers to both, which must outlive it.
-  Tuner(const Nccl& nccl, const Team& team);
+  Tuner(const Nccl& nccl, const CommunicatorLayout& comm);
 
   static bool supports(Algorithm algorithm, Protocol protocol);
   // Whether the links deliver its flags and data together, so that NCCL allows it by default.
@@ -54,7 +54,7 @@ class Tuner {
   int peer_channels() const;
 
   const Nccl& nccl_;
-  const Team& team_;
+  const CommunicatorLayout& comm_;
   int capability_;
   int nodes_;
   int local_;  // ranks in a node

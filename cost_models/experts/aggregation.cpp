@@ -12,7 +12,7 @@
 namespace hopcast::cost_models {
 namespace {
 
-// A lone copy takes fixed + bytes x per_byte. Means over a lane's pairs, in seconds.
+// A lone copy takes fixed + bytes x per_byte. Means over a destination's senders, in seconds.
 struct CopyCost {
   double legs = 0;
   double fixed = 0;
@@ -20,25 +20,26 @@ struct CopyCost {
   double slowest_per_byte = 0;  // of its legs
 };
 
-struct CopyLanes {
-  Lanes lanes;
+struct CopyPaths {
+  DestinationPaths paths;
   std::vector<CopyCost> costs;
 };
 
-CopyLanes find_copy_lanes(const ExpertGroup& group, const traces::ExchangeSpec& exchange, const Shipment& shipment) {
+CopyPaths find_copy_paths(const ExpertGroup& group, const traces::ExchangeSpec& exchange,
+                          const ExchangeRequest& request) {
   const double wait = 1e-6 * group.machine().profile().get("copy.wait_us");
   const double weight = 1.0 / (group.size() - 1);
-  CopyLanes made;
+  CopyPaths made;
   for (int holder = 0; holder < group.size(); ++holder) {
-    made.lanes.begin_lane();
+    made.paths.begin_destination();
     CopyCost& cost = made.costs.emplace_back(CopyCost{.fixed = wait});
     for (int owner = 0; owner < group.size(); ++owner) {
       if (owner == holder) continue;
-      const bool outward = shipment.phase == traces::kDispatch;
+      const bool outward = request.phase == traces::kDispatch;
       double slowest = 0;
       for (const Leg& leg :
-           legs_between(group, exchange, outward ? owner : holder, outward ? holder : owner, shipment.token)) {
-        made.lanes.add(leg.path);
+           legs_between(group, exchange, outward ? owner : holder, outward ? holder : owner, request.token)) {
+        made.paths.add(leg.path);
         const double per_byte = seconds_per_byte(group.machine(), leg.path);
         cost.legs += weight;
         cost.fixed += weight * (leg.setup + leg.path.latency).seconds();
@@ -53,14 +54,14 @@ CopyLanes find_copy_lanes(const ExpertGroup& group, const traces::ExchangeSpec& 
 
 }  // namespace
 
-Buffering buffering(const traces::ExchangeSpec& exchange, const Shipment& shipment, int holder, double tokens,
+Buffering buffering(const traces::ExchangeSpec& exchange, const ExchangeRequest& request, int holder, double tokens,
                     sim::Duration packing) {
-  const traces::Flush& flush = exchange.flush[shipment.phase];
+  const traces::Flush& flush = exchange.flush[request.phase];
   double full = flush.tokens > 0 ? flush.tokens : sim::kUnlimited;
-  if (flush.bytes > sim::Bytes()) full = std::min(full, flush.bytes / shipment.token);
+  if (flush.bytes > sim::Bytes()) full = std::min(full, flush.bytes / request.token);
   // The batch that best trades the cost of each copy against waiting grows as the square root of the traffic.
-  const double mean = std::reduce(shipment.to_rank.begin(), shipment.to_rank.end()) / shipment.to_rank.size();
-  if (exchange.adaptive && shipment.to_rank[holder] > 0) full *= std::sqrt(shipment.to_rank[holder] / mean);
+  const double mean = std::reduce(request.to_rank.begin(), request.to_rank.end()) / request.to_rank.size();
+  if (exchange.adaptive && request.to_rank[holder] > 0) full *= std::sqrt(request.to_rank[holder] / mean);
   full = std::max(1.0, std::ceil(std::min(full, tokens) - 1e-9));
   const double window =
       flush.wait > sim::Duration() && packing > sim::Duration() ? flush.wait / packing * tokens : sim::kUnlimited;
@@ -79,50 +80,50 @@ sim::Duration issue_time(const Profile& profile, const traces::ExchangeSpec& exc
                            (1 - exchange.route_cache) * profile.get("experts.route_us"));
 }
 
-Haul aggregated_haul(const ExpertGroup& group, const traces::ExchangeSpec& exchange, const Shipment& shipment) {
-  const auto& [lanes, costs] =
-      group.remember<CopyLanes>(fmt::format("copies {} {} {}", name_of(exchange.path),
-                                            traces::kPhaseNames[shipment.phase], shipment.token.count()),
-                                [&] { return find_copy_lanes(group, exchange, shipment); });
-  const std::vector<double> bytes = shipment.bytes(shipment.to_rank);
+AggregateFlow aggregated_flow(const ExpertGroup& group, const traces::ExchangeSpec& exchange,
+                              const ExchangeRequest& request) {
+  const auto& [paths, costs] = group.remember<CopyPaths>(
+      fmt::format("copies {} {} {}", name_of(exchange.path), traces::kPhaseNames[request.phase], request.token.count()),
+      [&] { return find_copy_paths(group, exchange, request); });
+  const std::vector<double> bytes = request.bytes(request.to_rank);
   const double peers = group.size() - 1;
-  Haul haul = {.tally = {lanes.loads(bytes)}};
+  AggregateFlow flow = {.tally = {paths.loads(bytes)}};
   double issuing = 0;
   double in_slots = 0;
   for (int holder = 0; holder < group.size(); ++holder) {
-    const double tokens = shipment.tokens * shipment.to_rank[holder];
+    const double tokens = request.tokens * request.to_rank[holder];
     if (tokens == 0) continue;
-    const auto [batch, flush_after] = buffering(exchange, shipment, holder, tokens, shipment.packing);
+    const auto [batch, flush_after] = buffering(exchange, request, holder, tokens, request.packing);
     const double copies = tokens < 1 ? tokens : std::ceil(tokens / batch);
     const CopyCost& cost = costs[holder];
     const double issues = copies * issue_time(group.machine().profile(), exchange, cost.legs).seconds();
     const double slots = (issues + copies * cost.fixed + bytes[holder] * cost.per_byte) / exchange.concurrency;
     // In dispatch a rank sends to each holder but itself; in combine the busiest holder sends to all.
-    const bool outward = shipment.phase == traces::kDispatch;
+    const bool outward = request.phase == traces::kDispatch;
     issuing = outward ? issuing + issues * peers / group.size() : std::max(issuing, issues * peers);
     in_slots = outward ? in_slots + slots * peers / group.size() : std::max(in_slots, slots * peers);
-    haul.start_share = std::min(haul.start_share, (1 + flush_after) / tokens);
-    haul.delay = std::max(haul.delay,
+    flow.start_share = std::min(flow.start_share, (1 + flush_after) / tokens);
+    flow.delay = std::max(flow.delay,
                           sim::seconds(cost.fixed + bytes[holder] / copies * (cost.per_byte - cost.slowest_per_byte)));
-    haul.tally.messages[sim::Bytes(bytes[holder] / copies)] += copies * peers;
+    flow.tally.messages[sim::Bytes(bytes[holder] / copies)] += copies * peers;
   }
-  haul.least_seconds = std::max(issuing, in_slots);
-  haul.held_by = issuing > in_slots ? "issuing copies" : "copies under way";
-  return haul;
+  flow.least_seconds = std::max(issuing, in_slots);
+  flow.held_by = issuing > in_slots ? "issuing copies" : "copies under way";
+  return flow;
 }
 
 // Each flush is a chunk, which takes the legs of a copy in turn. The sender's host thread and slots set its pace.
 ChunkedExchange aggregated_chunks(const ExpertGroup& group, const traces::ExchangeSpec& spec,
-                                  const Shipment& shipment) {
+                                  const ExchangeRequest& request) {
   ChunkedExchange exchange = {.after = sim::microseconds(group.machine().profile().get("copy.wait_us"))};
-  for_each_pair(group, shipment.phase, [&](const RankPair& pair) {
-    const double tokens = shipment.tokens * shipment.to_rank[pair.holder];
+  for_each_pair(group, request.phase, [&](const RankPair& pair) {
+    const double tokens = request.tokens * request.to_rank[pair.holder];
     if (tokens == 0) return;
-    const double flushes = tokens / buffering(spec, shipment, pair.holder, tokens, shipment.packing).batch;
+    const double flushes = tokens / buffering(spec, request, pair.holder, tokens, request.packing).batch;
     std::optional<int> earlier;
-    for (const Leg& leg : legs_between(group, spec, pair.from, pair.to, shipment.token)) {
+    for (const Leg& leg : legs_between(group, spec, pair.from, pair.to, request.token)) {
       const int next = exchange.add({.loads = leg.path.loads,
-                                     .bytes = tokens * shipment.token.count(),
+                                     .bytes = tokens * request.token.count(),
                                      .chunks = flushes,
                                      .latency = leg.setup + leg.path.latency,
                                      .worker = earlier ? std::nullopt : std::optional(pair.from)});

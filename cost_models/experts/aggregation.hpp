@@ -13,7 +13,7 @@ struct Buffering {
 };
 
 // For the pairs with `holder`, the member that has the experts, if `tokens` come over `packing`.
-Buffering buffering(const traces::ExchangeSpec& exchange, const Shipment& shipment, int holder, double tokens,
+Buffering buffering(const traces::ExchangeSpec& exchange, const ExchangeRequest& request, int holder, double tokens,
                     sim::Duration packing);
 
 // A copy's legs follow each other, each with the whole of it.

@@ -10,7 +10,7 @@ namespace {
 
 bool has_peer_access(const ExpertGroup& group) {
   const topology::Cluster& cluster = group.nccl().cluster();
-  return std::ranges::all_of(group.team().domains, [&](const Domain& domain) {
+  return std::ranges::all_of(group.comm().domains, [&](const Domain& domain) {
     const topology::Place first = cluster.place(domain.ranks[0]);
     return cluster.type(first).spec().p2p || std::all_of(domain.ranks.begin() + 1, domain.ranks.end(), [&](Rank rank) {
              return has_nvlink(cluster, first, cluster.place(rank));
@@ -21,7 +21,7 @@ bool has_peer_access(const ExpertGroup& group) {
 bool has_rdma(const ExpertGroup& group) {
   const topology::Cluster& cluster = group.nccl().cluster();
   return group.machine().network() != topology::Network::tcp &&
-         std::ranges::all_of(group.team().domains, [&](const Domain& domain) {
+         std::ranges::all_of(group.comm().domains, [&](const Domain& domain) {
            return cluster.type(cluster.place(domain.ranks[0])).spec().gpudirect;
          });
 }
@@ -38,39 +38,40 @@ std::string_view obstacle(const ExpertGroup& group, const traces::ExchangeSpec& 
   const bool forces_p2p = exchange.backend == traces::Backend::aggregated && exchange.path == traces::CopyPath::p2p;
   if (!forces_p2p && !is_deepep(exchange.backend)) return "";
   if (!has_peer_access(group)) return "it needs P2P between the GPUs of a node";
-  return group.team().is_networked() && !has_rdma(group) ? "it needs GPUDirect RDMA between nodes" : "";
+  return group.comm().is_networked() && !has_rdma(group) ? "it needs GPUDirect RDMA between nodes" : "";
 }
 
-Haul haul_of(const ExpertGroup& group, const traces::ExchangeSpec& exchange, const Shipment& shipment) {
+AggregateFlow exchange_flow(const ExpertGroup& group, const traces::ExchangeSpec& exchange,
+                            const ExchangeRequest& request) {
   switch (exchange.backend) {
     case traces::Backend::all_to_all:
-      return all_to_all_haul(group, shipment);
+      return all_to_all_flow(group, request);
     case traces::Backend::all_gather:
-      return all_gather_haul(group, shipment);
+      return all_gather_flow(group, request);
     case traces::Backend::deepep:
-      return deepep_haul(group, shipment, exchange.sms);
+      return deepep_flow(group, request, exchange.sms);
     case traces::Backend::deepep_low_latency:
-      return low_latency_haul(group, shipment);
+      return low_latency_flow(group, request);
     case traces::Backend::thunderep:
-      return thunderep_haul(group, shipment);
+      return thunderep_flow(group, request);
     default:
-      return aggregated_haul(group, exchange, shipment);
+      return aggregated_flow(group, exchange, request);
   }
 }
 
-ChunkedExchange chunks_of(const ExpertGroup& group, const traces::ExchangeSpec& exchange, const Shipment& shipment,
-                          const Haul& haul) {
+ChunkedExchange chunks_of(const ExpertGroup& group, const traces::ExchangeSpec& exchange,
+                          const ExchangeRequest& request, const AggregateFlow& flow) {
   switch (exchange.backend) {
     case traces::Backend::all_to_all:
-      return all_to_all_chunks(group, shipment, haul);
+      return all_to_all_chunks(group, request, flow);
     case traces::Backend::deepep:
-      return deepep_chunks(group, shipment, haul);
+      return deepep_chunks(group, request, flow);
     case traces::Backend::deepep_low_latency:
-      return low_latency_chunks(group, shipment, haul);
+      return low_latency_chunks(group, request, flow);
     case traces::Backend::thunderep:
-      return thunderep_chunks(group, shipment, haul);
+      return thunderep_chunks(group, request, flow);
     case traces::Backend::aggregated:
-      return aggregated_chunks(group, exchange, shipment);
+      return aggregated_chunks(group, exchange, request);
     case traces::Backend::all_gather:
       break;
   }

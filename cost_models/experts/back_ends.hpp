@@ -1,4 +1,4 @@
-// What each back end makes of a shipment.
+// What each back end makes of a request.
 #pragma once
 
 #include "hopcast/cost_models/experts/expert_group.hpp"
@@ -8,15 +8,17 @@ namespace hopcast::cost_models {
 // Why the group cannot run it. Empty if it can.
 std::string_view obstacle(const ExpertGroup& group, const traces::ExchangeSpec& exchange);
 
-Haul haul_of(const ExpertGroup& group, const traces::ExchangeSpec& exchange, const Shipment& shipment);
+AggregateFlow exchange_flow(const ExpertGroup& group, const traces::ExchangeSpec& exchange,
+                            const ExchangeRequest& request);
 
-Haul all_to_all_haul(const ExpertGroup& group, const Shipment& shipment);
-Haul all_gather_haul(const ExpertGroup& group, const Shipment& shipment);
+AggregateFlow all_to_all_flow(const ExpertGroup& group, const ExchangeRequest& request);
+AggregateFlow all_gather_flow(const ExpertGroup& group, const ExchangeRequest& request);
 // With zero SMs it takes as many as keep up with the links.
-Haul deepep_haul(const ExpertGroup& group, const Shipment& shipment, int sms);
-Haul low_latency_haul(const ExpertGroup& group, const Shipment& shipment);
-Haul thunderep_haul(const ExpertGroup& group, const Shipment& shipment);
+AggregateFlow deepep_flow(const ExpertGroup& group, const ExchangeRequest& request, int sms);
+AggregateFlow low_latency_flow(const ExpertGroup& group, const ExchangeRequest& request);
+AggregateFlow thunderep_flow(const ExpertGroup& group, const ExchangeRequest& request);
 // The limit of very many copies, which is too slow to reach copy by copy.
-Haul aggregated_haul(const ExpertGroup& group, const traces::ExchangeSpec& exchange, const Shipment& shipment);
+AggregateFlow aggregated_flow(const ExpertGroup& group, const traces::ExchangeSpec& exchange,
+                              const ExchangeRequest& request);
 
 }  // namespace hopcast::cost_models

@@ -1,4 +1,4 @@
-// An expert exchange as the chunks that its ranks send each other: what its steady haul is checked against.
+// An expert exchange as the chunks that its ranks send each other: what its steady flow is checked against.
 #pragma once
 
 #include <optional>
@@ -15,7 +15,7 @@ struct ChunkStream {
   double bytes = 0;
   double chunks = 1;      // rounded up
   sim::Duration latency;  // from a chunk leaving until it can be passed on
-  // The member whose SMs, channels or host thread move them. The busiest takes the haul's least_seconds over its share.
+  // The member whose SMs, channels or host thread move them. The busiest takes the flow's least_seconds over its share.
   std::optional<int> worker;
 };
 
@@ -49,14 +49,15 @@ void for_each_pair(const ExpertGroup& group, traces::Phase phase, const Visit& v
   }
 }
 
-// `haul` is that of the same shipment. The all-gather back end has none, as it is a StepwiseCollective.
-ChunkedExchange chunks_of(const ExpertGroup& group, const traces::ExchangeSpec& exchange, const Shipment& shipment,
-                          const Haul& haul);
+// `flow` is that of the same request. The all-gather back end has none, as it is a StepwiseCollective.
+ChunkedExchange chunks_of(const ExpertGroup& group, const traces::ExchangeSpec& exchange,
+                          const ExchangeRequest& request, const AggregateFlow& flow);
 
-ChunkedExchange all_to_all_chunks(const ExpertGroup& group, const Shipment& shipment, const Haul& haul);
-ChunkedExchange deepep_chunks(const ExpertGroup& group, const Shipment& shipment, const Haul& haul);
-ChunkedExchange low_latency_chunks(const ExpertGroup& group, const Shipment& shipment, const Haul& haul);
-ChunkedExchange thunderep_chunks(const ExpertGroup& group, const Shipment& shipment, const Haul& haul);
-ChunkedExchange aggregated_chunks(const ExpertGroup& group, const traces::ExchangeSpec& spec, const Shipment& shipment);
+ChunkedExchange all_to_all_chunks(const ExpertGroup& group, const ExchangeRequest& request, const AggregateFlow& flow);
+ChunkedExchange deepep_chunks(const ExpertGroup& group, const ExchangeRequest& request, const AggregateFlow& flow);
+ChunkedExchange low_latency_chunks(const ExpertGroup& group, const ExchangeRequest& request, const AggregateFlow& flow);
+ChunkedExchange thunderep_chunks(const ExpertGroup& group, const ExchangeRequest& request, const AggregateFlow& flow);
+ChunkedExchange aggregated_chunks(const ExpertGroup& group, const traces::ExchangeSpec& spec,
+                                  const ExchangeRequest& request);
 
 }  // namespace hopcast::cost_models

@@ -37,8 +37,8 @@ Path rdma_write(const ExpertGroup& group, Rank from, Rank to) {
 }
 
 struct Relays {
-  Lanes between;  // by node: to the GPU there with the sender's own index
-  Lanes within;   // by member: on from those GPUs
+  DestinationPaths between;  // by node: to the GPU there with the sender's own index
+  DestinationPaths within;   // by member: on from those GPUs
 };
 
 using Write = Path (*)(const ExpertGroup& group, Rank from, Rank to);
@@ -50,10 +50,10 @@ Path directed(Write write, const ExpertGroup& group, traces::Phase phase, Rank o
 
 Relays find_relays(const ExpertGroup& group, traces::Phase phase) {
   Relays relays;
-  for (const Domain& target : group.team().domains) {
+  for (const Domain& target : group.comm().domains) {
     std::vector<double> served(target.ranks.size());
-    relays.between.begin_lane();
-    for (const Domain& source : group.team().domains) {
+    relays.between.begin_destination();
+    for (const Domain& source : group.comm().domains) {
       for (std::size_t index = 0; index < source.ranks.size(); ++index) {
         ++served[index % served.size()];
         if (&source != &target)
@@ -62,7 +62,7 @@ Relays find_relays(const ExpertGroup& group, traces::Phase phase) {
       }
     }
     for (const Rank holder : target.ranks) {
-      relays.within.begin_lane();
+      relays.within.begin_destination();
       for (std::size_t relay = 0; relay < served.size(); ++relay) {
         if (target.ranks[relay] != holder)
           relays.within.add(directed(peer_write, group, phase, target.ranks[relay], holder), served[relay]);
@@ -75,45 +75,45 @@ Relays find_relays(const ExpertGroup& group, traces::Phase phase) {
 double sum_of(const std::vector<double>& values) { return std::reduce(values.begin(), values.end()); }
 
 double link_seconds(const Machine& machine, const std::vector<Load>& loads) {
-  return time_haul(machine, {.tally = {loads}}).flowing.seconds();
+  return time_flow(machine, {.tally = {loads}}).flowing.seconds();
 }
 
 // A pair of SMs is a channel. The stages form a pipeline, which hands on a chunk of each channel's tokens at a time.
-double chunk_share(const Profile& profile, const Shipment& shipment, int sms) {
-  const double tokens = profile.get("deepep.chunk_tokens", traces::kPhaseNames[shipment.phase]) * sms / 2;
-  return std::min(1.0, tokens / shipment.tokens);
+double chunk_share(const Profile& profile, const ExchangeRequest& request, int sms) {
+  const double tokens = profile.get("deepep.chunk_tokens", traces::kPhaseNames[request.phase]) * sms / 2;
+  return std::min(1.0, tokens / request.tokens);
 }
 
 // Each sender's count follows its tokens. Only then does the receiver pack them by expert, or sum them.
-sim::Duration low_latency_unpacking(const ExpertGroup& group, const Shipment& shipment) {
+sim::Duration low_latency_unpacking(const ExpertGroup& group, const ExchangeRequest& request) {
   const Profile& profile = group.machine().profile();
-  const std::vector<double> bytes = shipment.bytes(shipment.to_rank);
+  const std::vector<double> bytes = request.bytes(request.to_rank);
   const topology::Gpu& gpu = group.nccl().cluster().gpu(group.rank(0));
-  const double received = shipment.phase == traces::kDispatch ? std::ranges::max(bytes) * group.size() : sum_of(bytes);
-  const double passes = profile.get("deepep.low_latency_passes", traces::kPhaseNames[shipment.phase]);
-  return sim::microseconds(group.team().is_networked() ? profile.get("deepep.low_latency_post_us") : 0) +
+  const double received = request.phase == traces::kDispatch ? std::ranges::max(bytes) * group.size() : sum_of(bytes);
+  const double passes = profile.get("deepep.low_latency_passes", traces::kPhaseNames[request.phase]);
+  return sim::microseconds(group.comm().is_networked() ? profile.get("deepep.low_latency_post_us") : 0) +
          sim::Bytes(received * passes) / gpu.memory_rate;
 }
 
 // One owner's tokens for one node. They cross the network to `relay`, cross the node to each holder, and are copied out
 // by its SMs; for combine, they do all that backwards.
-void add_relayed(ChunkedExchange& exchange, const ExpertGroup& group, const Shipment& shipment, int owner, int relay,
-                 double chunks) {
+void add_relayed(ChunkedExchange& exchange, const ExpertGroup& group, const ExchangeRequest& request, int owner,
+                 int relay, double chunks) {
   const Profile& profile = group.machine().profile();
-  const double token_bytes = shipment.tokens * shipment.token.count();
+  const double token_bytes = request.tokens * request.token.count();
   const auto add = [&](Write write, int near, int far, double bytes) {
-    const Path path = near == far ? Path() : directed(write, group, shipment.phase, group.rank(near), group.rank(far));
+    const Path path = near == far ? Path() : directed(write, group, request.phase, group.rank(near), group.rank(far));
     return exchange.add({.loads = path.loads, .bytes = bytes, .chunks = chunks, .latency = path.latency});
   };
   const auto join = [&](int nearer, int farther) {
-    shipment.phase == traces::kDispatch ? exchange.feed(nearer, farther) : exchange.feed(farther, nearer);
+    request.phase == traces::kDispatch ? exchange.feed(nearer, farther) : exchange.feed(farther, nearer);
   };
   const int node = group.nodes()[relay];
   const int between =
-      add(rdma_write, owner, relay, token_bytes * shipment.to_node[node] / profile.get("deepep.network_share"));
+      add(rdma_write, owner, relay, token_bytes * request.to_node[node] / profile.get("deepep.network_share"));
   for (int holder = 0; holder < group.size(); ++holder) {
     if (group.nodes()[holder] != node) continue;
-    const double bytes = token_bytes * shipment.to_rank[holder];
+    const double bytes = token_bytes * request.to_rank[holder];
     const int within = add(peer_write, relay, holder, bytes / profile.get("deepep.peer_share"));
     join(between, within);
     join(within, exchange.add({.bytes = bytes, .chunks = chunks, .worker = holder}));
@@ -122,99 +122,101 @@ void add_relayed(ChunkedExchange& exchange, const ExpertGroup& group, const Ship
 
 }  // namespace
 
-Haul deepep_haul(const ExpertGroup& group, const Shipment& shipment, int sms) {
+AggregateFlow deepep_flow(const ExpertGroup& group, const ExchangeRequest& request, int sms) {
   const Profile& profile = group.machine().profile();
-  const std::string_view phase = traces::kPhaseNames[shipment.phase];
-  const bool networked = group.team().is_networked();
+  const std::string_view phase = traces::kPhaseNames[request.phase];
+  const bool networked = group.comm().is_networked();
   const auto& relays =
-      group.remember<Relays>("relays " + std::string(phase), [&] { return find_relays(group, shipment.phase); });
-  const Tally within = {relays.within.loads(shipment.bytes(shipment.to_rank), profile.get("deepep.peer_share"))};
-  Haul haul = {.held_by = "SMs",
-               .tally = {relays.between.loads(shipment.bytes(shipment.to_node), profile.get("deepep.network_share"))}};
-  const double network_seconds = link_seconds(group.machine(), haul.tally.loads);
+      group.remember<Relays>("relays " + std::string(phase), [&] { return find_relays(group, request.phase); });
+  const Tally within = {relays.within.loads(request.bytes(request.to_rank), profile.get("deepep.peer_share"))};
+  AggregateFlow flow = {
+      .held_by = "SMs",
+      .tally = {relays.between.loads(request.bytes(request.to_node), profile.get("deepep.network_share"))}};
+  const double network_seconds = link_seconds(group.machine(), flow.tally.loads);
   const double peer_seconds = link_seconds(group.machine(), within.loads);
-  haul.tally.add(within);
+  flow.tally.add(within);
   const sim::Duration flight = relays.between.latency() + relays.within.latency();
-  haul.handshake = flight * 2 + sim::microseconds(profile.get("experts.counts_us"));
-  if (shipment.fused) {
+  flow.handshake = flight * 2 + sim::microseconds(profile.get("experts.counts_us"));
+  if (request.fused) {
     // Warps of the experts' own kernel move each token to its place, with no queue between.
-    haul.delay = flight + sim::microseconds(profile.get("deepep.fused_wave_us"));
-    haul.tally.messages[shipment.token] = shipment.tokens * sum_of(shipment.to_rank) * (group.size() - 1);
-    return haul;
+    flow.delay = flight + sim::microseconds(profile.get("deepep.fused_wave_us"));
+    flow.tally.messages[request.token] = request.tokens * sum_of(request.to_rank) * (group.size() - 1);
+    return flow;
   }
 
   // SMs copy a token into each queue that it passes, and out of the last.
-  const double passes = (networked ? sum_of(shipment.to_node) : 0) + sum_of(shipment.to_rank) +
-                        std::ranges::max(shipment.to_rank) * group.size();
+  const double passes = (networked ? sum_of(request.to_node) : 0) + sum_of(request.to_rank) +
+                        std::ranges::max(request.to_rank) * group.size();
   const double sm_seconds =
-      shipment.tokens * passes *
-      (1e-6 * profile.get("deepep.sm_token_us") + shipment.token.count() / (1e9 * profile.get("deepep.sm_gb_s")));
+      request.tokens * passes *
+      (1e-6 * profile.get("deepep.sm_token_us") + request.token.count() / (1e9 * profile.get("deepep.sm_gb_s")));
 
   const double most_sms = std::max(2, group.nccl().cluster().gpu(group.rank(0)).sms / 2);
   const double enough = 2 * std::ceil(sm_seconds / std::max({network_seconds, peer_seconds, 1e-12}) / 2);
-  haul.sms = sms > 0 ? sms : static_cast<int>(std::min(std::max<double>(traces::kUsualDeepEpSms, enough), most_sms));
-  haul.least_seconds = sm_seconds / haul.sms;
+  flow.sms = sms > 0 ? sms : static_cast<int>(std::min(std::max<double>(traces::kUsualDeepEpSms, enough), most_sms));
+  flow.least_seconds = sm_seconds / flow.sms;
 
-  const double chunk = chunk_share(profile, shipment, haul.sms);
-  const double slowest = std::max({network_seconds, peer_seconds, haul.least_seconds});
-  haul.delay = flight + sim::seconds(chunk * (network_seconds + peer_seconds + haul.least_seconds - slowest));
-  haul.setup = sim::microseconds(profile.get("deepep.base_us", phase));
+  const double chunk = chunk_share(profile, request, flow.sms);
+  const double slowest = std::max({network_seconds, peer_seconds, flow.least_seconds});
+  flow.delay = flight + sim::seconds(chunk * (network_seconds + peer_seconds + flow.least_seconds - slowest));
+  flow.setup = sim::microseconds(profile.get("deepep.base_us", phase));
 
-  const double chunks = haul.sms / 2.0 / chunk;
-  for (const double size : shipment.bytes(shipment.to_rank))
-    haul.tally.messages[sim::Bytes(size / chunks)] += chunks * (group.size() - 1);
-  return haul;
+  const double chunks = flow.sms / 2.0 / chunk;
+  for (const double size : request.bytes(request.to_rank))
+    flow.tally.messages[sim::Bytes(size / chunks)] += chunks * (group.size() - 1);
+  return flow;
 }
 
-Haul low_latency_haul(const ExpertGroup& group, const Shipment& shipment) {
+AggregateFlow low_latency_flow(const ExpertGroup& group, const ExchangeRequest& request) {
   const Profile& profile = group.machine().profile();
-  const std::string_view phase = traces::kPhaseNames[shipment.phase];
+  const std::string_view phase = traces::kPhaseNames[request.phase];
   const auto is_local = [&](int from, int to) { return group.nodes()[from] == group.nodes()[to]; };
-  const Lanes& local = group.direct_lanes("peer ", shipment.phase, [&](int from, int to) {
+  const DestinationPaths& local = group.direct_paths("peer ", request.phase, [&](int from, int to) {
     return is_local(from, to) ? peer_write(group, group.rank(from), group.rank(to)) : Path();
   });
-  const Lanes& remote = group.direct_lanes("rdma ", shipment.phase, [&](int from, int to) {
+  const DestinationPaths& remote = group.direct_paths("rdma ", request.phase, [&](int from, int to) {
     return is_local(from, to) ? Path() : rdma_write(group, group.rank(from), group.rank(to));
   });
-  const std::vector<double> bytes = shipment.bytes(shipment.to_rank);
-  Haul haul = {.setup = sim::microseconds(profile.get("deepep.low_latency_base_us", phase)),
-               .tally = {local.loads(bytes, profile.get("deepep.low_latency_peer_share"))}};
-  haul.tally.add({remote.loads(bytes, profile.get("deepep.low_latency_network_share")),
-                  {{shipment.token, shipment.tokens * sum_of(shipment.to_rank) * (group.size() - 1)}}});
+  const std::vector<double> bytes = request.bytes(request.to_rank);
+  AggregateFlow flow = {.setup = sim::microseconds(profile.get("deepep.low_latency_base_us", phase)),
+                        .tally = {local.loads(bytes, profile.get("deepep.low_latency_peer_share"))}};
+  flow.tally.add({remote.loads(bytes, profile.get("deepep.low_latency_network_share")),
+                  {{request.token, request.tokens * sum_of(request.to_rank) * (group.size() - 1)}}});
 
-  haul.delay = std::max(local.latency(), remote.latency()) + low_latency_unpacking(group, shipment);
-  return haul;
+  flow.delay = std::max(local.latency(), remote.latency()) + low_latency_unpacking(group, request);
+  return flow;
 }
 
-ChunkedExchange deepep_chunks(const ExpertGroup& group, const Shipment& shipment, const Haul& haul) {
+ChunkedExchange deepep_chunks(const ExpertGroup& group, const ExchangeRequest& request, const AggregateFlow& flow) {
   const Profile& profile = group.machine().profile();
-  const double chunks = shipment.fused ? shipment.tokens : 1 / chunk_share(profile, shipment, haul.sms);
-  ChunkedExchange exchange = {.before = haul.setup,
-                              .after = sim::microseconds(shipment.fused ? profile.get("deepep.fused_wave_us") : 0)};
+  const double chunks = request.fused ? request.tokens : 1 / chunk_share(profile, request, flow.sms);
+  ChunkedExchange exchange = {.before = flow.setup,
+                              .after = sim::microseconds(request.fused ? profile.get("deepep.fused_wave_us") : 0)};
   const std::vector<int>& nodes = group.nodes();
   for (int owner = 0; owner < group.size(); ++owner) {
     const auto index_in_node = owner - (std::ranges::find(nodes, nodes[owner]) - nodes.begin());
     int first_member = 0;
-    for (const Domain& target : group.team().domains) {
+    for (const Domain& target : group.comm().domains) {
       const auto members = static_cast<int>(target.ranks.size());
-      add_relayed(exchange, group, shipment, owner, static_cast<int>(first_member + index_in_node % members), chunks);
+      add_relayed(exchange, group, request, owner, static_cast<int>(first_member + index_in_node % members), chunks);
       first_member += members;
     }
   }
   return exchange;
 }
 
-ChunkedExchange low_latency_chunks(const ExpertGroup& group, const Shipment& shipment, const Haul& haul) {
+ChunkedExchange low_latency_chunks(const ExpertGroup& group, const ExchangeRequest& request,
+                                   const AggregateFlow& flow) {
   const Profile& profile = group.machine().profile();
-  const std::vector<double> bytes = shipment.bytes(shipment.to_rank);
-  ChunkedExchange exchange = {.before = haul.setup, .after = low_latency_unpacking(group, shipment)};
-  for_each_pair(group, shipment.phase, [&](const RankPair& pair) {
+  const std::vector<double> bytes = request.bytes(request.to_rank);
+  ChunkedExchange exchange = {.before = flow.setup, .after = low_latency_unpacking(group, request)};
+  for_each_pair(group, request.phase, [&](const RankPair& pair) {
     const bool is_local = group.nodes()[pair.from] == group.nodes()[pair.to];
     const Path path = (is_local ? peer_write : rdma_write)(group, group.rank(pair.from), group.rank(pair.to));
     const double share = profile.get(is_local ? "deepep.low_latency_peer_share" : "deepep.low_latency_network_share");
     exchange.add({.loads = path.loads,
                   .bytes = bytes[pair.holder] / share,
-                  .chunks = bytes[pair.holder] / shipment.token.count(),
+                  .chunks = bytes[pair.holder] / request.token.count(),
                   .latency = path.latency});
   });
   return exchange;

@@ -2,29 +2,29 @@
 
 namespace hopcast::cost_models {
 
-std::vector<double> Shipment::bytes(const std::vector<double>& copies) const {
+std::vector<double> ExchangeRequest::bytes(const std::vector<double>& copies) const {
   std::vector<double> sizes = copies;
   for (double& size : sizes) size *= tokens * token.count();
   return sizes;
 }
 
 ExpertGroup::ExpertGroup(const Nccl& nccl, std::vector<Rank> ranks)
-    : nccl_(nccl), ranks_(std::move(ranks)), team_(form_team(nccl, ranks_)) {
-  for (std::size_t node = 0; node < team_.domains.size(); ++node)
-    nodes_.insert(nodes_.end(), team_.domains[node].ranks.size(), node);
+    : nccl_(nccl), ranks_(std::move(ranks)), comm_(lay_out_communicator(nccl, ranks_)) {
+  for (std::size_t node = 0; node < comm_.domains.size(); ++node)
+    nodes_.insert(nodes_.end(), comm_.domains[node].ranks.size(), node);
 }
 
-const Lanes& ExpertGroup::direct_lanes(const std::string& key, traces::Phase phase,
-                                       const std::function<Path(int, int)>& connect) const {
-  return remember<Lanes>(key + std::string(traces::kPhaseNames[phase]), [&] {
-    Lanes lanes;
+const DestinationPaths& ExpertGroup::direct_paths(const std::string& key, traces::Phase phase,
+                                                  const std::function<Path(int, int)>& connect) const {
+  return remember<DestinationPaths>(key + std::string(traces::kPhaseNames[phase]), [&] {
+    DestinationPaths paths;
     for (int holder = 0; holder < size(); ++holder) {
-      lanes.begin_lane();
+      paths.begin_destination();
       for (int owner = 0; owner < size(); ++owner) {
-        if (owner != holder) lanes.add(phase == traces::kDispatch ? connect(owner, holder) : connect(holder, owner));
+        if (owner != holder) paths.add(phase == traces::kDispatch ? connect(owner, holder) : connect(holder, owner));
       }
     }
-    return lanes;
+    return paths;
   });
 }
 

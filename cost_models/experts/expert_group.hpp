@@ -5,15 +5,15 @@
 #include <functional>
 #include <mutex>
 
-#include "hopcast/cost_models/collectives/team.hpp"
-#include "hopcast/cost_models/links/haul.hpp"
+#include "hopcast/cost_models/collectives/communicator_layout.hpp"
+#include "hopcast/cost_models/links/aggregate_flow.hpp"
 #include "hopcast/traces/experts/exchange.hpp"
 #include "hopcast/traces/experts/routing.hpp"
 
 namespace hopcast::cost_models {
 
 // Combine takes the same copies back that dispatch brought.
-struct Shipment {
+struct ExchangeRequest {
   traces::Phase phase = traces::kDispatch;
   double tokens = 0;  // of each rank
   sim::Bytes token;
@@ -34,14 +34,14 @@ class ExpertGroup {
 
   const Nccl& nccl() const { return nccl_; }
   const Machine& machine() const { return nccl_.machine(); }
-  const Team& team() const { return team_; }
-  int size() const { return team_.size; }
+  const CommunicatorLayout& comm() const { return comm_; }
+  int size() const { return comm_.size; }
   Rank rank(int member) const { return ranks_[member]; }
   // By member. A node is an NVLink domain, where there is one.
   const std::vector<int>& nodes() const { return nodes_; }
-  const Domain& domain(int member) const { return team_.domains[nodes_[member]]; }
+  const Domain& domain(int member) const { return comm_.domains[nodes_[member]]; }
 
-  // A back end's paths, which depend on no shipment, are found once.
+  // A back end's paths, which depend on no request, are found once.
   template <class T>
   const T& remember(const std::string& key, const std::function<T()>& make) const {
     const std::scoped_lock lock(mutex_);
@@ -50,14 +50,14 @@ class ExpertGroup {
     return std::any_cast<const T&>(kept);
   }
 
-  // A lane for each member, of the paths that `connect(from, to)` gives between it and every other.
-  const Lanes& direct_lanes(const std::string& key, traces::Phase phase,
-                            const std::function<Path(int, int)>& connect) const;
+  // For each member, the paths that `connect(from, to)` gives between it and every other.
+  const DestinationPaths& direct_paths(const std::string& key, traces::Phase phase,
+                                       const std::function<Path(int, int)>& connect) const;
 
  private:
   const Nccl& nccl_;
   std::vector<Rank> ranks_;
-  Team team_;
+  CommunicatorLayout comm_;
   std::vector<int> nodes_;
   mutable std::mutex mutex_;
   mutable std::map<std::string, std::any> memory_;

@@ -11,8 +11,8 @@ namespace hopcast::cost_models {
 namespace {
 
 struct Wired {
-  Wiring wiring;
-  Lanes lane;  // for a byte of its volume
+  AlgorithmGraph graph;
+  DestinationPaths paths;  // for a byte of its volume
 };
 
 struct Chosen {
@@ -21,15 +21,15 @@ struct Chosen {
 };
 
 Chosen as_nccl_chooses(const ExpertGroup& group, CollectiveOp op, sim::Bytes size) {
-  const Choice choice = Tuner(group.nccl(), group.team()).choose(op, size);
+  const Choice choice = Tuner(group.nccl(), group.comm()).choose(op, size);
   const auto& wired = group.remember<Wired>(std::string(name_of(op)).append(name_of(choice.algorithm)), [&] {
-    Wired made = {wire(group.nccl(), group.team(), op, choice.algorithm)};
-    made.lane.begin_lane();
-    for (const Connection& connection : std::exchange(made.wiring.connections, {}))
-      made.lane.add(connection.conduit.path, connection.share);
+    Wired made = {wire(group.nccl(), group.comm(), op, choice.algorithm)};
+    made.paths.begin_destination();
+    for (const Connection& connection : std::exchange(made.graph.connections, {}))
+      made.paths.add(connection.conduit.path, connection.share);
     return made;
   });
-  return {wired, time_collective(group.nccl(), group.team(), wired.wiring, op, choice, size)};
+  return {wired, time_collective(group.nccl(), group.comm(), wired.graph, op, choice, size)};
 }
 
 Path nccl_path(const ExpertGroup& group, int from, int to) {
@@ -41,7 +41,7 @@ Timing all_to_all_timing(const ExpertGroup& group, const std::vector<double>& by
   return as_nccl_chooses(group, CollectiveOp::all_to_all, sim::Bytes(std::ranges::max(bytes) * group.size())).timing;
 }
 
-Haul paced_by(const Timing& timing) {
+AggregateFlow paced_by(const Timing& timing) {
   return {.setup = timing.latency,
           .least_seconds = timing.volume.count() / timing.cap,
           .held_by = "channels",
@@ -50,24 +50,24 @@ Haul paced_by(const Timing& timing) {
 
 }  // namespace
 
-Haul all_to_all_haul(const ExpertGroup& group, const Shipment& shipment) {
-  const std::vector<double> bytes = shipment.bytes(shipment.to_rank);
+AggregateFlow all_to_all_flow(const ExpertGroup& group, const ExchangeRequest& request) {
+  const std::vector<double> bytes = request.bytes(request.to_rank);
   const Timing timing = all_to_all_timing(group, bytes);
-  const Lanes& lanes =
-      group.direct_lanes("nccl", shipment.phase, [&](int from, int to) { return nccl_path(group, from, to); });
-  Haul haul = paced_by(timing);
-  haul.handshake = as_nccl_chooses(group, CollectiveOp::all_to_all, sim::Bytes(8.0 * group.size())).timing.alone +
+  const DestinationPaths& paths =
+      group.direct_paths("nccl", request.phase, [&](int from, int to) { return nccl_path(group, from, to); });
+  AggregateFlow flow = paced_by(timing);
+  flow.handshake = as_nccl_chooses(group, CollectiveOp::all_to_all, sim::Bytes(8.0 * group.size())).timing.alone +
                    sim::microseconds(group.machine().profile().get("experts.counts_us"));
-  haul.tally.loads = lanes.loads(bytes, 1 / inflation(timing.choice.protocol));
-  for (const double size : bytes) haul.tally.messages[sim::Bytes(size)] += group.size() - 1;
-  return haul;
+  flow.tally.loads = paths.loads(bytes, 1 / inflation(timing.choice.protocol));
+  for (const double size : bytes) flow.tally.messages[sim::Bytes(size)] += group.size() - 1;
+  return flow;
 }
 
-ChunkedExchange all_to_all_chunks(const ExpertGroup& group, const Shipment& shipment, const Haul& haul) {
-  const std::vector<double> bytes = shipment.bytes(shipment.to_rank);
+ChunkedExchange all_to_all_chunks(const ExpertGroup& group, const ExchangeRequest& request, const AggregateFlow& flow) {
+  const std::vector<double> bytes = request.bytes(request.to_rank);
   const Timing timing = all_to_all_timing(group, bytes);
-  ChunkedExchange exchange = {.before = haul.setup};
-  for_each_pair(group, shipment.phase, [&](const RankPair& pair) {
+  ChunkedExchange exchange = {.before = flow.setup};
+  for_each_pair(group, request.phase, [&](const RankPair& pair) {
     exchange.add({.loads = nccl_path(group, pair.from, pair.to).loads,
                   .bytes = bytes[pair.holder] * inflation(timing.choice.protocol),
                   .chunks = bytes[pair.holder] / timing.chunk.count(),
@@ -76,16 +76,16 @@ ChunkedExchange all_to_all_chunks(const ExpertGroup& group, const Shipment& ship
   return exchange;
 }
 
-Haul all_gather_haul(const ExpertGroup& group, const Shipment& shipment) {
-  const sim::Bytes shard = shipment.token * shipment.tokens;
+AggregateFlow all_gather_flow(const ExpertGroup& group, const ExchangeRequest& request) {
+  const sim::Bytes shard = request.token * request.tokens;
   const auto [wired, timing] = as_nccl_chooses(
-      group, shipment.phase == traces::kDispatch ? CollectiveOp::all_gather : CollectiveOp::reduce_scatter,
+      group, request.phase == traces::kDispatch ? CollectiveOp::all_gather : CollectiveOp::reduce_scatter,
       shard * group.size());
   const double flags = inflation(timing.choice.protocol);
-  Haul haul = paced_by(timing);
-  haul.tally = {wired.lane.loads(std::array{timing.volume.count() / flags}, 1 / flags),
+  AggregateFlow flow = paced_by(timing);
+  flow.tally = {wired.paths.loads(std::array{timing.volume.count() / flags}, 1 / flags),
                 {{shard, group.size() * (group.size() - 1)}}};
-  return haul;
+  return flow;
 }
 
 }  // namespace hopcast::cost_models

@@ -61,9 +61,9 @@ class StepwiseExchange::Run : public std::enable_shared_from_this<Run> {
   std::size_t unfinished_;
 };
 
-StepwiseExchange::StepwiseExchange(const ChunkedExchange& exchange, const Haul& haul, int members, sim::Engine& engine,
-                                   ResourceMap& resources)
-    : engine_(engine), before_(haul.handshake + exchange.before), after_(exchange.after) {
+StepwiseExchange::StepwiseExchange(const ChunkedExchange& exchange, const AggregateFlow& flow, int members,
+                                   sim::Engine& engine, ResourceMap& resources)
+    : engine_(engine), before_(flow.handshake + exchange.before), after_(exchange.after) {
   // Each member's SMs, channels or host thread are a resource that gives a second of work in each second.
   std::vector<sim::ResourceId> workers(members);
   std::vector<double> bytes_of_worker(members);
@@ -71,9 +71,9 @@ StepwiseExchange::StepwiseExchange(const ChunkedExchange& exchange, const Haul& 
   for (const ChunkStream& stream : exchange.streams) {
     if (stream.worker) bytes_of_worker[*stream.worker] += stream.bytes;
   }
-  const double seconds_per_byte = haul.least_seconds / std::max(1.0, std::ranges::max(bytes_of_worker));
+  const double seconds_per_byte = flow.least_seconds / std::max(1.0, std::ranges::max(bytes_of_worker));
   // On a link, a rank's streams together compete as its channels do.
-  const double weight = std::max(1.0, 1.0 * haul.sms) / (members - 1);
+  const double weight = std::max(1.0, 1.0 * flow.sms) / (members - 1);
 
   for (const ChunkStream& given : exchange.streams) {
     const int chunks = static_cast<int>(std::clamp<double>(std::ceil(given.chunks), 1, kMostChunks));

@@ -13,7 +13,7 @@ class StepwiseExchange {
   // A stream of more chunks is sent in this many parts, which bounds both the work and the error of filling a pipeline.
   static constexpr int kMostChunks = 64;
 
-  StepwiseExchange(const ChunkedExchange& exchange, const Haul& haul, int members, sim::Engine& engine,
+  StepwiseExchange(const ChunkedExchange& exchange, const AggregateFlow& flow, int members, sim::Engine& engine,
                    ResourceMap& resources);
 
   // From the handshake on.

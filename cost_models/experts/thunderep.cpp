@@ -37,26 +37,26 @@ sim::Duration handover_time(const Profile& profile, Access access) {
 
 }  // namespace
 
-Haul thunderep_haul(const ExpertGroup& group, const Shipment& shipment) {
+AggregateFlow thunderep_flow(const ExpertGroup& group, const ExchangeRequest& request) {
   const Machine& machine = group.machine();
-  const sim::Bytes shard = shipment.token * shipment.tokens;
+  const sim::Bytes shard = request.token * request.tokens;
   const Access access = access_for(shard);
   const bool by_kernel = access.mover == Mover::kernel;
   const sim::Bytes chunk = access.message;
   const double chunks = std::ceil(shard / chunk);
   const int peers = group.size() - 1;
-  const double uploads = shipment.phase == traces::kDispatch ? 1 : peers;
+  const double uploads = request.phase == traces::kDispatch ? 1 : peers;
 
-  Lanes lane;
-  lane.begin_lane();
+  DestinationPaths paths;
+  paths.begin_destination();
   sim::Duration fill;
   double read_seconds = 0;
   for (int from = 0; from < group.size(); ++from) {
     for (int to = 0; to < group.size(); ++to) {
       if (from == to) continue;
       const std::array legs = bounce(group, from, to, access);
-      lane.add(legs[0], uploads / peers);
-      lane.add(legs[1]);
+      paths.add(legs[0], uploads / peers);
+      paths.add(legs[1]);
       fill = std::max(
           fill, sim::seconds(chunk.count() * seconds_per_byte(machine, legs[0])) + legs[0].latency + legs[1].latency);
       read_seconds = std::max(read_seconds, shard.count() * peers / legs[1].cap);
@@ -70,19 +70,19 @@ Haul thunderep_haul(const ExpertGroup& group, const Shipment& shipment) {
           .least_seconds = by_kernel ? read_seconds : copies * 1e-6 * profile.get("copy.issue_us"),
           .held_by = by_kernel ? "reads in flight" : "issuing copies",
           .delay = fill + handover_time(profile, access),
-          .tally = {lane.loads(std::array{shard.count()}), {{shard / chunks, copies * group.size()}}}};
+          .tally = {paths.loads(std::array{shard.count()}), {{shard / chunks, copies * group.size()}}}};
 }
 
-ChunkedExchange thunderep_chunks(const ExpertGroup& group, const Shipment& shipment, const Haul& haul) {
-  const sim::Bytes shard = shipment.token * shipment.tokens;
+ChunkedExchange thunderep_chunks(const ExpertGroup& group, const ExchangeRequest& request, const AggregateFlow& flow) {
+  const sim::Bytes shard = request.token * request.tokens;
   const Access access = access_for(shard);
   const double chunks = shard / access.message;
-  ChunkedExchange exchange = {.before = haul.setup};
+  ChunkedExchange exchange = {.before = flow.setup};
   std::vector<int> uploads(group.size(), -1);  // each rank's latest
-  for_each_pair(group, shipment.phase, [&](const RankPair& pair) {
+  for_each_pair(group, request.phase, [&](const RankPair& pair) {
     const auto [up, down] = bounce(group, pair.from, pair.to, access);
     int& upload = uploads[pair.from];
-    if (upload < 0 || shipment.phase == traces::kCombine) {
+    if (upload < 0 || request.phase == traces::kCombine) {
       upload = exchange.add({.loads = up.loads,
                              .bytes = shard.count(),
                              .chunks = chunks,

@@ -66,7 +66,7 @@ class Direction {
 
  private:
   sim::WorkId work(std::size_t leg, Bytes size) {
-    const auto [known, is_new] = works_.try_emplace({leg, size});
+    const auto [known, is_new] = factory_.try_emplace({leg, size});
     const Leg& part = route_.legs[leg];
     if (is_new) known->second = graph_.define({"copy", part.setup + part.path.latency, demands_[leg], size.count()});
     return known->second;
@@ -77,7 +77,7 @@ class Direction {
   sim::TaskGraph& graph_;
   std::vector<sim::DemandId> demands_;
   std::vector<sim::TaskId> last_;  // by stream
-  std::map<std::pair<std::size_t, Bytes>, sim::WorkId> works_;
+  std::map<std::pair<std::size_t, Bytes>, sim::WorkId> factory_;
 };
 
 // The resource that is busy longest, unless more of the time goes on fixed costs than on it.

@@ -9,8 +9,8 @@ namespace {
 using traces::HostWork;
 
 // A node's GPUs share its storage. A micro-batch waits for its slowest sample, beside the others being read ahead.
-Haul read_haul(const Machine& machine, Rank rank, const traces::HostTransfer& transfer,
-               const traces::InputPipeline& input) {
+AggregateFlow read_flow(const Machine& machine, Rank rank, const traces::HostTransfer& transfer,
+                        const traces::InputPipeline& input) {
   const std::string_view tier = traces::kStorageNames[static_cast<int>(input.storage)];
   const double rate = 1e9 * machine.profile().get("storage.gb_s", tier) /
                       machine.cluster().type(machine.cluster().place(rank)).gpu_count();
@@ -21,7 +21,7 @@ Haul read_haul(const Machine& machine, Rank rank, const traces::HostTransfer& tr
           .held_by = "storage"};
 }
 
-Haul steal_haul(const Machine& machine, Rank rank, sim::Bytes size) {
+AggregateFlow steal_flow(const Machine& machine, Rank rank, sim::Bytes size) {
   const topology::NodeType& type = machine.cluster().type(machine.cluster().place(rank));
   return {.setup = machine.links().network_latency * 2 + sim::microseconds(machine.profile().get("balance.steal_us")),
           .least_seconds =
@@ -31,10 +31,10 @@ Haul steal_haul(const Machine& machine, Rank rank, sim::Bytes size) {
 
 }  // namespace
 
-Haul host_haul(const Machine& machine, std::span<const Rank> members, const traces::HostTransfer& transfer,
-               const traces::InputPipeline& input) {
-  if (transfer.work == HostWork::read) return read_haul(machine, members[0], transfer, input);
-  if (transfer.work == HostWork::steal) return steal_haul(machine, members[0], transfer.bytes);
+AggregateFlow host_flow(const Machine& machine, std::span<const Rank> members, const traces::HostTransfer& transfer,
+                        const traces::InputPipeline& input) {
+  if (transfer.work == HostWork::read) return read_flow(machine, members[0], transfer, input);
+  if (transfer.work == HostWork::steal) return steal_flow(machine, members[0], transfer.bytes);
   const topology::Cluster& cluster = machine.cluster();
   std::vector<Path> paths;
   std::vector<double> rates;

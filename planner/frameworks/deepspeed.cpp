@@ -27,9 +27,9 @@ Settings deepspeed_settings(const traces::Model& /*model*/, const traces::Job& j
                                                            ? std::llround(job.bucket_bytes.count() / 4)
                                                            : usual_bucket(job.replicas(gpus)));
   if (sharding.group > 0 && job.zero == 3) settings.add("zero_optimization.mics_shard_size", sharding.group);
-  if (sharding.planes[traces::kOptimizerPlane].offload && job.zero > 0)
+  if (sharding.planes[traces::kOptimizerState].offload && job.zero > 0)
     settings.add("zero_optimization.offload_optimizer.device", "cpu");
-  if (sharding.planes[traces::kParameterPlane].offload && job.zero == 3)
+  if (sharding.planes[traces::kParameterState].offload && job.zero == 3)
     settings.add("zero_optimization.offload_param.device", "cpu");
   return settings;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hopcast/planner/frameworks/settings.hpp"
-#include "hopcast/traces/job.hpp"
+#include "hopcast/traces/job/job.hpp"
 
 namespace hopcast::planner {
 

@@ -10,8 +10,8 @@
 #include "hopcast/input/inline_json.hpp"
 #include "hopcast/planner/frameworks/dialects.hpp"
 #include "hopcast/planner/idle_keys.hpp"
-#include "hopcast/traces/model_file.hpp"
-#include "hopcast/traces/parts.hpp"
+#include "hopcast/traces/lowering/parts.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 
 namespace hopcast::planner {
 namespace {

@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "hopcast/planner/frameworks/settings.hpp"
-#include "hopcast/traces/job.hpp"
+#include "hopcast/traces/job/job.hpp"
 
 namespace hopcast::planner {
 

@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 
 #include "hopcast/planner/frameworks/dialects.hpp"
-#include "hopcast/traces/parts.hpp"
-#include "hopcast/traces/sublayers.hpp"
+#include "hopcast/traces/lowering/parts.hpp"
+#include "hopcast/traces/lowering/sublayers.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -120,7 +120,7 @@ void add_megatron_state(Settings& settings, const Job& job, int gpus) {
   if (job.bucket_bytes > sim::Bytes()) settings.add("--ddp-bucket-size", std::llround(job.bucket_bytes.count() / 4));
   if (options.sync.compression == traces::Compression::bits16) settings.add("--grad-reduce-in-bf16");
   if (options.optimizer == traces::Optimizer::muon) settings.add("--optimizer", job.zero > 0 ? "dist_muon" : "muon");
-  if (!options.sharding.planes[traces::kOptimizerPlane].offload || job.zero == 0) return;
+  if (!options.sharding.planes[traces::kOptimizerState].offload || job.zero == 0) return;
   settings.add("--optimizer-cpu-offload");
   settings.add("--use-precision-aware-optimizer");
 }

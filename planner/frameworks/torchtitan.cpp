@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "hopcast/planner/frameworks/dialects.hpp"
-#include "hopcast/traces/parts.hpp"
+#include "hopcast/traces/lowering/parts.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -98,7 +98,7 @@ Settings torchtitan_settings(const traces::Model& model, const traces::Job& job,
   settings.add("--activation_checkpoint.mode", name_of(job.recompute));
   if (job.recompute == traces::Recompute::selective) settings.add("--activation_checkpoint.selective_ac_option", "op");
   if (job.precision == traces::Precision::fp8) settings.add("--model.converters", "quantize.linear.float8");
-  if (sharding.planes[traces::kOptimizerPlane].offload) settings.add("--training.enable_cpu_offload");
+  if (sharding.planes[traces::kOptimizerState].offload) settings.add("--training.enable_cpu_offload");
   return settings;
 }
 

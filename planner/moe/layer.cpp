@@ -28,7 +28,7 @@ std::deque<ExpertGroup> groups_on(const cost_models::Nccl& nccl, int ep) {
   const topology::FabricSpec& fabric = cluster.spec().fabric;
   std::deque<ExpertGroup> groups;
   for (topology::Rank first = 0; first + ep <= std::min(kMostRanks, cluster.gpu_count()); first += ep) {
-    const bool shares_leaf = first > 0 && groups[0].team().is_networked() &&
+    const bool shares_leaf = first > 0 && groups[0].comm().is_networked() &&
                              (fabric.oversubscription > 1 || fabric.routing == topology::Routing::ecmp);
     const int span = shares_leaf ? fabric.nodes_per_leaf : 1;
     if (cluster.place(first).node / span > cluster.place(ep - 1).node / span) break;
@@ -139,20 +139,20 @@ Slice MoeLayer::slice(const LayerSetting& setting, int batches, traces::Wave wav
     const sim::Duration packing =
         phase == kCombine ? std::ranges::max(slice.gather)
                           : timer.on(0, kernels.pack(tokens, sent > 0 ? sent : tokens * setup_.model.experts.top_k));
-    Consignment& consignment = slice.consignments[phase];
-    consignment.shipment = {phase,
-                            tokens,
-                            token_bytes(exchange, phase, setup_.model.hidden, setup_.model.experts.top_k),
-                            copies,
-                            fanout(wave).to_node,
-                            packing,
-                            kernels.fused};
-    consignment.opens_batch = wave.index == 0;
-    consignment.haul = haul_of(groups_[0], exchange, consignment.shipment);
+    ExchangePhase& exchange_phase = slice.consignments[phase];
+    exchange_phase.shipment = {phase,
+                               tokens,
+                               token_bytes(exchange, phase, setup_.model.hidden, setup_.model.experts.top_k),
+                               copies,
+                               fanout(wave).to_node,
+                               packing,
+                               kernels.fused};
+    exchange_phase.opens_batch = wave.index == 0;
+    exchange_phase.haul = exchange_flow(groups_[0], exchange, exchange_phase.shipment);
     for (std::size_t other = 1; other < groups_.size(); ++other)
-      consignment.haul.join(haul_of(groups_[other], exchange, consignment.shipment));
+      exchange_phase.haul.join(exchange_flow(groups_[other], exchange, exchange_phase.shipment));
     // A padded exchange has the same counts every time.
-    if (setup_.routing.pad_to_capacity && exchange.backend == Backend::all_to_all) consignment.haul.handshake = {};
+    if (setup_.routing.pad_to_capacity && exchange.backend == Backend::all_to_all) exchange_phase.haul.handshake = {};
   }
   return slice;
 }
@@ -170,8 +170,8 @@ LayerPlan MoeLayer::plan(const LayerSetting& setting, int batches, int waves) co
 
   double copies = 0;
   for (const Slice& slice : plan.slices) {
-    for (const Consignment& consignment : slice.consignments) {
-      for (const auto& [size, count] : consignment.haul.tally.messages) copies += count;
+    for (const ExchangePhase& exchange_phase : slice.consignments) {
+      for (const auto& [size, count] : exchange_phase.haul.tally.messages) copies += count;
     }
   }
   const double cost = copies * std::min(copies, 1.0 * groups_.size() * setup_.ep * setting.exchange.concurrency);
@@ -203,7 +203,8 @@ LayerResult MoeLayer::simulate(LayerSetting setting) const {
     for (const RankTimes* times : {&slice.route, &slice.pack, &slice.experts, &slice.gather, &slice.sum}) {
       for (std::size_t member = 0; member < times->size(); ++member) busy[member] += (*times)[member];
     }
-    for (const Consignment& consignment : slice.consignments) result.sms = std::max(result.sms, consignment.haul.sms);
+    for (const ExchangePhase& exchange_phase : slice.consignments)
+      result.sms = std::max(result.sms, exchange_phase.haul.sms);
   }
   result.compute = std::ranges::max(busy);
   result.by_copies = layer.by_copies;
@@ -214,7 +215,7 @@ LayerResult MoeLayer::simulate(LayerSetting setting) const {
 PhaseTime MoeLayer::alone(LayerSetting setting, traces::Phase phase) const {
   setting.exchange.phase_lock = false;
   const LayerPlan layer = plan(setting, 1, 1);
-  const cost_models::HaulTime steady = time_haul(nccl_.machine(), layer.slices[0].consignments[phase].haul);
+  const cost_models::FlowTime steady = time_flow(nccl_.machine(), layer.slices[0].consignments[phase].haul);
   if (setting.exchange.backend != Backend::aggregated) return {steady.alone, steady.limit};
   return {run_plan(layer, groups_, setting.exchange, phase).end, steady.limit};
 }

@@ -6,7 +6,7 @@ namespace {
 // A compute stream on every rank, to which the same steps are added in turn.
 class ComputeStreams {
  public:
-  ComputeStreams(CarrierContext& context, int ranks) : graph_(context.graph), awaited_(ranks, sim::kNone) {
+  ComputeStreams(DriverContext& context, int ranks) : graph_(context.graph), awaited_(ranks, sim::kNone) {
     for (int rank = 0; rank < ranks; ++rank) {
       context.sms.push_back(context.engine.add_resource(1));
       demands_.push_back(context.engine.add_demand({.uses = {{context.sms.back()}}}));
@@ -21,14 +21,14 @@ class ComputeStreams {
   }
 
   // Returns the arrivals.
-  std::vector<sim::TaskId> pack(const RankTimes& times, const Consignment& consignment, Carrier& carrier) {
-    const double share = carrier.start_share(consignment);
+  std::vector<sim::TaskId> pack(const RankTimes& times, const ExchangePhase& exchange_phase, ExchangeDriver& driver) {
+    const double share = driver.start_share(exchange_phase);
     for (std::size_t rank = 0; rank < demands_.size() && !times.empty(); ++rank) {
       const sim::Duration length = times[rank % times.size()];
       packings_.resize(demands_.size());
       packings_[rank] = {add(rank, length * share), add(rank, length * (1 - share)), length};
     }
-    return carrier.carry(consignment, packings_);
+    return driver.carry(exchange_phase, packings_);
   }
 
  private:
@@ -47,11 +47,11 @@ class ComputeStreams {
   std::vector<Packing> packings_;  // the last, which later waves share
 };
 
-void issue_layer(const LayerPlan& plan, ComputeStreams& streams, Carrier& carrier) {
+void issue_layer(const LayerPlan& plan, ComputeStreams& streams, ExchangeDriver& driver) {
   std::vector<std::vector<sim::TaskId>> arrivals;
   for (const Slice& slice : plan.slices) {
     streams.run(slice.route);
-    arrivals.push_back(streams.pack(slice.pack, slice.consignments[traces::kDispatch], carrier));
+    arrivals.push_back(streams.pack(slice.pack, slice.consignments[traces::kDispatch], driver));
   }
   streams.run(plan.lead);
   if (!plan.hides_shared) streams.await(arrivals[0]);
@@ -60,7 +60,7 @@ void issue_layer(const LayerPlan& plan, ComputeStreams& streams, Carrier& carrie
     const Slice& slice = plan.slices[index];
     streams.await(arrivals[index]);
     streams.run(slice.experts);
-    arrivals[index] = streams.pack(slice.gather, slice.consignments[traces::kCombine], carrier);
+    arrivals[index] = streams.pack(slice.gather, slice.consignments[traces::kCombine], driver);
   }
   for (std::size_t index = 0; index < plan.slices.size(); ++index) {
     streams.await(arrivals[index]);
@@ -74,14 +74,14 @@ PlanOutcome run_plan(const LayerPlan& plan, const std::deque<cost_models::Expert
                      const traces::ExchangeSpec& exchange, std::optional<traces::Phase> only) {
   sim::Engine engine;
   sim::TaskGraph graph(engine);
-  CarrierContext context = {groups, exchange, engine, graph};
+  DriverContext context = {groups, exchange, engine, graph};
   ComputeStreams streams(context, static_cast<int>(groups.size()) * groups[0].size());
-  const std::unique_ptr<Carrier> carrier = plan.by_copies ? copy_carrier(context) : steady_carrier(context);
+  const std::unique_ptr<ExchangeDriver> driver = plan.by_copies ? copy_driver(context) : steady_driver(context);
   const Slice& first = plan.slices[0];
-  if (only) streams.pack(*only == traces::kDispatch ? first.pack : first.gather, first.consignments[*only], *carrier);
-  if (!only) issue_layer(plan, streams, *carrier);
+  if (only) streams.pack(*only == traces::kDispatch ? first.pack : first.gather, first.consignments[*only], *driver);
+  if (!only) issue_layer(plan, streams, *driver);
   const sim::Timeline timeline = graph.run();
-  return {timeline.end(), carrier->carried(timeline)};
+  return {timeline.end(), driver->carried(timeline)};
 }
 
 }  // namespace hopcast::planner

@@ -1,7 +1,7 @@
 // The kernels of an MoE layer on each rank, in their order, and the exchanges between them.
 #pragma once
 
-#include "hopcast/planner/moe/carrier.hpp"
+#include "hopcast/planner/moe/exchange_driver.hpp"
 
 namespace hopcast::planner {
 
@@ -14,7 +14,7 @@ struct Slice {
   RankTimes experts;
   RankTimes gather;
   RankTimes sum;  // empty in a wave that is not the last
-  traces::ByPhase<Consignment> consignments;
+  traces::ByPhase<ExchangePhase> consignments;
 };
 
 // Every rank packs all its slices, then computes each as it arrives, and then sums each as it returns.

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 
 namespace hopcast::planner {
 namespace {

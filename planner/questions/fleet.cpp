@@ -5,8 +5,8 @@
 
 #include "hopcast/planner/questions/capacity.hpp"
 #include "hopcast/planner/replay/price_book.hpp"
-#include "hopcast/traces/job_check.hpp"
-#include "hopcast/traces/serving.hpp"
+#include "hopcast/traces/job/job_check.hpp"
+#include "hopcast/traces/lowering/serving.hpp"
 
 namespace hopcast::planner {
 namespace {

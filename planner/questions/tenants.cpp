@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "hopcast/input/quantity.hpp"
-#include "hopcast/traces/generator.hpp"
+#include "hopcast/traces/lowering/generator.hpp"
 
 namespace hopcast::planner {
 namespace {

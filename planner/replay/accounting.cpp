@@ -10,8 +10,9 @@ using sim::TaskId;
 
 class Accountant {
  public:
-  Accountant(const traces::Trace& trace, const Folding& folding, const Works& works, const sim::Timeline& timeline)
-      : trace_(trace), folding_(folding), works_(works), timeline_(timeline), is_late_(timeline.spans.size()) {}
+  Accountant(const traces::Trace& trace, const Folding& folding, const TaskFactory& factory,
+             const sim::Timeline& timeline)
+      : trace_(trace), folding_(folding), factory_(factory), timeline_(timeline), is_late_(timeline.spans.size()) {}
 
   Duration step_time() const {
     const Window window = step_window();
@@ -59,8 +60,8 @@ class Accountant {
     // The same operation in different classes of group counts as one.
     ByAxis<std::map<std::pair<std::string_view, sim::Bytes>, std::pair<Duration, sim::WorkId>>> by_operation;
     ByAxis<AxisTraffic> traffic;
-    for (sim::WorkId work = 0; work < works_.count(); ++work) {
-      const WorkInfo& info = works_.info(work);
+    for (sim::WorkId work = 0; work < factory_.count(); ++work) {
+      const WorkInfo& info = factory_.info(work);
       if (info.group < 0) continue;
       const GroupClass& group = folding_.groups[info.group];
       const Price& price = *info.price;
@@ -75,14 +76,14 @@ class Accountant {
       auto& [time, slowest] =
           by_operation[axis_of(info)].try_emplace({price.op, price.size}, Duration(), work).first->second;
       time += totals[work].time * share;
-      if (price.timing.alone > works_.info(slowest).price->timing.alone) slowest = work;
+      if (price.timing.alone > factory_.info(slowest).price->timing.alone) slowest = work;
     }
     for (std::size_t axis = 0; axis < traffic.size(); ++axis) {
       if (by_operation[axis].empty()) continue;
       const sim::WorkId main = std::ranges::max_element(by_operation[axis], {}, [](const auto& entry) {
                                  return entry.second.first;
                                })->second.second;
-      const Price& price = *works_.info(main).price;
+      const Price& price = *factory_.info(main).price;
       AxisTraffic& own = traffic[axis];
       std::tie(own.op, own.way, own.size, own.choice, own.limit) =
           std::tie(price.op, price.way, price.size, price.timing.choice, price.limit);
@@ -126,14 +127,14 @@ class Accountant {
   // Staggered steps cannot follow each other faster than a link carries one. Others have no such limit.
   BusyLink busiest_link() const {
     if (!trace_.staggered) return {};
-    const std::vector<cost_models::ResourceLoad> loads = works_.resources().loads(sim::seconds(1));
+    const std::vector<cost_models::ResourceLoad> loads = factory_.resources().loads(sim::seconds(1));
     if (loads.empty()) return {};
     const Duration rounding = sim::microseconds(1e-6);
     return {loads[0].resource, sim::seconds(loads[0].utilisation) + rounding};
   }
 
   std::vector<Total> totals_by_work() const {
-    std::vector<Total> totals(works_.count());
+    std::vector<Total> totals(factory_.count());
     for (TaskId task = 0; task < timeline_.spans.size(); ++task) {
       const sim::Span& span = timeline_.spans[task];
       Total& total = totals[span.work];
@@ -146,8 +147,8 @@ class Accountant {
 
   ByAxis<double> carried_by_axis(cost_models::ResourceId link, const std::vector<Total>& totals) const {
     ByAxis<double> carried = {};
-    for (sim::WorkId work = 0; work < works_.count(); ++work) {
-      const WorkInfo& info = works_.info(work);
+    for (sim::WorkId work = 0; work < factory_.count(); ++work) {
+      const WorkInfo& info = factory_.info(work);
       if (info.group < 0) continue;
       const auto load = std::ranges::lower_bound(loads_of(info), link, {}, &sim::Use::resource);
       if (load != loads_of(info).end() && load->resource == link)
@@ -162,13 +163,13 @@ class Accountant {
 
   void find_rival(AxisTraffic& own, sim::WorkId main, const std::vector<Total>& totals,
                   const cost_models::Machine& machine) const {
-    const std::vector<sim::Use>& loads = loads_of(works_.info(main));
+    const std::vector<sim::Use>& loads = loads_of(factory_.info(main));
     if (loads.empty()) return;
     const sim::ResourceId busiest = std::ranges::max(loads, {}, [&](const sim::Use& load) {
                                       return load.per_unit / machine.capacity(load.resource);
                                     }).resource;
     ByAxis<double> carried = carried_by_axis(busiest, totals);
-    carried[axis_of(works_.info(main))] = 0;
+    carried[axis_of(factory_.info(main))] = 0;
     if (std::ranges::max(carried) == 0) return;
     own.rival = static_cast<traces::Axis>(std::ranges::max_element(carried) - carried.begin());
 
@@ -180,13 +181,13 @@ class Accountant {
   }
 
   Duration& part_for(TimeSplit& split, sim::WorkId work) const {
-    const WorkInfo& info = works_.info(work);
+    const WorkInfo& info = factory_.info(work);
     return info.group < 0 ? split.compute : split.exposed[axis_of(info)];
   }
 
   // Work of its own kind counts as its own, since that ends at the same instant and either may be named the cause.
   bool takes_part(int rank_class, sim::WorkId work) const {
-    const WorkInfo& info = works_.info(work);
+    const WorkInfo& info = factory_.info(work);
     const RankClass& ranks = folding_.ranks[rank_class];
     if (info.group < 0) return folding_.ranks[info.rank].kind == ranks.kind;
     const int own = ranks.groups[folding_.groups[info.group].communicator];
@@ -198,7 +199,7 @@ class Accountant {
   TaskId own_beside(int rank_class, TaskId task) const {
     const Duration rounding = sim::microseconds(1e-3);
     const sim::Span& other = timeline_.spans[task];
-    if (works_.info(other.work).group < 0) return sim::kNone;
+    if (factory_.info(other.work).group < 0) return sim::kNone;
     TaskId latest = sim::kNone;
     for (std::size_t stream = 0; stream < trace_.streams.size(); ++stream) {
       const std::vector<TaskId>& tasks = timeline_.streams[rank_class * trace_.streams.size() + stream];
@@ -206,9 +207,9 @@ class Accountant {
                                                   [&](TaskId each) { return timeline_.end_of(each); });
       if (later == tasks.begin()) continue;
       const sim::Span& own = timeline_.spans[later[-1]];
-      const WorkInfo& info = works_.info(own.work);
+      const WorkInfo& info = factory_.info(own.work);
       const bool overlaps = own.end > other.start + rounding && own.start < other.end - rounding;
-      const bool is_alike = info.group >= 0 && axis_of(info) == axis_of(works_.info(other.work));
+      const bool is_alike = info.group >= 0 && axis_of(info) == axis_of(factory_.info(other.work));
       if (overlaps && is_alike && own.end > timeline_.end_of(latest)) latest = later[-1];
     }
     return latest;
@@ -240,15 +241,15 @@ class Accountant {
 
   const traces::Trace& trace_;
   const Folding& folding_;
-  const Works& works_;
+  const TaskFactory& factory_;
   const sim::Timeline& timeline_;
   std::vector<bool> is_late_;  // by task
 };
 
-std::vector<LinkUse> link_uses(const cost_models::Machine& machine, const Folding& folding, const Works& works,
+std::vector<LinkUse> link_uses(const cost_models::Machine& machine, const Folding& folding, const TaskFactory& factory,
                                Duration time) {
   std::vector<LinkUse> uses;
-  for (const cost_models::ResourceLoad& load : works.resources().loads(time)) {
+  for (const cost_models::ResourceLoad& load : factory.resources().loads(time)) {
     auto use = std::ranges::find(uses, machine.kind(load.resource), &LinkUse::kind);
     if (use == uses.end()) use = uses.insert(use, {std::string(machine.kind(load.resource)), {}, load.utilisation});
     use->carried += load.carried * folding.links.at(load.resource);
@@ -258,13 +259,13 @@ std::vector<LinkUse> link_uses(const cost_models::Machine& machine, const Foldin
 
 }  // namespace
 
-Replay account(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding, const Works& works,
-               const sim::Timeline& timeline) {
-  Accountant accountant(trace, folding, works, timeline);
+Replay account(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding,
+               const TaskFactory& factory, const sim::Timeline& timeline) {
+  Accountant accountant(trace, folding, factory, timeline);
   const Duration time = accountant.step_time();
   Replay result = {.time = time,
                    .critical_path = accountant.critical_split(),
-                   .links = link_uses(nccl.machine(), folding, works, time),
+                   .links = link_uses(nccl.machine(), folding, factory, time),
                    .simulated_ranks = static_cast<int>(folding.ranks.size()),
                    .ends = std::vector<Duration>(trace.programs.size())};
   for (int id = 0; id < result.simulated_ranks; ++id) {

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "hopcast/planner/replay/replay.hpp"
-#include "hopcast/planner/replay/works.hpp"
+#include "hopcast/planner/replay/task_factory.hpp"
 
 namespace hopcast::planner {
 
 // The timeline has the trace's streams for each class of ranks in turn.
-Replay account(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding, const Works& works,
-               const sim::Timeline& timeline);
+Replay account(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding,
+               const TaskFactory& factory, const sim::Timeline& timeline);
 
 }  // namespace hopcast::planner

@@ -31,20 +31,20 @@ Exchanges exchanges_of(const traces::Trace& trace, const traces::Program& progra
 // What the groups of one shape, communicator and mix of programs have in common.
 struct Pattern {
   struct Load {
-    std::uint32_t place = 0;  // among the group's sites
+    std::uint32_t place = 0;  // among the group's units
     std::uint32_t index = 0;
-    std::uint32_t wiring = 0;
+    std::uint32_t graph = 0;
     double per_unit = 0;
   };
 
   std::shared_ptr<PricedGroup> priced;
   Colour colour = 0;  // of its prices
-  std::vector<const cost_models::Wiring*> wirings;
+  std::vector<const cost_models::AlgorithmGraph*> graphs;
   std::vector<Load> loads;
-  std::vector<Colour> labels;  // of the loads on each site; zero for none
+  std::vector<Colour> labels;  // of the loads on each unit; zero for none
 };
 
-// In both steps the vertices are the ranks, the groups, and then the sites or the links.
+// In both steps the vertices are the ranks, the groups, and then the units or the links.
 class Folder {
  public:
   Folder(const traces::Trace& trace, PriceBook& book, bool merge)
@@ -55,7 +55,7 @@ class Folder {
   }
 
   Folding fold() {
-    by_sites_ = partition_by_sites();
+    by_units_ = partition_by_units();
     add_classes();
     const sim::Partition kinds = sim::equitable_partition(std::move(colours_), relations_);
     const sim::Partition by_links = merge_ ? kinds : sim::discrete_partition(kinds.class_of.size());
@@ -64,7 +64,7 @@ class Folder {
 
     Folding folding;
     for (std::uint32_t rank = 0; rank < ranks_; ++rank) {
-      const std::uint32_t vertex = by_sites_.class_of[rank];
+      const std::uint32_t vertex = by_units_.class_of[rank];
       folding.class_of_rank.push_back(static_cast<int>(by_links.class_of[vertex]));
       if (by_links.class_of[vertex] < folding.ranks.size()) continue;
       folding.ranks.push_back({static_cast<Rank>(rank), static_cast<int>(sizes[by_links.class_of[vertex]]),
@@ -88,13 +88,13 @@ class Folder {
         if (its_group < 0) folded.members.push_back(folding.class_of_rank[member]);
         its_group = static_cast<int>(folding.groups.size());
       }
-      for (const cost_models::Wiring* wiring : group.pattern->wirings) folded.loads[wiring];
-      for (const Strain& strain : group.strains) {
-        const std::uint32_t link = by_links.class_of[strain.link];
-        folded.loads[group.pattern->wirings[strain.wiring]].push_back(
-            {first_link[link], strain.per_unit * strain.links * folded.size / sizes[link]});
+      for (const cost_models::AlgorithmGraph* graph : group.pattern->graphs) folded.loads[graph];
+      for (const LinkLoad& link_load : group.link_loads) {
+        const std::uint32_t link = by_links.class_of[link_load.link];
+        folded.loads[group.pattern->graphs[link_load.graph]].push_back(
+            {first_link[link], link_load.per_unit * link_load.links * folded.size / sizes[link]});
       }
-      for (auto& [wiring, loads] : folded.loads) loads = sim::merged(std::move(loads));
+      for (auto& [graph, loads] : folded.loads) loads = sim::merged(std::move(loads));
       folding.groups.push_back(std::move(folded));
     }
     return folding;
@@ -102,13 +102,13 @@ class Folder {
 
  private:
   // Equal loads of one group on the links of one class.
-  struct Strain {
+  struct LinkLoad {
     std::uint32_t link = 0;
-    std::uint32_t wiring = 0;
+    std::uint32_t graph = 0;
     double per_unit = 0;
     std::uint32_t links = 1;
 
-    auto key() const { return std::tuple(link, wiring, fact(per_unit)); }
+    auto key() const { return std::tuple(link, graph, fact(per_unit)); }
   };
   // The first of a class.
   struct Group {
@@ -116,7 +116,7 @@ class Folder {
     int communicator = 0;
     std::span<const Rank> members;
     const Pattern* pattern = nullptr;
-    std::vector<Strain> strains;
+    std::vector<LinkLoad> link_loads;
   };
   enum Kind : Colour { kRank, kGroup, kLink };
 
@@ -130,31 +130,31 @@ class Folder {
       for (const Exchange& exchange : exchanges_[last_program][communicator]) {
         const Price& price = pattern.priced->price(exchange, trace_);
         const cost_models::Timing& timing = price.timing;
-        const Colour wiring = std::ranges::find(pattern.wirings, price.wiring) - pattern.wirings.begin();
-        if (wiring == pattern.wirings.size()) pattern.wirings.push_back(price.wiring);
-        for (const Colour each : {wiring, Colour(timing.latency.picoseconds()), Colour(timing.choice.channels),
+        const Colour graph = std::ranges::find(pattern.graphs, price.wiring) - pattern.graphs.begin();
+        if (graph == pattern.graphs.size()) pattern.graphs.push_back(price.wiring);
+        for (const Colour each : {graph, Colour(timing.latency.picoseconds()), Colour(timing.choice.channels),
                                   fact(timing.volume.count()), fact(timing.cap)})
           pattern.colour = blend(pattern.colour, each);
       }
     }
-    std::vector<std::uint32_t> sites;
-    book_.sites().shape(pattern.priced->members(), sites);
+    std::vector<std::uint32_t> units;
+    book_.units().shape(pattern.priced->members(), units);
     std::unordered_map<std::uint32_t, std::uint32_t> places;
-    for (const std::uint32_t site : sites) places.emplace(site, places.size());
-    pattern.labels.resize(sites.size());
-    for (std::uint32_t wiring = 0; wiring < pattern.wirings.size(); ++wiring) {
-      for (const sim::Use& use : pattern.wirings[wiring]->loads) {
-        const Spot spot = book_.sites().spot_of(use.resource);
-        pattern.loads.push_back({places.at(spot.site), spot.index, wiring, use.per_unit});
-        pattern.labels[pattern.loads.back().place] += blend(blend(wiring, spot.index), fact(use.per_unit));
+    for (const std::uint32_t unit : units) places.emplace(unit, places.size());
+    pattern.labels.resize(units.size());
+    for (std::uint32_t graph = 0; graph < pattern.graphs.size(); ++graph) {
+      for (const sim::Use& use : pattern.graphs[graph]->loads) {
+        const ResourceIndex resource_index = book_.units().index_of(use.resource);
+        pattern.loads.push_back({places.at(resource_index.site), resource_index.index, graph, use.per_unit});
+        pattern.labels[pattern.loads.back().place] += blend(blend(graph, resource_index.index), fact(use.per_unit));
       }
     }
     return pattern;
   }
 
-  // Leaves the group's sites in `sites_`.
+  // Leaves the group's units in `sites_`.
   const Pattern& pattern_of(int communicator, std::span<const Rank> members) {
-    const Colour shape = book_.sites().shape(members, sites_);
+    const Colour shape = book_.units().shape(members, units_);
     Colour key = blend(merge_ ? shape : members[0], communicator);
     for (const Rank member : members) key = blend(key, trace_.program_of_rank[member]);
     const auto known = patterns_.find(key);
@@ -181,10 +181,10 @@ class Folder {
       rank_colours_[rank] = blend(blend(kRank, trace_.program_of_rank[rank]), rank_colours_[rank]);
   }
 
-  sim::Partition partition_by_sites() {
+  sim::Partition partition_by_units() {
     colour_ranks();
     const std::uint32_t first_site = ranks_ + first_groups_.back();
-    if (!merge_) return sim::discrete_partition(first_site + book_.sites().count());
+    if (!merge_) return sim::discrete_partition(first_site + book_.units().count());
     std::vector<Colour> colours = rank_colours_;
     std::deque<sim::Relation> relations;
     for (int id = 0; id < std::ssize(trace_.communicators); ++id) {
@@ -194,27 +194,28 @@ class Folder {
         const auto vertex = static_cast<std::uint32_t>(colours.size());
         colours.push_back(blend(kGroup, pattern.colour));
         for (const Rank member : members) relations.push_back({vertex, static_cast<std::uint32_t>(member)});
-        for (std::size_t place = 0; place < sites_.size(); ++place) {
+        for (std::size_t place = 0; place < units_.size(); ++place) {
           if (pattern.labels[place] != 0)
-            relations.push_back({vertex, first_site + sites_[place], pattern.labels[place]});
+            relations.push_back({vertex, first_site + units_[place], pattern.labels[place]});
         }
       }
     }
-    for (std::uint32_t site = 0; site < book_.sites().count(); ++site)
-      colours.push_back(blend(kLink, book_.sites().colour(site)));
+    for (std::uint32_t unit = 0; unit < book_.units().count(); ++unit)
+      colours.push_back(blend(kLink, book_.units().colour(unit)));
     return sim::equitable_partition(std::move(colours), relations);
   }
 
-  std::uint32_t link_vertex(Spot spot) {
+  std::uint32_t link_vertex(ResourceIndex resource_index) {
     const std::uint32_t first_site = ranks_ + first_groups_.back();
-    const std::uint32_t sites = by_sites_.class_of[first_site + spot.site];
-    const cost_models::ResourceId link = book_.sites().resource_at({by_sites_.first[sites] - first_site, spot.index});
+    const std::uint32_t units = by_units_.class_of[first_site + resource_index.site];
+    const cost_models::ResourceId link =
+        book_.units().resource_at({by_units_.first[units] - first_site, resource_index.index});
     const auto [known, is_new] = link_vertices_.try_emplace(link, colours_.size());
     if (!is_new) return known->second;
     const cost_models::Machine& machine = book_.nccl().machine();
     colours_.push_back(
         blend(blend(kLink, std::hash<std::string_view>()(machine.kind(link))), fact(machine.capacity(link))));
-    counts_.push_back(by_sites_.size[sites]);
+    counts_.push_back(by_units_.size[units]);
     return known->second;
   }
 
@@ -230,44 +231,44 @@ class Folder {
     Group& group = groups_.emplace_back(Group{vertex, id, members, &pattern_of(id, members)});
     colours_[vertex] = blend(kGroup, group.pattern->colour);
     std::map<std::uint32_t, int> in_class;
-    for (const Rank member : members) ++in_class[by_sites_.class_of[member]];
+    for (const Rank member : members) ++in_class[by_units_.class_of[member]];
     for (const auto& [ranks, count] : in_class) relate(vertex, ranks, 0, count);
 
     // Sites of one class that carry the same loads are taken together.
     const std::uint32_t first_site = ranks_ + first_groups_.back();
     std::unordered_map<Colour, std::uint32_t> firsts;
-    std::vector<std::uint32_t> times(sites_.size());
-    for (std::uint32_t place = 0; place < sites_.size(); ++place)
+    std::vector<std::uint32_t> times(units_.size());
+    for (std::uint32_t place = 0; place < units_.size(); ++place)
       ++times[firsts
-                  .try_emplace(blend(group.pattern->labels[place], by_sites_.class_of[first_site + sites_[place]]),
+                  .try_emplace(blend(group.pattern->labels[place], by_units_.class_of[first_site + units_[place]]),
                                place)
                   .first->second];
-    std::vector<Strain> strains;
+    std::vector<LinkLoad> link_loads;
     for (const Pattern::Load& load : group.pattern->loads) {
       if (times[load.place] > 0)
-        strains.push_back(
-            {link_vertex({sites_[load.place], load.index}), load.wiring, load.per_unit, times[load.place]});
+        link_loads.push_back(
+            {link_vertex({units_[load.place], load.index}), load.graph, load.per_unit, times[load.place]});
     }
-    std::ranges::sort(strains, {}, &Strain::key);
-    for (const Strain& strain : strains) {
-      if (group.strains.empty() || group.strains.back().key() != strain.key()) {
-        group.strains.push_back(strain);
+    std::ranges::sort(link_loads, {}, &LinkLoad::key);
+    for (const LinkLoad& link_load : link_loads) {
+      if (group.link_loads.empty() || group.link_loads.back().key() != link_load.key()) {
+        group.link_loads.push_back(link_load);
       } else {
-        group.strains.back().links += strain.links;
+        group.link_loads.back().links += link_load.links;
       }
     }
-    for (const Strain& strain : group.strains)
-      relate(vertex, strain.link, blend(strain.wiring, fact(strain.per_unit)), strain.links);
+    for (const LinkLoad& link_load : group.link_loads)
+      relate(vertex, link_load.link, blend(link_load.graph, fact(link_load.per_unit)), link_load.links);
   }
 
   // A vertex of the second step for each class of ranks and of groups, which keep their numbers.
   void add_classes() {
-    const auto sites =
-        std::ranges::lower_bound(by_sites_.first, ranks_ + first_groups_.back()) - by_sites_.first.begin();
-    counts_.assign(by_sites_.size.begin(), by_sites_.size.begin() + sites);
-    colours_.resize(sites);
-    for (std::uint32_t vertex = 0; vertex < sites; ++vertex) {
-      const std::uint32_t first = by_sites_.first[vertex];
+    const auto units =
+        std::ranges::lower_bound(by_units_.first, ranks_ + first_groups_.back()) - by_units_.first.begin();
+    counts_.assign(by_units_.size.begin(), by_units_.size.begin() + units);
+    colours_.resize(units);
+    for (std::uint32_t vertex = 0; vertex < units; ++vertex) {
+      const std::uint32_t first = by_units_.first[vertex];
       if (first < ranks_) colours_[vertex] = rank_colours_[first];
       if (first >= ranks_) add_group(vertex, first - ranks_);
     }
@@ -281,8 +282,8 @@ class Folder {
   std::vector<std::uint32_t> first_groups_ = {0};  // of each communicator, and the end
   std::vector<Colour> rank_colours_;
   std::unordered_map<Colour, Pattern> patterns_;
-  std::vector<std::uint32_t> sites_;
-  sim::Partition by_sites_;
+  std::vector<std::uint32_t> units_;
+  sim::Partition by_units_;
   // Of the second step.
   std::vector<Colour> colours_;
   std::vector<std::uint32_t> counts_;  // how many each vertex stands for

@@ -4,7 +4,7 @@
 // load. In an equitable partition of it every link of a class carries the same load from each class of groups, so
 // one link, with the load of all those groups, gives exactly the rates of the whole machine.
 //
-// That graph is too large to build, so it is found in two steps. The first has whole sites in place of links, and
+// That graph is too large to build, so it is found in two steps. The first has whole units in place of links, and
 // prices one group of each shape. The second refines the classes of the first, link by link, and merges what it can.
 #pragma once
 
@@ -30,7 +30,7 @@ struct GroupClass {
   std::vector<int> members;             // classes of rank, each once, in the order of the group
   std::shared_ptr<PricedGroup> priced;  // a group of the same shape
   // For each wiring in use, what all the groups of the class put on one link of each class.
-  std::map<const cost_models::Wiring*, std::vector<sim::Use>> loads;
+  std::map<const cost_models::AlgorithmGraph*, std::vector<sim::Use>> loads;
   std::uint32_t kind = 0;
 };
 
@@ -39,7 +39,7 @@ struct Folding {
   std::vector<RankClass> ranks;
   std::vector<GroupClass> groups;
   std::unordered_map<cost_models::ResourceId, int> links;  // how many each stands for
-  // Each link in use, with the one that stands for it. Of sites that nothing tells apart, only the first is listed.
+  // Each link in use, with the one that stands for it. Of units that nothing tells apart, only the first is listed.
   std::vector<std::pair<cost_models::ResourceId, cost_models::ResourceId>> stand_ins;
 };
 

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "hopcast/planner/replay/priced_group.hpp"
-#include "hopcast/planner/replay/sites.hpp"
+#include "hopcast/planner/replay/topology_units.hpp"
 
 namespace hopcast::planner {
 
@@ -12,10 +12,10 @@ namespace hopcast::planner {
 // threads.
 class PriceBook {
  public:
-  explicit PriceBook(const cost_models::Nccl& nccl) : nccl_(nccl), sites_(nccl.machine()) {}
+  explicit PriceBook(const cost_models::Nccl& nccl) : nccl_(nccl), units_(nccl.machine()) {}
 
   const cost_models::Nccl& nccl() const { return nccl_; }
-  const Sites& sites() const { return sites_; }
+  const TopologyUnits& units() const { return units_; }
 
   // The first group that was asked for under `shape`.
   std::shared_ptr<PricedGroup> group(sim::Colour shape, std::span<const traces::Rank> members) {
@@ -27,7 +27,7 @@ class PriceBook {
 
  private:
   const cost_models::Nccl& nccl_;
-  Sites sites_;
+  TopologyUnits units_;
   std::mutex mutex_;
   std::unordered_map<sim::Colour, std::shared_ptr<PricedGroup>> groups_;
 };

@@ -22,8 +22,8 @@ const traces::ExpertTraffic& traffic_of(const traces::ExpertExchange& exchange, 
   return exchange.traffic != nullptr ? *exchange.traffic : *trace.experts;
 }
 
-cost_models::Shipment shipment_of(const cost_models::ExpertGroup& group, const traces::ExpertExchange& exchange,
-                                  const traces::ExpertTraffic& traffic) {
+cost_models::ExchangeRequest request_of(const cost_models::ExpertGroup& group, const traces::ExpertExchange& exchange,
+                                        const traces::ExpertTraffic& traffic) {
   const traces::Backend backend = traffic.exchange().backend;
   const traces::Fanout& fanout = traffic.fanout(group.nodes(), exchange.tokens, exchange.wave);
   const bool is_fused = backend == traces::Backend::deepep && exchange.wave.count > 1;
@@ -36,12 +36,13 @@ cost_models::Shipment shipment_of(const cost_models::ExpertGroup& group, const t
 }
 
 // Counts are exchanged once, before the first dispatch, and not at all if padding fixes them.
-cost_models::Haul haul_in_step(const cost_models::ExpertGroup& group, const traces::ExpertExchange& exchange,
-                               const traces::ExpertTraffic& traffic, const cost_models::Shipment& shipment) {
-  cost_models::Haul haul = haul_of(group, traffic.exchange(), shipment);
+cost_models::AggregateFlow flow_in_step(const cost_models::ExpertGroup& group, const traces::ExpertExchange& exchange,
+                                        const traces::ExpertTraffic& traffic,
+                                        const cost_models::ExchangeRequest& request) {
+  cost_models::AggregateFlow flow = exchange_flow(group, traffic.exchange(), request);
   if (exchange.phase == traces::kCombine || exchange.wave.index > 0 || traffic.routing().pad_to_capacity)
-    haul.handshake = {};
-  return haul;
+    flow.handshake = {};
+  return flow;
 }
 
 }  // namespace
@@ -61,8 +62,8 @@ std::optional<CommunicatorUse> use_of(const traces::Op& op) {
 
 Price PricedGroup::over_nccl(CollectiveOp op, sim::Bytes size, traces::Pattern pattern, bool one_way) {
   if (!tuner_) {
-    team_ = form_team(nccl_, members_);
-    tuner_.emplace(nccl_, team_);
+    comm_ = lay_out_communicator(nccl_, members_);
+    tuner_.emplace(nccl_, comm_);
   }
   std::optional<Algorithm> wanted;
   if (pattern != traces::Pattern::automatic)
@@ -71,39 +72,39 @@ Price PricedGroup::over_nccl(CollectiveOp op, sim::Bytes size, traces::Pattern p
   // A ring is wired alike for gathering and for scattering.
   const CollectiveOp wired =
       choice.algorithm == Algorithm::ring && cost_models::is_sharded(op) ? CollectiveOp::all_gather : op;
-  const cost_models::Wiring*& wiring = wiring_of_[{choice.algorithm, wired, one_way}];
-  if (wiring == nullptr)
-    wiring = &wirings_.emplace_back(one_way ? wire_send(nccl_, members_[0], members_[1])
-                                            : wire(nccl_, team_, wired, choice.algorithm));
-  const cost_models::Timing timing = time_collective(nccl_, team_, *wiring, op, choice, size);
-  return {wiring,
+  const cost_models::AlgorithmGraph*& graph = graph_of_[{choice.algorithm, wired, one_way}];
+  if (graph == nullptr)
+    graph = &graphs_.emplace_back(one_way ? wire_send(nccl_, members_[0], members_[1])
+                                          : wire(nccl_, comm_, wired, choice.algorithm));
+  const cost_models::Timing timing = time_collective(nccl_, comm_, *graph, op, choice, size);
+  return {graph,
           timing,
           one_way ? "send" : name_of(op),
           name_of(choice.algorithm),
           size,
-          size * (one_way ? 0.5 : cost_models::bus_factor(op, team_.size)),
-          limit_of(nccl_, *wiring, timing)};
+          size * (one_way ? 0.5 : cost_models::bus_factor(op, comm_.size)),
+          limit_of(nccl_, *graph, timing)};
 }
 
 // Its volume is what it puts on its busiest link, so that it competes as a collective of as many channels would.
-Price PricedGroup::of_haul(const cost_models::Haul& haul) {
-  const cost_models::HaulTime time = time_haul(nccl_.machine(), haul);
-  cost_models::Wiring& wiring = wirings_.emplace_back(cost_models::Wiring{.loads = demand_of(haul).uses});
+Price PricedGroup::of_flow(const cost_models::AggregateFlow& flow) {
+  const cost_models::FlowTime time = time_flow(nccl_.machine(), flow);
+  cost_models::AlgorithmGraph& graph = graphs_.emplace_back(cost_models::AlgorithmGraph{.loads = demand_of(flow).uses});
   double volume = 1;
   double longest = 0;
-  for (const sim::Use& load : wiring.loads) {
+  for (const sim::Use& load : graph.loads) {
     // A GPU's own resources need not count in bytes.
     if (load.resource >= nccl_.cluster().wire_count()) continue;
     const double seconds = load.per_unit / nccl_.machine().capacity(load.resource);
     if (seconds > longest * (1 + 1e-9)) std::tie(longest, volume) = std::pair(seconds, load.per_unit);
   }
-  for (sim::Use& load : wiring.loads) load.per_unit /= volume;
-  return {.wiring = &wiring,
-          .timing = {.choice = {Algorithm::direct, cost_models::Protocol::simple, haul.sms},
+  for (sim::Use& load : graph.loads) load.per_unit /= volume;
+  return {.wiring = &graph,
+          .timing = {.choice = {Algorithm::direct, cost_models::Protocol::simple, flow.sms},
                      .volume = sim::Bytes(volume),
-                     .latency = haul.handshake + haul.setup + haul.delay,
-                     .cap = volume / std::max(haul.least_seconds, 1e-12),
-                     .alone = haul.handshake + time.alone},
+                     .latency = flow.handshake + flow.setup + flow.delay,
+                     .cap = volume / std::max(flow.least_seconds, 1e-12),
+                     .alone = flow.handshake + time.alone},
           .limit = time.limit};
 }
 
@@ -115,11 +116,11 @@ Price PricedGroup::of_experts(const traces::ExpertExchange& exchange, const trac
                      fmt::format("'{}' cannot run on these {} ranks: {}; all-to-all and all-gather run anywhere",
                                  name_of(spec.backend), members_.size(), cause));
   }
-  const cost_models::Shipment shipment = shipment_of(*experts_, exchange, traffic);
-  Price price = of_haul(haul_in_step(*experts_, exchange, traffic, shipment));
+  const cost_models::ExchangeRequest request = request_of(*experts_, exchange, traffic);
+  Price price = of_flow(flow_in_step(*experts_, exchange, traffic, request));
   price.op = traces::kPhaseNames[exchange.phase];
   price.way = name_of(spec.backend);
-  price.size = shipment.token * exchange.tokens * std::reduce(shipment.to_rank.begin(), shipment.to_rank.end());
+  price.size = request.token * exchange.tokens * std::reduce(request.to_rank.begin(), request.to_rank.end());
   price.sent = price.size * (1 - 1.0 / members_.size());
   return price;
 }
@@ -137,7 +138,7 @@ const Price& PricedGroup::price(const Exchange& exchange, const traces::Trace& t
   } else if (const auto* send = std::get_if<traces::Send>(&exchange)) {
     price = over_nccl(CollectiveOp::send_recv, send->bytes, traces::Pattern::automatic, true);
   } else if (const auto* transfer = std::get_if<traces::HostTransfer>(&exchange)) {
-    price = of_haul(host_haul(nccl_.machine(), members_, *transfer, trace.input));
+    price = of_flow(host_flow(nccl_.machine(), members_, *transfer, trace.input));
     price.op = name_of(transfer->work);
     price.size = transfer->bytes;
     price.sent = transfer->work == traces::HostWork::update ? sim::Bytes() : transfer->bytes;
@@ -153,9 +154,9 @@ std::shared_ptr<const cost_models::StepwiseExchange> PricedGroup::stepwise(const
                                                                            cost_models::ResourceMap& resources) const {
   const traces::ExpertTraffic& traffic = traffic_of(exchange, trace);
   const cost_models::ExpertGroup& group = experts_.value();
-  const cost_models::Shipment shipment = shipment_of(group, exchange, traffic);
-  const cost_models::Haul haul = haul_in_step(group, exchange, traffic, shipment);
-  return std::make_shared<cost_models::StepwiseExchange>(chunks_of(group, traffic.exchange(), shipment, haul), haul,
+  const cost_models::ExchangeRequest request = request_of(group, exchange, traffic);
+  const cost_models::AggregateFlow flow = flow_in_step(group, exchange, traffic, request);
+  return std::make_shared<cost_models::StepwiseExchange>(chunks_of(group, traffic.exchange(), request, flow), flow,
                                                          group.size(), engine, resources);
 }
 

@@ -32,7 +32,7 @@ struct Unrunnable : input::Error {
 };
 
 struct Price {
-  const cost_models::Wiring* wiring = nullptr;  // one without connections is a haul, and has no steps
+  const cost_models::AlgorithmGraph* wiring = nullptr;  // one without connections is a flow, and has no steps
   cost_models::Timing timing;
   std::string_view op;   // "all_gather", "dispatch"
   std::string_view way;  // "ring", "deepep"
@@ -62,15 +62,16 @@ class PricedGroup {
  private:
   Price over_nccl(traces::CollectiveOp op, sim::Bytes size, traces::Pattern pattern, bool one_way);
   Price of_experts(const traces::ExpertExchange& exchange, const traces::ExpertTraffic& traffic);
-  Price of_haul(const cost_models::Haul& haul);
+  Price of_flow(const cost_models::AggregateFlow& flow);
 
   const cost_models::Nccl& nccl_;
   std::vector<traces::Rank> members_;
-  cost_models::Team team_;
+  cost_models::CommunicatorLayout comm_;
   std::optional<cost_models::Tuner> tuner_;
   std::optional<cost_models::ExpertGroup> experts_;
-  std::deque<cost_models::Wiring> wirings_;
-  std::map<std::tuple<cost_models::Algorithm, traces::CollectiveOp, bool>, const cost_models::Wiring*> wiring_of_;
+  std::deque<cost_models::AlgorithmGraph> graphs_;
+  std::map<std::tuple<cost_models::Algorithm, traces::CollectiveOp, bool>, const cost_models::AlgorithmGraph*>
+      graph_of_;
   std::map<std::tuple<Exchange, traces::ExchangeSpec, const traces::RoutingSpec*>, Price> prices_;
   std::mutex mutex_;
 };

@@ -9,7 +9,7 @@
 #include <tbb/parallel_for.h>
 
 #include "hopcast/planner/replay/accounting.hpp"
-#include "hopcast/planner/replay/works.hpp"
+#include "hopcast/planner/replay/task_factory.hpp"
 #include "hopcast/planner/tracing/observer.hpp"
 #include "hopcast/sim/symmetry.hpp"
 
@@ -22,10 +22,11 @@ using sim::TaskId;
 // it has to wait for one of them.
 class Hosts {
  public:
-  Hosts(const traces::Trace& trace, const Folding& folding, Works& works, sim::Engine& engine, sim::TaskGraph& graph)
+  Hosts(const traces::Trace& trace, const Folding& folding, TaskFactory& factory, sim::Engine& engine,
+        sim::TaskGraph& graph)
       : trace_(trace),
         folding_(folding),
-        works_(works),
+        factory_(factory),
         engine_(engine),
         graph_(graph),
         meetings_(folding.groups.size()) {
@@ -42,7 +43,7 @@ class Hosts {
     Host& host = hosts_[id];
     for (; host.call < host.program->calls.size(); ++host.call, host.repetition = 0) {
       const traces::Call& call = host.program->calls[host.call];
-      const std::vector<BoundOp>& ops = works_.block(id, call.block);
+      const std::vector<BoundOp>& ops = factory_.block(id, call.block);
       for (; host.repetition < call.times; ++host.repetition, host.op = 0) {
         while (host.op < ops.size()) {
           if (!issue(id, ops[host.op++])) return;
@@ -115,10 +116,10 @@ class Hosts {
     if (index == collectives.size())
       collectives.emplace_back(graph_.add(bound.work, static_cast<int>(group.members.size())), bound.work);
     if (collectives[index].second != bound.work) {
-      const Price& other = *works_.info(collectives[index].second).price;
+      const Price& other = *factory_.info(collectives[index].second).price;
       throw sim::Deadlock(fmt::format("deadlock: rank {} issues '{}' of {} on '{}', where another rank issues {} of {}",
                                       folding_.ranks[id].first, bound.op->name,
-                                      to_string(works_.info(bound.work).price->size),
+                                      to_string(factory_.info(bound.work).price->size),
                                       trace_.communicators[group.communicator].name, other.op, to_string(other.size)));
     }
     return collectives[index].first;
@@ -135,7 +136,7 @@ class Hosts {
 
   const traces::Trace& trace_;
   const Folding& folding_;
-  Works& works_;
+  TaskFactory& factory_;
   sim::Engine& engine_;
   sim::TaskGraph& graph_;
   std::vector<Host> hosts_;
@@ -166,12 +167,13 @@ double task_count(const traces::Trace& trace, const traces::Program& program) {
   return count;
 }
 
-double flow_count(const traces::Trace& trace, const Folding& folding, Works& works) {
+double flow_count(const traces::Trace& trace, const Folding& folding, TaskFactory& factory) {
   double count = 0;
   for (int id = 0; id < static_cast<int>(folding.ranks.size()); ++id) {
     for (const traces::Call& call : trace.programs[trace.program_of_rank[folding.ranks[id].first]].calls) {
-      for (const BoundOp& op : works.block(id, call.block)) {
-        if (op.group >= 0 && folding.groups[op.group].members[0] == id) count += call.times * works.info(op.work).flows;
+      for (const BoundOp& op : factory.block(id, call.block)) {
+        if (op.group >= 0 && folding.groups[op.group].members[0] == id)
+          count += call.times * factory.info(op.work).flows;
       }
     }
   }
@@ -203,14 +205,14 @@ Replay run_folded(const traces::Trace& trace, const cost_models::Nccl& nccl, con
     });
   }
   sim::TaskGraph graph(engine);
-  Works works(trace, nccl, folding, fidelity == Fidelity::exact, engine, graph, slowdowns);
+  TaskFactory factory(trace, nccl, folding, fidelity == Fidelity::exact, engine, graph, slowdowns);
   if (fidelity == Fidelity::exact)
-    refuse_past(flow_count(trace, folding, works), 5 * kMostOperations, "flows", fidelity);
-  Hosts hosts(trace, folding, works, engine, graph);
+    refuse_past(flow_count(trace, folding, factory), 5 * kMostOperations, "flows", fidelity);
+  Hosts hosts(trace, folding, factory, engine, graph);
   for (int id = 0; id < static_cast<int>(folding.ranks.size()); ++id) hosts.resume(id);
   const sim::Timeline timeline = graph.run();
-  if (observer != nullptr) observer->finished({trace, folding, works, timeline});
-  return account(trace, nccl, folding, works, timeline);
+  if (observer != nullptr) observer->finished({trace, folding, factory, timeline});
+  return account(trace, nccl, folding, factory, timeline);
 }
 
 // Box and Muller's transform.

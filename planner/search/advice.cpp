@@ -65,7 +65,7 @@ void add_nodes(const Scenario& scenario, std::vector<std::string>& advice) {
 // What lets a large model train on a small machine.
 void lighten_state(const Scenario& scenario, std::vector<std::string>& advice) {
   Variant offloaded = {scenario};
-  offloaded.job.options.sharding.planes[traces::kOptimizerPlane].offload = true;
+  offloaded.job.options.sharding.planes[traces::kOptimizerState].offload = true;
   if (offloaded.has_a_fit()) advice.emplace_back("--offload-optimizer");
   Variant adapted = {scenario};
   adapted.job.options.tuning.lora_rank = 16;

@@ -4,7 +4,7 @@
 #include <deque>
 #include <optional>
 
-#include "hopcast/planner/replay/works.hpp"
+#include "hopcast/planner/replay/task_factory.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -170,8 +170,8 @@ class Walk {
       PricedGroup*& group = group_cache_[{use->communicator, rank}];
       if (group == nullptr) {
         const std::span<const Rank> members = group_of(use->communicator, rank);
-        std::vector<std::uint32_t> sites;
-        group = book_.group(book_.sites().shape(members, sites), members).get();
+        std::vector<std::uint32_t> units;
+        group = book_.group(book_.units().shape(members, units), members).get();
       }
       const cost_models::Timing& timing = group->price(use->exchange, trace_).timing;
       result.time = timing.alone.seconds();

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "hopcast/sim/watch.hpp"
-#include "hopcast/traces/sublayers.hpp"
+#include "hopcast/traces/lowering/sublayers.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -223,7 +223,7 @@ class Lister {
   std::vector<std::string> held_keys_;
   int gpus_;
   bool lossy_;
-  traces::Repertoire runs_;
+  traces::SupportedOptions runs_;
   const Job& base_;
   Job job_;
   std::shared_ptr<const traces::RoutingSpec> dropping_;

@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "hopcast/traces/job_check.hpp"
+#include "hopcast/traces/job/job_check.hpp"
 
 namespace hopcast::planner {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "hopcast/traces/generator.hpp"
-#include "hopcast/traces/parts.hpp"
-#include "hopcast/traces/schedule.hpp"
-#include "hopcast/traces/serving.hpp"
+#include "hopcast/traces/job/schedule.hpp"
+#include "hopcast/traces/lowering/generator.hpp"
+#include "hopcast/traces/lowering/parts.hpp"
+#include "hopcast/traces/lowering/serving.hpp"
 
 namespace hopcast::planner {
 namespace {

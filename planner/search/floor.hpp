@@ -6,7 +6,7 @@
 
 #include "hopcast/planner/replay/price_book.hpp"
 #include "hopcast/planner/search/bound.hpp"
-#include "hopcast/traces/job.hpp"
+#include "hopcast/traces/job/job.hpp"
 
 namespace hopcast::planner {
 

@@ -18,7 +18,7 @@
 #include "hopcast/planner/search/floor.hpp"
 #include "hopcast/planner/tuning/job_tuning.hpp"
 #include "hopcast/sim/watch.hpp"
-#include "hopcast/traces/generator.hpp"
+#include "hopcast/traces/lowering/generator.hpp"
 
 namespace hopcast::planner {
 namespace {

@@ -4,14 +4,14 @@
 #include <functional>
 
 #include "hopcast/planner/replay/replay.hpp"
-#include "hopcast/planner/replay/works.hpp"
+#include "hopcast/planner/replay/task_factory.hpp"
 
 namespace hopcast::planner {
 
 struct FinishedRun {
   const traces::Trace& trace;
   const Folding& folding;
-  Works& works;
+  TaskFactory& works;
   const sim::Timeline& timeline;
 
   // Each operation of a class of ranks in order of issue, with its task. A Join has none.

@@ -20,7 +20,7 @@ struct Bench {
       : cluster(testing::cluster(machine)), profile(std::move(constants)), nccl(cluster, profile) {
     std::vector<Rank> ranks(cluster.gpu_count());
     std::iota(ranks.begin(), ranks.end(), 0);
-    team = form_team(nccl, ranks);
+    comm = lay_out_communicator(nccl, ranks);
   }
   BenchmarkPoint run(CollectiveOp op, Bytes size, const BenchmarkOptions& options = {}) const {
     return CollectiveBenchmark(nccl, op).run(size, options);
@@ -29,7 +29,7 @@ struct Bench {
   topology::Cluster cluster;
   Profile profile;
   Nccl nccl;
-  Team team;
+  CommunicatorLayout comm;
 };
 
 double ideal_gb_s(const std::string& machine, CollectiveOp op, Algorithm algorithm) {
@@ -107,8 +107,8 @@ TEST_CASE("Rings and PXN stay on their rails") {
 
 TEST_CASE("A sampled all-to-all loads the links as the whole one does") {
   const Bench bench(R"("gpu": "h100-sxm", "nodes": 72, "oversubscription": 4)");
-  const Wiring sampled = wire(bench.nccl, bench.team, CollectiveOp::all_to_all, Algorithm::direct);
-  const Wiring whole = wire(bench.nccl, bench.team, CollectiveOp::all_to_all, Algorithm::direct, true);
+  const AlgorithmGraph sampled = wire(bench.nccl, bench.comm, CollectiveOp::all_to_all, Algorithm::direct);
+  const AlgorithmGraph whole = wire(bench.nccl, bench.comm, CollectiveOp::all_to_all, Algorithm::direct, true);
   REQUIRE(sampled.connections.size() < whole.connections.size() / 2);
   const std::vector<sim::Use> some = sim::merged(sampled.loads);
   const std::vector<sim::Use> all = sim::merged(whole.loads);
@@ -140,7 +140,7 @@ TEST_CASE("The steady flow agrees with chunk by chunk") {
 
 TEST_CASE("The tuner's estimates for eight H100s are NCCL's") {
   const Bench bench(kDgx);
-  const Tuner tuner(bench.nccl, bench.team);
+  const Tuner tuner(bench.nccl, bench.comm);
   const auto check = [&](Algorithm algorithm, Protocol protocol, double latency_us, double gb_s) {
     const Estimate estimate = tuner.estimate(CollectiveOp::all_reduce, algorithm, protocol);
     CHECK(estimate.latency_us == near(latency_us, 1e-3));
@@ -179,7 +179,7 @@ TEST_CASE("NCCL's choice follows the size, the machine, its version and its sett
 TEST_CASE("NCCL's transport follows its rules") {
   const auto transport = [](const std::string& machine, Rank to) {
     const Bench bench(machine);
-    return connect_locally(bench.nccl, 0, to, bench.team.size).transport;
+    return connect_locally(bench.nccl, 0, to, bench.comm.size).transport;
   };
   const std::string box = R"("gpu": "l40s", "gpus_per_switch": 2)";
   CHECK(transport(box, 1) == Transport::pcie);

@@ -13,7 +13,7 @@
 #include "hopcast/topology/drawing/drawing.hpp"
 #include "hopcast/topology/import/import.hpp"
 #include "hopcast/traces/experts/placement.hpp"
-#include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 #include "hopcast/traces/recorded/load.hpp"
 #include "hopcast/traces/recorded/summary.hpp"
 #include "hopcast/traces/recorded/to_trace.hpp"

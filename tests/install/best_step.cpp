@@ -3,7 +3,7 @@
 
 #include "hopcast/planner/search/search.hpp"
 #include "hopcast/topology/cluster_file.hpp"
-#include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 
 int main() {
   using namespace hopcast;

@@ -8,11 +8,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-LIST = Path(__file__).parents[2] / "cmake/installed_headers.txt"
+ROOT = Path(__file__).parents[2]
+
+
+def rows_of(table):
+    return [line.split() for line in (ROOT / table).read_text().splitlines() if line and not line.startswith("#")]
 
 
 def listed_headers():
-    return {f"hopcast/{line}" for line in LIST.read_text().splitlines() if line and not line.startswith("#")}
+    current = [row[0] for row in rows_of("cmake/installed_headers.txt")]
+    moved = [row[1] for row in rows_of("tools/compat/renamed.txt") if row[0] == "header"]
+    return {f"hopcast/{header}" for header in current + moved}
 
 
 def package_of(header):

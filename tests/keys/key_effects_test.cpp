@@ -5,8 +5,8 @@
 
 #include <fmt/format.h>
 
-#include "hopcast/traces/job.hpp"
-#include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/job/job.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 #include "tests/keys/job_values.hpp"
 #include "tests/tools/running.hpp"
 

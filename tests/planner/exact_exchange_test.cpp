@@ -1,7 +1,7 @@
 // `--exact` sends a step's expert exchanges chunk by chunk.
 #include "hopcast/cost_models/experts/stepwise_exchange.hpp"
 #include "hopcast/planner/tracing/observer.hpp"
-#include "hopcast/traces/generator.hpp"
+#include "hopcast/traces/lowering/generator.hpp"
 #include "tests/planner/scenarios.hpp"
 
 namespace hopcast::planner {

@@ -3,7 +3,7 @@
 
 #include "hopcast/planner/replay/priced_group.hpp"
 #include "hopcast/planner/search/search.hpp"
-#include "hopcast/traces/generator.hpp"
+#include "hopcast/traces/lowering/generator.hpp"
 #include "tests/planner/scenarios.hpp"
 
 namespace hopcast::planner {
@@ -68,7 +68,7 @@ TEST_CASE("Hybrid sharding keeps the gathers off a thin network, at the price of
   const Case base = dense(kThinNetwork, R"(, "zero": 3)");
   CHECK(base.ratio(R"("shard_group": 8)") < 0.4);
   CHECK(base.peak(R"("shard_group": 8)") > base.peak() + sim::gibibytes(5));
-  // Each plane has its own group.
+  // Each kind of state has its own group.
   const StageMemory mixed =
       base.with(R"("optimizer_shards": 16, "gradient_shards": 8, "parameter_shards": 2)").memory.fullest();
   CHECK(mixed.optimizer / mixed.weights == near(12.0 / 16 / (2.0 / 2)));
@@ -189,7 +189,7 @@ TEST_CASE("Sync by deadline uses the next forward pass, and reports what is stil
   CHECK(traffic_of(base.on(kThinNetwork).with(R"("deadline_sync": true)"), Axis::dp).late > 0.8);
 }
 
-TEST_CASE("Offloading frees each plane's memory and costs time on PCIe") {
+TEST_CASE("Offloading frees each state's memory and costs time on PCIe") {
   const Case base = {R"("gpu": "rtx-4090")", "llama-3.2-3b", R"("seq_len": 1024, "global_batch": 8, "zero": 3)"};
   const StageMemory before = base.with().memory.fullest();
   for (const auto& [key, part] : {std::pair("offload_optimizer", &StageMemory::optimizer),

@@ -9,7 +9,7 @@
 #include "hopcast/planner/questions/tenants.hpp"
 #include "hopcast/planner/questions/uncertainty.hpp"
 #include "hopcast/planner/questions/upgrades.hpp"
-#include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 #include "tests/fixtures.hpp"
 
 namespace hopcast::planner {

@@ -1,6 +1,6 @@
 #include "hopcast/cost_models/kernels.hpp"
-#include "hopcast/planner/replay/works.hpp"
-#include "hopcast/traces/generator.hpp"
+#include "hopcast/planner/replay/task_factory.hpp"
+#include "hopcast/traces/lowering/generator.hpp"
 #include "tests/planner/scenarios.hpp"
 
 namespace hopcast::planner {

@@ -1,4 +1,4 @@
-#include "hopcast/traces/schedule.hpp"
+#include "hopcast/traces/job/schedule.hpp"
 
 #include <algorithm>
 

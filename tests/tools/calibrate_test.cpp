@@ -25,15 +25,15 @@ TEST_CASE(
     const double noise = point["bytes"] == 1 << 26 ? 4 : random.real(0.98, 1.02);
     log += fmt::format("{} 1 float sum -1 {} 1 1 0\n", point["bytes"].dump(), point["time_us"].get<double>() * noise);
   }
-  const std::string site = folder.path() + "/site.json";
-  const nlohmann::json answer = json_of("calibrate " + folder.write("a.log", log) + machine + " --output " + site);
+  const std::string unit = folder.path() + "/site.json";
+  const nlohmann::json answer = json_of("calibrate " + folder.write("a.log", log) + machine + " --output " + unit);
   CHECK(answer["profile"]["constants"]["network.share/verbs"] == testing::near(0.62, 0.03));
   for (const nlohmann::json& constant : answer["constants"])
     CHECK(!constant["name"].get<std::string>().starts_with("nvlink"));
   const auto gather = [&](const std::string& profile) {
     return json_of("collective --op all_gather --sizes 256M" + machine + profile)["points"][0]["time_us"].get<double>();
   };
-  CHECK(gather(" --profile " + site) == testing::near(gather(truth), 0.03));
+  CHECK(gather(" --profile " + unit) == testing::near(gather(truth), 0.03));
   CHECK(gather("") < 0.8 * gather(truth));
 }
 

@@ -1,13 +1,13 @@
-#include "hopcast/traces/generator.hpp"
+#include "hopcast/traces/lowering/generator.hpp"
 
 #include <map>
 
 #include <nlohmann/json.hpp>
 
-#include "hopcast/traces/job_check.hpp"
-#include "hopcast/traces/model_file.hpp"
-#include "hopcast/traces/parts.hpp"
-#include "hopcast/traces/schedule.hpp"
+#include "hopcast/traces/job/job_check.hpp"
+#include "hopcast/traces/job/schedule.hpp"
+#include "hopcast/traces/lowering/parts.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 #include "tests/fixtures.hpp"
 
 namespace hopcast::traces {

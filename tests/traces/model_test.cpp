@@ -1,4 +1,4 @@
-#include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 #include "tests/fixtures.hpp"
 
 namespace hopcast::traces {

@@ -1,20 +1,20 @@
-#include "hopcast/validate/rehearsal/verdict.hpp"
+#include "hopcast/validate/runs/verdict.hpp"
 
 #include <fmt/format.h>
 
 #include "hopcast/planner/replay/replay.hpp"
-#include "hopcast/validate/rehearsal/playable.hpp"
+#include "hopcast/validate/runs/playable.hpp"
 #include "tests/fixtures.hpp"
 
 namespace hopcast::validate {
 namespace {
 
 Verdict verdict_on(double first_us, double second_us, const std::string& extra = R"("complete": true)") {
-  const std::vector<Rehearsal> plans = {{.script = {{"ranks", 1}},
-                                         .runs = {{"GEMM", 2, sim::microseconds(10)},
-                                                  {"GEMM", 3, sim::microseconds(20)},
-                                                  {"step", 1, sim::microseconds(100)}}},
-                                        {.script = {{"ranks", 1}}, .runs = {{"step", 1, sim::microseconds(104)}}}};
+  const std::vector<ValidationRun> plans = {{.script = {{"ranks", 1}},
+                                             .runs = {{"GEMM", 2, sim::microseconds(10)},
+                                                      {"GEMM", 3, sim::microseconds(20)},
+                                                      {"step", 1, sim::microseconds(100)}}},
+                                            {.script = {{"ranks", 1}}, .runs = {{"step", 1, sim::microseconds(104)}}}};
   return judge(
       plans,
       testing::object(fmt::format(

@@ -7,7 +7,7 @@
 
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/topology/cluster_file.hpp"
-#include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 
 namespace hopcast::tools {
 namespace {

@@ -41,7 +41,7 @@ planner::KeyConditions layer_conditions(const planner::MoeLayer& layer, const pl
       {{"sms"}, !has_waves || backend != Backend::deepep, "kernels of DeepEP's own; its waves run within the experts'"},
       {{"seed"}, routing.skew == traces::Skew::zipf, "zipf routing"},
       {{"even_placement"}, routing.skew != traces::Skew::balanced || draws_tokens, "skewed routing"},
-      {{"node_limit"}, layer.groups()[0].team().is_networked(), "experts on several nodes"},
+      {{"node_limit"}, layer.groups()[0].comm().is_networked(), "experts on several nodes"},
       {{"node_limit"}, draws_tokens, "the deepep or aggregated back end, which send a token once for several experts"},
   };
 }

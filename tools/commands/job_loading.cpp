@@ -6,7 +6,7 @@
 
 #include "hopcast/planner/frameworks/launch.hpp"
 #include "hopcast/topology/cluster_file.hpp"
-#include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 
 namespace hopcast::tools {
 namespace {

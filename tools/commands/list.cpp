@@ -3,7 +3,7 @@
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/topology/cluster_file.hpp"
-#include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 
 namespace hopcast::tools {
 namespace {

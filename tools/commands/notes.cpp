@@ -5,7 +5,7 @@
 #include <fmt/format.h>
 
 #include "hopcast/tools/commands/format.hpp"
-#include "hopcast/traces/serving.hpp"
+#include "hopcast/traces/lowering/serving.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -53,10 +53,10 @@ std::string traffic_name(Axis axis) {
 std::string sharding_name(const traces::Job& job, int gpus) {
   std::vector<int> shards;
   std::vector<std::string> offloaded;
-  for (const traces::Plane plane : {traces::kOptimizerPlane, traces::kGradientPlane, traces::kParameterPlane}) {
-    if (job.shards(plane, gpus) > 1) shards.push_back(job.shards(plane, gpus));
-    if (job.options.sharding.planes[plane].offload)
-      offloaded.emplace_back(std::array{"optimizer", "gradients", "parameters"}[plane]);
+  for (const traces::ModelState state : {traces::kOptimizerState, traces::kGradientState, traces::kParameterState}) {
+    if (job.shards(state, gpus) > 1) shards.push_back(job.shards(state, gpus));
+    if (job.options.sharding.planes[state].offload)
+      offloaded.emplace_back(std::array{"optimizer", "gradients", "parameters"}[state]);
   }
   std::vector<std::string> parts;
   if (!shards.empty()) parts.push_back(fmt::format("ZeRO-{}", shards.size()));

@@ -13,16 +13,16 @@
 #include "hopcast/tools/commands/probe.hpp"
 #include "hopcast/topology/cluster_file.hpp"
 #include "hopcast/topology/import/products.hpp"
-#include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 #include "hopcast/validate/calibration/observations.hpp"
 #include "hopcast/validate/logs/nccl_env.hpp"
-#include "hopcast/validate/rehearsal/verdict.hpp"
+#include "hopcast/validate/runs/verdict.hpp"
 
 namespace hopcast::tools {
 namespace {
 
 using validate::Comparison;
-using validate::Rehearsal;
+using validate::ValidationRun;
 
 // Removes itself.
 struct ScratchFile {
@@ -33,19 +33,19 @@ struct ScratchFile {
   std::string path;
 };
 
-// A plan, which can be rehearsed once the number of GPUs is known.
+// A plan, which can be played once the number of GPUs is known.
 struct Plan {
   topology::Cluster cluster;
   int gpus = 0;
-  std::function<Rehearsal(int)> rehearse;
+  std::function<ValidationRun(int)> validation_on;
 };
 
 Plan plan_of(const planner::Scenario& scenario) {
   check_job(scenario, scenario.job);
   return {scenario.cluster, scenario.cluster.gpu_count(), [scenario](int gpus) {
-            Rehearsal rehearsal = validate::rehearse_step(scenario, gpus);
-            rehearsal.name = strategy_name(scenario.job, scenario.cluster.gpu_count());
-            return rehearsal;
+            ValidationRun validation = validate::step_validation(scenario, gpus);
+            validation.name = strategy_name(scenario.job, scenario.cluster.gpu_count());
+            return validation;
           }};
 }
 
@@ -65,9 +65,9 @@ Plan plan_in(const input::Object& answer, Request& request) {
   std::vector<std::string> ignored;
   const planner::LayerSetup setup = planner::read_layer_setup(keys, inputs.object("model"), cluster, ignored);
   return {cluster, setup.ep, [=](int gpus) {
-            Rehearsal rehearsal = validate::rehearse_layer(setup, cluster, profile, gpus);
-            rehearsal.name = setting_name(setup.setting);
-            return rehearsal;
+            ValidationRun validation = validate::layer_validation(setup, cluster, profile, gpus);
+            validation.name = setting_name(setup.setting);
+            return validation;
           }};
 }
 
@@ -100,9 +100,12 @@ int gpus_in(const input::Object& results) {
   return processes > 1 ? processes : static_cast<int>(results.objects("gpus").size());
 }
 
-void add_plan(Answer& answer, std::size_t number, const Rehearsal& rehearsal, const std::vector<Comparison>& kinds) {
-  Json json = {
-      {"number", number}, {"name", rehearsal.name}, {"gpus", rehearsal.ranks}, {"unconfirmed", rehearsal.unconfirmed}};
+void add_plan(Answer& answer, std::size_t number, const ValidationRun& validation,
+              const std::vector<Comparison>& kinds) {
+  Json json = {{"number", number},
+               {"name", validation.name},
+               {"gpus", validation.ranks},
+               {"unconfirmed", validation.unconfirmed}};
   std::vector<Row> rows = {{"", "predicted", "measured", "error"}};
   for (const Comparison& kind : kinds) {
     json["kinds"].push_back({{"kind", kind.kind},
@@ -112,23 +115,23 @@ void add_plan(Answer& answer, std::size_t number, const Rehearsal& rehearsal, co
     rows.push_back(
         {kind.kind, to_string(kind.predicted), to_string(kind.measured), fmt::format("{:+.1f}%", 100 * kind.error())});
   }
-  answer.text += "\n" +
-                 paragraph(fmt::format("Plan {}: {}, on {}", number, rehearsal.name, counted(rehearsal.ranks, "GPU"))) +
-                 table("<>>>", rows);
-  if (rehearsal.compares_settings && kinds.size() > 1) {
+  answer.text +=
+      "\n" + paragraph(fmt::format("Plan {}: {}, on {}", number, validation.name, counted(validation.ranks, "GPU"))) +
+      table("<>>>", rows);
+  if (validation.compares_settings && kinds.size() > 1) {
     json["over_best_measured"] =
         kinds.back().measured / std::ranges::min(kinds, {}, &Comparison::measured).measured - 1;
     answer.text += fmt::format("The plan's threshold, the last, ran {} slower than the best of these.\n",
                                percent(json["over_best_measured"]));
   }
-  answer.text += paragraph(fmt::format("Not confirmed: {}.", fmt::join(rehearsal.unconfirmed, "; ")));
+  answer.text += paragraph(fmt::format("Not confirmed: {}.", fmt::join(validation.unconfirmed, "; ")));
   answer.json["plans"].push_back(std::move(json));
 }
 
-void add_skipped_plan(Answer& answer, std::size_t number, const Rehearsal& rehearsal, const std::string& reason) {
-  answer.text += "\n" + paragraph(fmt::format("Plan {}: {}, could not be played: {}.", number, rehearsal.name,
+void add_skipped_plan(Answer& answer, std::size_t number, const ValidationRun& validation, const std::string& reason) {
+  answer.text += "\n" + paragraph(fmt::format("Plan {}: {}, could not be played: {}.", number, validation.name,
                                               input::printable(reason)));
-  answer.json["skipped"].push_back({{"number", number}, {"name", rehearsal.name}, {"reason", reason}});
+  answer.json["skipped"].push_back({{"number", number}, {"name", validation.name}, {"reason", reason}});
 }
 
 std::string_view what_is_within(const validate::Verdict& verdict) {
@@ -149,8 +152,8 @@ void warn_of_other_settings(Request& request, const input::Object& results, cons
   }
 }
 
-Answer report(const std::vector<Rehearsal>& rehearsals, const input::Object& results, double tolerance) {
-  const validate::Verdict verdict = judge(rehearsals, results, tolerance);
+Answer report(const std::vector<ValidationRun>& validations, const input::Object& results, double tolerance) {
+  const validate::Verdict verdict = judge(validations, results, tolerance);
   const std::string gpu = results.objects("gpus").at(0).text("name");
   Answer answer = {{{"ok", verdict.ok()},
                     {"tolerance", tolerance},
@@ -166,13 +169,13 @@ Answer report(const std::vector<Rehearsal>& rehearsals, const input::Object& res
   if (verdict.inversion)
     answer.text += fmt::format("The order does not hold: plan {} ran slower than plan {}.\n",
                                verdict.inversion->first + 1, verdict.inversion->second + 1);
-  if (!verdict.inversion && rehearsals.size() - verdict.skipped.size() > 1)
+  if (!verdict.inversion && validations.size() - verdict.skipped.size() > 1)
     answer.text += "The order of what was played holds.\n";
-  for (std::size_t index = 0; index < rehearsals.size(); ++index) {
+  for (std::size_t index = 0; index < validations.size(); ++index) {
     if (verdict.skipped.contains(index)) {
-      add_skipped_plan(answer, index + 1, rehearsals[index], verdict.skipped.at(index));
+      add_skipped_plan(answer, index + 1, validations[index], verdict.skipped.at(index));
     } else {
-      add_plan(answer, index + 1, rehearsals[index], verdict.plans[index]);
+      add_plan(answer, index + 1, validations[index], verdict.plans[index]);
     }
   }
   return answer;
@@ -190,13 +193,13 @@ Answer run_validate(Request& request) {
   const int gpus =
       flags.count("gpus", {1, 1 << 20}, flags.has("script") ? plans[0].gpus : gpus_in(input::Object::load(results)));
 
-  std::vector<Rehearsal> rehearsals;
+  std::vector<ValidationRun> validations;
   sim::Duration longest;
   for (const Plan& plan : plans)
-    longest = std::max(longest, rehearsals.emplace_back(plan.rehearse(gpus)).runs.back().predicted);
+    longest = std::max(longest, validations.emplace_back(plan.validation_on(gpus)).runs.back().predicted);
   const std::vector<std::string> arguments = {"--timeout", fmt::format("{:.0f}", 120 + 5 * longest.seconds()), "--play",
                                               flags.text("script", script_file.path)};
-  const std::string script = script_for(rehearsals).dump() + "\n";
+  const std::string script = script_for(validations).dump() + "\n";
   if (flags.has("script") && !flags.has("measured")) {
     input::replace_file(arguments.back(), script);
     return {{{"script", arguments.back()}, {"gpus", gpus}},
@@ -210,7 +213,7 @@ Answer run_validate(Request& request) {
     run_probe(flags, arguments, results);
   }
   const input::Object measured = input::Object::load(results);
-  Answer answer = report(rehearsals, measured, tolerance);
+  Answer answer = report(validations, measured, tolerance);
   if (gpus > 1) warn_of_other_settings(request, measured, plans[0].cluster.spec().file);
   const std::string& planned_gpu = plans[0].cluster.gpu(0).name;
   if (topology::catalogue_name(answer.json["gpu"]) != planned_gpu)

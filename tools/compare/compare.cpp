@@ -16,7 +16,7 @@
 #include "hopcast/tools/compare/grid.hpp"
 #include "hopcast/tools/compare/shards.hpp"
 #include "hopcast/tools/tracing/replaying.hpp"
-#include "hopcast/traces/job_check.hpp"
+#include "hopcast/traces/job/job_check.hpp"
 
 namespace hopcast::tools {
 namespace {

@@ -6,7 +6,7 @@
 #include "hopcast/planner/predict.hpp"
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/idle_input.hpp"
-#include "hopcast/tools/machines/patient.hpp"
+#include "hopcast/tools/machines/doctor_input.hpp"
 #include "hopcast/validate/doctor/diagnosis.hpp"
 
 namespace hopcast::tools {
@@ -22,7 +22,7 @@ std::string point_name(const validate::Measurement& measurement) {
   return fmt::format("{}, {} to {}", to_string(copy->request.size), end(copy->request.from), end(copy->request.to));
 }
 
-void add_symptoms(Answer& answer, const Patient& patient, const validate::Diagnosis& diagnosis) {
+void add_symptoms(Answer& answer, const DoctorInput& doctor_input, const validate::Diagnosis& diagnosis) {
   constexpr std::size_t kMostRows = 24;
   const bool has_cause = !diagnosis.causes.empty();
   std::vector<Row> rows = {
@@ -30,7 +30,7 @@ void add_symptoms(Answer& answer, const Patient& patient, const validate::Diagno
   std::string shown;
   int left_out = 0;
   for (const Symptom& symptom : diagnosis.symptoms) {
-    const std::string& source = patient.logs[symptom.log].source;
+    const std::string& source = doctor_input.logs[symptom.log].source;
     const double ratio = symptom.measured.time / symptom.expected;
     answer.json["series"].push_back({{"source", source},
                                      {"name", symptom.measured.series},
@@ -44,12 +44,12 @@ void add_symptoms(Answer& answer, const Patient& patient, const validate::Diagno
       ++left_out;
       continue;
     }
-    if (patient.logs.size() > 1 && std::exchange(shown, source) != source)
+    if (doctor_input.logs.size() > 1 && std::exchange(shown, source) != source)
       rows.push_back({input::printable(std::filesystem::path(source).filename().string().substr(0, 34))});
-    rows.push_back({(patient.logs.size() > 1 ? "  " : "") + input::printable(symptom.measured.series.substr(0, 32)),
-                    point_name(symptom.measured), to_string(symptom.measured.time), to_string(symptom.expected),
-                    fmt::format("{:.2f}{}", ratio, symptom.is_slow ? "!" : " "),
-                    has_cause ? to_string(symptom.with_fault) : ""});
+    rows.push_back(
+        {(doctor_input.logs.size() > 1 ? "  " : "") + input::printable(symptom.measured.series.substr(0, 32)),
+         point_name(symptom.measured), to_string(symptom.measured.time), to_string(symptom.expected),
+         fmt::format("{:.2f}{}", ratio, symptom.is_slow ? "!" : " "), has_cause ? to_string(symptom.with_fault) : ""});
   }
   if (rows.size() > 1) answer.text += "\n" + table("<<>>>>", rows);
   if (left_out > 0) answer.text += fmt::format("{} more series are in --json.\n", left_out);
@@ -58,23 +58,23 @@ void add_symptoms(Answer& answer, const Patient& patient, const validate::Diagno
 // Prices faults by the job, if there is one.
 class StepCosts {
  public:
-  StepCosts(Request& request, const Patient& patient) {
+  StepCosts(Request& request, const DoctorInput& doctor_input) {
     if (!request.flags.has("model")) {
       if (request.flags.has("job")) request.flags.fail("job", "this needs --model");
       warn_of_unused_job(request, "without --model");
       return;
     }
-    scenario_ = load_scenario(request, *patient.sound);
-    sound_ = step_on(*patient.sound);
+    scenario_ = load_scenario(request, *doctor_input.sound);
+    sound_ = step_on(*doctor_input.sound);
     warn_of_idle_keys(request, job_key_effects(*scenario_, scenario_->job));
-    found_ = patient.findings.empty() ? sound_ : step_on(*patient.found);
+    found_ = doctor_input.findings.empty() ? sound_ : step_on(*doctor_input.found);
   }
 
-  void add_shown(Answer& answer, const Patient& patient) const {
+  void add_shown(Answer& answer, const DoctorInput& doctor_input) const {
     if (!scenario_) return;
     answer.json["step_time_s"] = sound_.seconds();
     answer.json["shown_step_cost_s"] = (found_ - sound_).seconds();
-    answer.text += "\n" + paragraph(patient.findings.empty()
+    answer.text += "\n" + paragraph(doctor_input.findings.empty()
                                         ? fmt::format("Without a fault, a step of the job takes {}.", to_string(sound_))
                                         : "With what the files show, a step takes " + comparison(found_, sound_));
   }
@@ -123,7 +123,8 @@ void add_findings(Answer& answer, const std::vector<validate::Finding>& findings
   }
 }
 
-void add_causes(Answer& answer, const Patient& patient, const validate::Diagnosis& diagnosis, const StepCosts& costs) {
+void add_causes(Answer& answer, const DoctorInput& doctor_input, const validate::Diagnosis& diagnosis,
+                const StepCosts& costs) {
   const std::size_t count = diagnosis.causes.size();
   if (count > 0)
     answer.text += count == 1 ? "\nThe likely cause\n" : "\nThese causes all fit; their checks tell them apart\n";
@@ -134,7 +135,7 @@ void add_causes(Answer& answer, const Patient& patient, const validate::Diagnosi
     answer.text += paragraph(fmt::format("{}. {}{}.", index + 1, describe(fault),
                                          count > 1 ? fmt::format(" ({:.0f}% likely)", 100 * probability) : ""),
                              "   ");
-    answer.text += costs.add(entry, *patient.found, fault);
+    answer.text += costs.add(entry, *doctor_input.found, fault);
     answer.text += paragraph(fmt::format("   Check: {}", remedy_for(fault.cause).check), "   ") +
                    paragraph(fmt::format("   Fix: {}", remedy_for(fault.cause).fix), "   ");
     answer.json["causes"].push_back(entry);
@@ -178,36 +179,37 @@ std::string verdict_text(bool is_healthy, bool is_guessed, const std::vector<val
 }
 
 Answer run_doctor(Request& request) {
-  const Patient patient = read_patient(request);
-  if (patient.sound) {
+  const DoctorInput doctor_input = read_doctor_input(request);
+  if (doctor_input.sound) {
     // The machine's own files are there to be checked, whatever they hold.
     planner::KeyEffects effects =
-        planner::cluster_key_effects(*patient.sound, {.runs_steps = true, .picks_algorithms = true});
+        planner::cluster_key_effects(*doctor_input.sound, {.runs_steps = true, .picks_algorithms = true});
     std::erase_if(effects, [](const planner::KeyEffect& effect) { return !effect.where.starts_with("--set"); });
     warn_of_idle_keys(request, effects);
   }
   const validate::Diagnosis diagnosis =
-      patient.logs.empty() ? validate::Diagnosis() : diagnose(patient.logs, load_profile(request));
-  const StepCosts costs(request, patient);
-  Answer answer = {.verdict = patient.findings.empty() && diagnosis.is_healthy};
+      doctor_input.logs.empty() ? validate::Diagnosis() : diagnose(doctor_input.logs, load_profile(request));
+  const StepCosts costs(request, doctor_input);
+  Answer answer = {.verdict = doctor_input.findings.empty() && diagnosis.is_healthy};
   answer.json = {
       {"ok", answer.verdict}, {"findings", Json::array()}, {"causes", Json::array()}, {"series", Json::array()}};
-  if (patient.sound) answer.text = cluster_line(*patient.sound);
-  const bool is_guessed = !patient.has_topology && !request.flags.has("cluster");
+  if (doctor_input.sound) answer.text = cluster_line(*doctor_input.sound);
+  const bool is_guessed = !doctor_input.has_topology && !request.flags.has("cluster");
   if (is_guessed)
     answer.text += "         This is the GPU's usual machine; give topology files or --cluster if yours differs.\n";
-  answer.text += fmt::format("Verdict  {}\n", verdict_text(answer.verdict, is_guessed, patient.logs));
-  answer.json["unchecked"] = patient.unchecked;
-  if (const validate::Recording* const cut = soonest_cut(patient.logs)) {
+  answer.text += fmt::format("Verdict  {}\n", verdict_text(answer.verdict, is_guessed, doctor_input.logs));
+  answer.json["unchecked"] = doctor_input.unchecked;
+  if (const validate::Recording* const cut = soonest_cut(doctor_input.logs)) {
     answer.json["unchecked"].push_back((cut->last_size ? "sizes over " + to_string(*cut->last_size) : "the rest") +
                                        " (a log stops early)");
   }
-  if (patient.logs.empty() && !patient.unchecked.empty())
-    answer.text += paragraph("         These files do not show " + listed(patient.unchecked, "or") + ".", "         ");
-  add_findings(answer, patient.findings);
-  costs.add_shown(answer, patient);
-  add_symptoms(answer, patient, diagnosis);
-  add_causes(answer, patient, diagnosis, costs);
+  if (doctor_input.logs.empty() && !doctor_input.unchecked.empty())
+    answer.text +=
+        paragraph("         These files do not show " + listed(doctor_input.unchecked, "or") + ".", "         ");
+  add_findings(answer, doctor_input.findings);
+  costs.add_shown(answer, doctor_input);
+  add_symptoms(answer, doctor_input, diagnosis);
+  add_causes(answer, doctor_input, diagnosis, costs);
   return answer;
 }
 

@@ -12,7 +12,7 @@
 #include "hopcast/tools/report/page/page.hpp"
 #include "hopcast/tools/report/step_timeline.hpp"
 #include "hopcast/topology/cluster_file.hpp"
-#include "hopcast/traces/model_file.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -32,15 +32,15 @@ Json step_pictures(const Json& step, const Request& request) {
       planner::make_scenario(topology::read_cluster(part(step["inputs"]["cluster"])), load_profile(request),
                              traces::read_model(part(step["inputs"]["model"])), part(step["job"]));
   const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
-  const planner::Course course = predict(scenario, nccl, scenario.job, planner::Fidelity::folded, false).course;
+  const planner::ResolvedJob resolved = predict(scenario, nccl, scenario.job, planner::Fidelity::folded, false).course;
   Json pictures;
   WireTimes times;
   const planner::Observer observer = {.finished = [&](const planner::FinishedRun& run) {
-    pictures["timeline"] = step_timeline(run, course.job);
+    pictures["timeline"] = step_timeline(run, resolved.job);
     times = wire_times(run);
   }};
   const planner::Replay replayed =
-      replay(generate_trace(scenario.model, course.job, scenario.cluster.gpu_count(), course.arrangement), nccl,
+      replay(generate_trace(scenario.model, resolved.job, scenario.cluster.gpu_count(), resolved.arrangement), nccl,
              read_fidelity(request.flags), observer);
   pictures["nodes"] = node_loads(scenario.cluster, times, replayed.time);
   return pictures;

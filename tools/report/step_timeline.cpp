@@ -4,7 +4,7 @@
 #include <cmath>
 #include <map>
 
-#include "hopcast/traces/schedule.hpp"
+#include "hopcast/traces/job/schedule.hpp"
 
 namespace hopcast::tools {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "hopcast/planner/tracing/observer.hpp"
 #include "hopcast/tools/commands/command.hpp"
-#include "hopcast/traces/job.hpp"
+#include "hopcast/traces/job/job.hpp"
 
 namespace hopcast::tools {
 

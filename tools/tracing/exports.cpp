@@ -59,10 +59,10 @@ void export_trace(Request& request, const traces::Trace& trace, const cost_model
 }
 
 void export_job(Request& request, const planner::Scenario& scenario, const cost_models::Nccl& nccl,
-                const planner::Course& course) {
+                const planner::ResolvedJob& resolved) {
   if (std::ranges::none_of(export_flags(), [&](const Flag& flag) { return request.flags.has(flag.name); })) return;
-  export_trace(request, generate_trace(scenario.model, course.job, scenario.cluster.gpu_count(), course.arrangement),
-               nccl);
+  export_trace(request,
+               generate_trace(scenario.model, resolved.job, scenario.cluster.gpu_count(), resolved.arrangement), nccl);
 }
 
 }  // namespace hopcast::tools

@@ -11,6 +11,6 @@ std::vector<Flag> export_flags();
 // Each writes the files that the flags ask for, if any.
 void export_trace(Request& request, const traces::Trace& trace, const cost_models::Nccl& nccl);
 void export_job(Request& request, const planner::Scenario& scenario, const cost_models::Nccl& nccl,
-                const planner::Course& course);
+                const planner::ResolvedJob& resolved);
 
 }  // namespace hopcast::tools

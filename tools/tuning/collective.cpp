@@ -35,7 +35,8 @@ std::string_view plugin_name(cost_models::Algorithm algorithm) {
 }
 
 // Each size speaks for those up to half-way to its neighbours, and no farther than a half of itself.
-std::string plugin_rows(CollectiveOp op, const std::vector<TunedSize>& sizes, const cost_models::Team& team) {
+std::string plugin_rows(CollectiveOp op, const std::vector<TunedSize>& sizes,
+                        const cost_models::CommunicatorLayout& comm) {
   std::string op_name(name_of(op));
   std::erase(op_name, '_');
   const auto reach = [&](std::size_t index, std::size_t neighbour, double most) {
@@ -55,7 +56,7 @@ std::string plugin_rows(CollectiveOp op, const std::vector<TunedSize>& sizes, co
     // NCCL counts an NVLink domain as one node, however many hosts it has.
     rows += fmt::format("{},{},{},{},{},{},{},{}\n", op_name, reach(first, first - 1, 0.75) + 1,
                         reach(last, last + 1, 1.5), plugin_name(choice.algorithm), name_of(choice.protocol),
-                        choice.channels, team.domains.size(), team.size);
+                        choice.channels, comm.domains.size(), comm.size);
   }
   return rows;
 }
@@ -76,10 +77,11 @@ void warn_if_refused(Request& request, const cost_models::Tuner& tuner, Collecti
       name_of(algorithm), held.protocol ? fmt::format(" with {}", name_of(*held.protocol)) : ""));
 }
 
-void warn_of_plugin_limits(Request& request, const cost_models::Nccl& nccl, const cost_models::Team& team) {
+void warn_of_plugin_limits(Request& request, const cost_models::Nccl& nccl,
+                           const cost_models::CommunicatorLayout& comm) {
   if (nccl.settings().version < kOldestForPlugin)
     request.warnings.emplace_back("NCCL before 2.22 does not load the tuner plugin, so it cannot apply these choices");
-  if (team.is_networked() && nccl.machine().network() == topology::Network::efa)
+  if (comm.is_networked() && nccl.machine().network() == topology::Network::efa)
     request.warnings.emplace_back(
         "NCCL loads one tuner, so this plugin would take the place of the one in AWS's network plugin, whose choices "
         "hopcast does not model; compare the two with nccl-tests");
@@ -113,7 +115,7 @@ Answer tune_collective(Request& request) {
   double most_gain = 1;
   for (const CollectiveOp op : ops) {
     const std::vector<TunedSize> tuned = planner::tune_collective(nccl, op, sizes, held);
-    plugin_table += plugin_rows(op, tuned, whole.team());
+    plugin_table += plugin_rows(op, tuned, whole.comm());
     warn_if_refused(request, whole.tuner(), op, held);
     for (const TunedSize& size : tuned) {
       const double gain = size.usual.time / size.best.time;
@@ -139,7 +141,7 @@ Answer tune_collective(Request& request) {
   Answer answer = {{{"summary", summary}, {"gpus", cluster.gpu_count()}, {"points", points}, {"table", plugin_table}},
                    cluster_line(cluster) + "\n" + paragraph(summary)};
   if (rows.size() == 1) return answer;
-  warn_of_plugin_limits(request, nccl, whole.team());
+  warn_of_plugin_limits(request, nccl, whole.comm());
   answer.text += "\n" + table("<><><>>", rows) + "\n" +
                  paragraph(
                      "xN: channels. These gains are predicted, and single sizes can be 20% off, so confirm them with "

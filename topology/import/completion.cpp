@@ -248,7 +248,7 @@ NodeSurvey repaired(NodeSurvey node, const Usual& usual) {
   }
   repair_nvlinks(*node.nvlinks, usual, node.count(DeviceKind::gpu));
   const bool has_p2p = usual.machine.flag("p2p", true);
-  for (auto& [pair, works] : node.peer_access) works = works || has_p2p || node.nvlinks->joins(pair);
+  for (auto& [pair, factory] : node.peer_access) factory = factory || has_p2p || node.nvlinks->joins(pair);
   if (node.gpudirect && usual.machine.flag("gpudirect", true)) node.gpudirect = true;
   node.acs = false;
   node.on_sockets = false;

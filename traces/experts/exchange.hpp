@@ -9,7 +9,7 @@
 
 #include "hopcast/input/object.hpp"
 #include "hopcast/traces/experts/placement.hpp"
-#include "hopcast/traces/key.hpp"
+#include "hopcast/traces/job/key.hpp"
 
 namespace hopcast::traces {
 

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "hopcast/input/object.hpp"
-#include "hopcast/traces/model.hpp"
+#include "hopcast/traces/model/model.hpp"
 
 namespace hopcast::traces {
 

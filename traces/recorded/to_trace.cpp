@@ -7,7 +7,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/input/error.hpp"
-#include "hopcast/traces/recorded/cast.hpp"
+#include "hopcast/traces/recorded/rank_map.hpp"
 
 namespace hopcast::traces {
 namespace {
@@ -21,10 +21,10 @@ std::int64_t span_of(const Group& group) {
 
 class Translator {
  public:
-  Translator(const Recording& recording, int ranks) : recording_(recording), cast_(recording, ranks) {
+  Translator(const Recording& recording, int ranks) : recording_(recording), rank_map_(recording, ranks) {
     // Every time of the host is recorded, so the framework's constants go unused.
     trace_.framework = "generic";
-    trace_.program_of_rank = cast_.records();
+    trace_.program_of_rank = rank_map_.records();
     for (const RankRecord& rank : recording.ranks) {
       for (std::size_t stream = trace_.streams.size(); stream < rank.streams.size(); ++stream)
         trace_.streams.push_back(rank.streams[stream]);
@@ -32,7 +32,7 @@ class Translator {
     trace_.streams.emplace_back("host");
     for (const RankRecord& rank : recording.ranks) {
       trace_.programs.push_back({fmt::format("as rank {} recorded", rank.rank)});
-      if (cast_.copies(rank.rank) == 0) continue;
+      if (rank_map_.copies(rank.rank) == 0) continue;
       recording.has_compute ? write_timed(rank) : write_calls(rank);
     }
   }
@@ -56,14 +56,14 @@ class Translator {
   std::optional<Action> collective(const Message& message) {
     const auto [known, is_new] = of_group_.try_emplace(message.group, -1);
     if (is_new) {
-      if (std::optional<Communicator> communicator = cast_.communicator(recording_.groups[message.group])) {
+      if (std::optional<Communicator> communicator = rank_map_.communicator(recording_.groups[message.group])) {
         known->second = static_cast<int>(trace_.communicators.size());
         trace_.communicators.push_back(std::move(*communicator));
       }
     }
     if (known->second < 0) {
       const Group& group = recording_.groups[message.group];
-      const auto ranks = static_cast<int>(cast_.records().size());
+      const auto ranks = static_cast<int>(rank_map_.records().size());
       const std::string cause =
           fmt::format("{} ranks cannot be divided into groups like '{}'", ranks, input::printable(group.name));
       if (ranks == recording_.world) return keep(cause);
@@ -81,7 +81,7 @@ class Translator {
   std::optional<Action> predicted(Rank own, const Activity& activity) {
     const Message& message = recording_.messages[activity.agreed >= 0 ? activity.agreed : activity.message];
     if (message.role == Role::other) return keep("the trace does not say what they moved");
-    if (message.role != Role::collective && (cast_.copies(own) != 1 || cast_.copies(message.peer) != 1))
+    if (message.role != Role::collective && (rank_map_.copies(own) != 1 || rank_map_.copies(message.peer) != 1))
       return keep("sends and receives need a record of every rank at either end");
     if (!message.bytes) return keep("the trace gives no size for them");
     // The matching has warned of the rest.
@@ -89,7 +89,8 @@ class Translator {
     if (message.role == Role::collective) return collective(message);
     const bool sends = message.role == Role::send;
     const std::vector<Rank> ends = {sends ? own : message.peer, sends ? message.peer : own};
-    if (std::ranges::max(ends) >= static_cast<Rank>(cast_.records().size())) return keep("their peers are left out");
+    if (std::ranges::max(ends) >= static_cast<Rank>(rank_map_.records().size()))
+      return keep("their peers are left out");
     const auto [known, is_new] =
         of_channel_.try_emplace({message.group, ends, message.tag}, trace_.communicators.size());
     if (is_new) trace_.communicators.push_back({fmt::format("rank {} to {}", ends[0], ends[1]), Axis::pp, 2, ends});
@@ -174,7 +175,7 @@ class Translator {
   }
 
   const Recording& recording_;
-  const Cast cast_;
+  const RankMap rank_map_;
   Trace trace_;
   std::map<int, int> of_group_;  // communicators; -1 if there can be none
   std::map<std::tuple<int, std::vector<Rank>, int>, int> of_channel_;

@@ -94,8 +94,8 @@ input::Object machine_of(const Recording& recording, const std::optional<input::
     if (recording.p2p) set("p2p", *recording.p2p ? "true" : "false");
     if (!recording.pcie.empty()) set("pcie", recording.pcie);
     if (!recording.network.empty()) set("network", recording.network);
-    if (const std::string wiring = evident_wiring(recording, catalogue_name(product)); !wiring.empty())
-      set("intra_node", wiring);
+    if (const std::string graph = evident_wiring(recording, catalogue_name(product)); !graph.empty())
+      set("intra_node", graph);
   }
   if (!recording.nccl_version.empty() && !file.has("nccl_version")) set("nccl_version", recording.nccl_version);
   const bool has_collectives = std::ranges::any_of(recording.measurements, [](const Measurement& each) {

@@ -3,7 +3,7 @@
 // A send needs its receive posted, and two stages may each send before they receive. So receives are posted ahead, on a
 // stream for each sender. A waiting receive is a running kernel, and one for a large message would hold many SMs all
 // through the step. So each message follows a small header, for which the receiver waits on one SM. GEMMs leave those
-// SMs alone, and `with_message_headers` of validate/rehearsal/ charges for them and for the headers.
+// SMs alone, and `with_message_headers` of validate/validation run/ charges for them and for the headers.
 #include <algorithm>
 #include <deque>
 #include <optional>
@@ -55,13 +55,13 @@ struct Needs {
   }
 };
 
-Needs needs_of(const Rehearsal& rehearsal, int rank) {
+Needs needs_of(const ValidationRun& validation, int rank) {
   Needs needs = {.longest_lag = {{0, 0}}};
-  for (const Run& run : rehearsal.runs) {
+  for (const Run& run : validation.runs) {
     std::set<std::size_t> blocks;
     for (const Call& call : run.program_of(rank)) blocks.insert(call.block);
     for (const std::size_t block : blocks) {
-      for (const Operation& op : rehearsal.blocks[block]) needs.add(op, run);
+      for (const Operation& op : validation.blocks[block]) needs.add(op, run);
     }
   }
   return needs;
@@ -93,8 +93,8 @@ class MarkedStream {
 
 class Player {
  public:
-  Player(const Rehearsal& rehearsal, const Needs& needs, std::vector<Communicator> groups)
-      : rehearsal_(rehearsal),
+  Player(const ValidationRun& validation, const Needs& needs, std::vector<Communicator> groups)
+      : validation_(validation),
         groups_(std::move(groups)),
         messages_(needs.message_bytes),
         host_(pinned_buffer(needs.host_bytes)) {
@@ -140,7 +140,7 @@ class Player {
   template <class Visit>
   void for_each_operation(const Program& program, const Visit& visit) const {
     for (const Call& call : program) {
-      for (int done = 0; done < call.times; ++done) std::ranges::for_each(rehearsal_.blocks[call.block], visit);
+      for (int done = 0; done < call.times; ++done) std::ranges::for_each(validation_.blocks[call.block], visit);
     }
   }
 
@@ -209,7 +209,7 @@ class Player {
     marked.mark_end();
   }
 
-  const Rehearsal& rehearsal_;
+  const ValidationRun& validation_;
   std::vector<Communicator> groups_;
   // Operations on different streams may overlap in it, since nothing reads what they deliver.
   RotatingBuffer messages_;
@@ -222,9 +222,9 @@ class Player {
 
 // Each is checked with the operations that the script asks of it. That also makes NCCL's connections, which it would
 // otherwise make in the middle of a run.
-std::vector<Communicator> join_groups(const Rehearsal& rehearsal, Rank& rank) {
+std::vector<Communicator> join_groups(const ValidationRun& validation, Rank& rank) {
   std::vector<Communicator> groups;
-  for (const CommunicatorUse& use : rehearsal.communicators) {
+  for (const CommunicatorUse& use : validation.communicators) {
     const Communicator& own = groups.emplace_back(use.collectives.empty() ? Communicator() : rank.split(use.groups));
     if (!own.handle) continue;
     for (const std::string& op : use.collectives) rank.verify(op, own);
@@ -232,14 +232,14 @@ std::vector<Communicator> join_groups(const Rehearsal& rehearsal, Rank& rank) {
   return groups;
 }
 
-void play_runs(Session& session, const Rehearsal& rehearsal, Rank& rank) {
-  const std::vector<Communicator> groups = join_groups(rehearsal, rank);
+void play_runs(Session& session, const ValidationRun& validation, Rank& rank) {
+  const std::vector<Communicator> groups = join_groups(validation, rank);
   std::optional<Player> player;
-  rank.set_up([&] { player.emplace(rehearsal, needs_of(rehearsal, rank.world().rank), groups); });
-  for (const Run& run : rehearsal.runs) {
+  rank.set_up([&] { player.emplace(validation, needs_of(validation, rank.world().rank), groups); });
+  for (const Run& run : validation.runs) {
     const auto time = [&] { return player->time(run, rank, session); };
     // The last run is the plan itself, which warms up until the GPU has settled at its power limit.
-    const double settle_us = &run == &rehearsal.runs.back() ? 1e6 * session.options().settle_s : 0;
+    const double settle_us = &run == &validation.runs.back() ? 1e6 * session.options().settle_s : 0;
     double warm_us = time();
     while (warm_us < settle_us) warm_us += time();
     std::vector<double> times(run.repeats);
@@ -268,8 +268,8 @@ void play(Session& session, Ranks& ranks, const Json& script) {
                                   std::to_string(ranks.count()) + "; write it again with --gpus");
     session.series("plan " + std::to_string(++index), [&] {
       if (part.contains("exchanges")) return play_exchanges(session, part["exchanges"]);
-      const Rehearsal rehearsal = read_rehearsal(part);
-      ranks.run(needed, [&](Rank& rank) { play_runs(session, rehearsal, rank); });
+      const ValidationRun validation = read_validation(part);
+      ranks.run(needed, [&](Rank& rank) { play_runs(session, validation, rank); });
     });
   }
 }

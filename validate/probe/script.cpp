@@ -41,23 +41,23 @@ Operation read_operation(const Json& json, std::vector<CommunicatorUse>& communi
   return op;
 }
 
-int inboxes_of(const Program& program, const Rehearsal& rehearsal) {
+int inboxes_of(const Program& program, const ValidationRun& validation) {
   std::set<int> groups;
   for (const Call& call : program) {
-    for (const Operation& op : rehearsal.blocks.at(call.block)) {
+    for (const Operation& op : validation.blocks.at(call.block)) {
       if (op.kind == Operation::Kind::receive) groups.insert(op.group);
     }
   }
   return static_cast<int>(groups.size());
 }
 
-Run read_run(const Json& json, const Rehearsal& rehearsal) {
+Run read_run(const Json& json, const ValidationRun& validation) {
   Run run = {.repeats = json.at("repeats"), .program_of_rank = json.at("program_of_rank")};
   if (run.repeats < 1) throw std::invalid_argument("the script has a run with no repeats");
   for (const Json& calls : json.at("programs")) {
     Program& program = run.programs.emplace_back();
     for (const Json& call : calls) program.push_back({call.at(0), call.at(1)});
-    run.inboxes = std::max(run.inboxes, inboxes_of(program, rehearsal));
+    run.inboxes = std::max(run.inboxes, inboxes_of(program, validation));
   }
   return run;
 }
@@ -69,15 +69,15 @@ const Program& Run::program_of(int rank) const {
   return rank < std::ssize(program_of_rank) ? programs.at(program_of_rank[rank]) : nothing;
 }
 
-Rehearsal read_rehearsal(const Json& json) {
-  Rehearsal rehearsal;
-  for (const Json& groups : json.at("communicators")) rehearsal.communicators.push_back({groups});
+ValidationRun read_validation(const Json& json) {
+  ValidationRun validation;
+  for (const Json& groups : json.at("communicators")) validation.communicators.push_back({groups});
   for (const Json& block : json.at("blocks")) {
-    std::vector<Operation>& ops = rehearsal.blocks.emplace_back();
-    for (const Json& op : block) ops.push_back(read_operation(op, rehearsal.communicators));
+    std::vector<Operation>& ops = validation.blocks.emplace_back();
+    for (const Json& op : block) ops.push_back(read_operation(op, validation.communicators));
   }
-  for (const Json& run : json.at("runs")) rehearsal.runs.push_back(read_run(run, rehearsal));
-  return rehearsal;
+  for (const Json& run : json.at("runs")) validation.runs.push_back(read_run(run, validation));
+  return validation;
 }
 
 }  // namespace hopcast::probe

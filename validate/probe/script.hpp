@@ -46,12 +46,12 @@ struct CommunicatorUse {
   std::set<std::string> collectives;
 };
 
-struct Rehearsal {
+struct ValidationRun {
   std::vector<std::vector<Operation>> blocks;
   std::vector<CommunicatorUse> communicators;
   std::vector<Run> runs;
 };
 
-Rehearsal read_rehearsal(const Json& json);
+ValidationRun read_validation(const Json& json);
 
 }  // namespace hopcast::probe

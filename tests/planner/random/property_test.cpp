@@ -4,7 +4,7 @@
 
 #include "hopcast/planner/search/bound.hpp"
 #include "hopcast/planner/search/floor.hpp"
-#include "hopcast/traces/generator.hpp"
+#include "hopcast/traces/lowering/generator.hpp"
 #include "tests/planner/random/random_scenarios.hpp"
 
 namespace hopcast::planner {
@@ -86,10 +86,11 @@ void check_sums(const Replay& step) {
 void check_bounds(const Scenario& given, const Prediction& prediction) {
   const cost_models::Nccl nccl(given.cluster, given.profile);
   PriceBook book(nccl);
-  const Course& course = prediction.course;
-  const traces::Trace trace = generate_trace(given.model, course.job, given.cluster.gpu_count(), course.arrangement);
+  const ResolvedJob& resolved = prediction.course;
+  const traces::Trace trace =
+      generate_trace(given.model, resolved.job, given.cluster.gpu_count(), resolved.arrangement);
   // The search bounds a job whose replicas are dealt different work by its floor alone.
-  if (course.arrangement.micro_batches.empty())
+  if (resolved.arrangement.micro_batches.empty())
     CHECK(lower_bound(trace, book).seconds() <= prediction.step.time.seconds());
   CHECK(Floors(given.model, book).of(given.job).seconds() <= prediction.step.time.seconds());
 }

@@ -1,5 +1,5 @@
 // The probe plays the scripts of `validate`.
-#include "hopcast/validate/rehearsal/verdict.hpp"
+#include "hopcast/validate/runs/verdict.hpp"
 #include "tests/planner/random/random_scenarios.hpp"
 #include "tests/tools/probe/emulated.hpp"
 
@@ -55,7 +55,7 @@ TEST_CASE("Whatever is asked for can be played", "[large]") {
   for (int seed = 0; seed < testing::seed_count(12); ++seed) {
     const testing::RandomScenario drawn = testing::random_scenario(seed);
     INFO(drawn.description);
-    probe.folder.write("script.json", validate::script_for({validate::rehearse_step(drawn.scenario, kGpus)}).dump());
+    probe.folder.write("script.json", validate::script_for({validate::step_validation(drawn.scenario, kGpus)}).dump());
     probe.require_play(fmt::format("EMULATED_GPUS={} EMULATED_SEED={}", kGpus, seed + 1));
     CHECK(!probe.results().contains("skipped"));
   }

@@ -1,0 +1,42 @@
+// The ranks of one communicator, as NCCL lays its rings over them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "hopcast/cost_models/collectives/transport.hpp"
+
+namespace hopcast::cost_models {
+
+// The ranks in one node or NVLink domain: what NCCL calls a node.
+struct Domain {
+  std::vector<Rank> ranks;
+  bool on_nvswitch = false;
+  // Each passes all the ranks. A mesh has one for each NVLink of a GPU; anything else has one.
+  std::vector<std::vector<Rank>> rings;
+  bool rings_on_nvlink = false;
+  // Where rings and trees meet the network, each with NICs of its own. None if the communicator has one domain.
+  std::vector<Gateway> gateways;
+  std::vector<int> ring_of_lane;
+};
+
+struct CommunicatorLayout {
+  int size = 0;
+  std::vector<Domain> domains;
+  // How many distinct rings there are. They share the bytes equally: one for each gateway, or for each ring of a lone
+  // domain.
+  int lanes = 1;
+
+  bool is_networked() const { return domains.size() > 1; }
+  Rank first() const { return domains[0].ranks[0]; }
+};
+
+// At least two ranks.
+CommunicatorLayout lay_out_communicator(const Nccl& nccl, std::span<const Rank> ranks);
+
+const Gateway& gateway_of(const CommunicatorLayout& comm, const Domain& domain, int ring_index);
+
+// The domain's ranks in the order of a ring, from its gateway on.
+std::vector<Rank> ring_order(const Nccl& nccl, const CommunicatorLayout& comm, const Domain& domain, int ring_index);
+
+}  // namespace hopcast::cost_models

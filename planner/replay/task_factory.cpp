@@ -1,0 +1,141 @@
+#include "hopcast/planner/replay/task_factory.hpp"
+
+#include <stdexcept>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "hopcast/cost_models/experts/stepwise_exchange.hpp"
+
+namespace hopcast::planner {
+
+cost_models::HostCosts host_costs(const cost_models::Profile& profile, const traces::Trace& trace) {
+  const cost_models::HostCosts costs = cost_models::host_costs(profile, trace.framework);
+  return trace.graphed ? cost_models::HostCosts{.pass = costs.pass} : costs;
+}
+
+BoundOp with_host_costs(const traces::Op& op, const cost_models::HostCosts& host) {
+  BoundOp bound = {&op};
+  if (op.recorded) {
+    bound.host_lead = op.recorded->gap + op.recorded->delay;
+    if (!std::holds_alternative<traces::Synchronize>(op.action)) bound.host_time = op.recorded->gap;
+  } else if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
+    bound.host_time = host.launch * compute->launches + host.routing * compute->routings;
+    bound.host_lead = std::min(bound.host_time, host.launch);
+  } else if (std::holds_alternative<traces::Synchronize>(op.action)) {
+    bound.host_time = host.pass;
+  } else if (use_of(op)) {
+    bound.host_lead = bound.host_time = host.collective;
+  }
+  return bound;
+}
+
+sim::Duration compute_time(const traces::Compute& compute, const cost_models::KernelModel& kernels) {
+  sim::Duration time;
+  for (const traces::Kernel& kernel : compute.kernels) time += kernels.time(kernel);
+  return time;
+}
+
+TaskFactory::TaskFactory(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding,
+                         bool stepwise, sim::Engine& engine, sim::TaskGraph& graph, std::span<const double> slowdowns)
+    : trace_(trace),
+      nccl_(nccl),
+      folding_(folding),
+      stepwise_(stepwise),
+      engine_(engine),
+      graph_(graph),
+
+      resources_(nccl.machine(), engine) {
+  // A GPU's SMs are one resource of capacity 1, on which compute moves seconds of work.
+  for (const RankClass& ranks : folding.ranks) {
+    const sim::ResourceId sms = engine.add_resource(1);
+    const std::string& own = trace.programs[trace.program_of_rank[ranks.first]].framework;
+    const cost_models::Profile& profile = nccl.machine().profile();
+    gpus_.push_back({{nccl.cluster().gpu(ranks.first), profile, own.empty() ? trace.framework : own},
+                     own.empty() ? host_costs(profile, trace) : cost_models::host_costs(profile, own),
+                     sms,
+                     engine.add_demand({.uses = {{sms}}}),
+                     (slowdowns.empty() ? 1 : slowdowns[gpus_.size()]) / nccl.cluster().speed(ranks.first)});
+    gpus_.back().blocks.resize(trace.blocks.size());
+  }
+}
+
+const std::vector<BoundOp>& TaskFactory::block(int rank_class, int block) {
+  std::vector<BoundOp>& bound = gpus_[rank_class].blocks[block];
+  const std::vector<traces::Op>& ops = trace_.blocks[block].ops;
+  while (bound.size() < ops.size()) bound.push_back(bind(rank_class, ops[bound.size()]));
+  return bound;
+}
+
+BoundOp TaskFactory::bind(int rank_class, const traces::Op& op) {
+  const auto group_in = [&](int communicator) {
+    const RankClass& ranks = folding_.ranks[rank_class];
+    if (ranks.groups[communicator] >= 0) return ranks.groups[communicator];
+    throw std::invalid_argument(fmt::format("rank {} issues '{}' on '{}' but is not in it", ranks.first, op.name,
+                                            trace_.communicators[communicator].name));
+  };
+  BoundOp bound = with_host_costs(op, gpus_[rank_class].host);
+  if (const auto use = use_of(op)) {
+    bound.group = group_in(use->communicator);
+    bound.work = exchange_work(bound.group, use->exchange, op.name);
+  } else if (op.recorded && std::holds_alternative<traces::Compute>(op.action)) {
+    bound.work = define({op.name, op.recorded->pause + op.recorded->work * gpus_[rank_class].slowdown}, {rank_class});
+  } else if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
+    const Gpu& gpu = gpus_[rank_class];
+    const double spare =
+        sm_share(nccl_.cluster().gpu(folding_.ranks[rank_class].first), {.channels = compute->spare_sms});
+    bound.work = define({.name = op.name,
+                         .demand = spare > 0 ? engine_.add_demand({{{gpu.sms}}, 1 - spare}) : gpu.compute,
+                         .amount = compute_time(*compute, gpu.kernels).seconds() * gpu.slowdown},
+                        {rank_class});
+  } else if (!std::holds_alternative<traces::Join>(op.action)) {
+    if (const auto* receive = std::get_if<traces::Receive>(&op.action)) bound.group = group_in(receive->communicator);
+    bound.work = define({op.name}, {rank_class});
+  }
+  return bound;
+}
+
+sim::WorkId TaskFactory::exchange_work(int group, const Exchange& exchange, const std::string& name) {
+  const auto [known, is_new] = exchanges_.try_emplace({group, exchange});
+  if (!is_new) return known->second;
+  const GroupClass& groups = folding_.groups[group];
+  const Price& price = groups.priced->price(exchange, trace_);
+  const cost_models::Timing& timing = price.timing;
+  sim::Work work = {.name = name};
+  if (timing.choice.channels > 0) {
+    sim::Demand hold = {.cap = 1, .priority = 1};
+    for (const int member : groups.members) {
+      hold.uses.push_back(
+          {gpus_[member].sms, sm_share(nccl_.cluster().gpu(folding_.ranks[member].first), timing.choice)});
+    }
+    work.hold = engine_.add_demand(std::move(hold));
+  }
+  WorkInfo info = {.group = group, .price = &price};
+  const auto* tokens = std::get_if<traces::ExpertExchange>(&exchange);
+  if (stepwise_ && tokens != nullptr && tokens->backend != traces::Backend::all_gather) {
+    const auto chunked = groups.priced->stepwise(*tokens, trace_, engine_, resources_);
+    work.body = [chunked](sim::Callback done) { chunked->run(std::move(done)); };
+    info.flows = chunked->flow_count();
+  } else if (stepwise_ && (tokens != nullptr || !price.wiring->connections.empty())) {
+    const Price& steps =
+        tokens != nullptr ? groups.priced->price(groups.priced->as_collective(*tokens, trace_), trace_) : price;
+    const auto& collective = collectives_.emplace_back(nccl_, *steps.wiring, steps.timing, engine_, resources_);
+    work.latency = steps.timing.fixed;
+    work.body = [&collective](sim::Callback done) { collective.run(std::move(done)); };
+    info.flows = collective.flow_count();
+  } else {
+    work.latency = timing.latency;
+    // Each channel is a connection of its own, so it has a share of its own.
+    work.demand =
+        resources_.add_demand({groups.loads.at(price.wiring), timing.cap, std::max<double>(1, timing.choice.channels)});
+    work.amount = timing.volume.count();
+  }
+  return known->second = define(std::move(work), info);
+}
+
+sim::WorkId TaskFactory::define(sim::Work work, WorkInfo info) {
+  infos_.push_back(info);
+  return graph_.define(std::move(work));
+}
+
+}  // namespace hopcast::planner

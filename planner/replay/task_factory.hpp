@@ -1,0 +1,78 @@
+// Turns the operations of a trace into the engine's work, once for each class of ranks or groups that runs them.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "hopcast/cost_models/collectives/stepwise.hpp"
+#include "hopcast/cost_models/kernels.hpp"
+#include "hopcast/planner/replay/folding.hpp"
+#include "hopcast/sim/task_graph.hpp"
+
+namespace hopcast::planner {
+
+// What a task is and whose. Exactly one of `rank` and `group` is a class.
+struct WorkInfo {
+  int rank = -1;
+  int group = -1;
+  const Price* price = nullptr;
+  double flows = 1;  // that each of its tasks takes
+};
+
+// An operation as one class of ranks issues it.
+struct BoundOp {
+  const traces::Op* op = nullptr;
+  sim::WorkId work = sim::kNone;
+  int group = -1;
+  sim::Duration host_lead;  // from the host reaching it until it can start
+  sim::Duration host_time;  // until the host moves on
+};
+
+cost_models::HostCosts host_costs(const cost_models::Profile& profile, const traces::Trace& trace);
+// The host's part of any operation.
+BoundOp with_host_costs(const traces::Op& op, const cost_models::HostCosts& host);
+
+sim::Duration compute_time(const traces::Compute& compute, const cost_models::KernelModel& kernels);
+
+class TaskFactory {
+ public:
+  // Refers to all of these. `stepwise` needs a folding that merges nothing.
+  // `slowdowns` of compute are by class of rank, if there are any.
+  TaskFactory(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding, bool stepwise,
+              sim::Engine& engine, sim::TaskGraph& graph, std::span<const double> slowdowns = {});
+
+  const std::vector<BoundOp>& block(int rank_class, int block);
+
+  const WorkInfo& info(sim::WorkId work) const { return infos_[work]; }
+  std::size_t count() const { return infos_.size(); }
+  const cost_models::ResourceMap& resources() const { return resources_; }
+
+ private:
+  struct Gpu {
+    cost_models::KernelModel kernels;
+    cost_models::HostCosts host;
+    sim::ResourceId sms = 0;
+    sim::DemandId compute = 0;
+    double slowdown = 1;
+    std::vector<std::vector<BoundOp>> blocks;  // each empty until it is first called
+  };
+
+  BoundOp bind(int rank_class, const traces::Op& op);
+  sim::WorkId exchange_work(int group, const Exchange& exchange, const std::string& name);
+  sim::WorkId define(sim::Work work, WorkInfo info);
+
+  const traces::Trace& trace_;
+  const cost_models::Nccl& nccl_;
+  const Folding& folding_;
+  bool stepwise_;
+  sim::Engine& engine_;
+  sim::TaskGraph& graph_;
+  cost_models::ResourceMap resources_;
+  std::vector<Gpu> gpus_;  // by class of rank
+  std::vector<WorkInfo> infos_;
+  std::map<std::pair<int, Exchange>, sim::WorkId> exchanges_;
+  std::deque<cost_models::StepwiseCollective> collectives_;
+};
+
+}  // namespace hopcast::planner

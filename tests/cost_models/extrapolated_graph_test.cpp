@@ -1,0 +1,54 @@
+#include "hopcast/cost_models/collectives/extrapolated_graph.hpp"
+
+#include <numeric>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "hopcast/cost_models/collectives/timing.hpp"
+#include "hopcast/cost_models/collectives/tuner.hpp"
+#include "tests/fixtures.hpp"
+
+namespace hopcast::cost_models {
+namespace {
+
+TEST_CASE("A large collective takes as long in outline as wired in full") {
+  const Profile profile = Profile::defaults();
+  testing::Random random(5);
+  std::set<Algorithm> compared;
+  for (int trial = 0; trial < 12; ++trial) {
+    const std::string file = fmt::format(
+        R"("gpu": "{}", "nodes": {}, "gpus_per_node": {}, "nics_per_node": {}, "nodes_per_leaf": {}, "fabric": "{}")",
+        random.pick({"h100-sxm", "a100-sxm-80gb", "l40s"}), random.integer(33, 90), random.pick({1, 2, 4}),
+        random.pick({1, 2}), random.pick({4, 32}), random.pick({"fat-tree", "rail-optimised"}));
+    const topology::Cluster cluster = testing::cluster(file);
+    const Nccl nccl(cluster, profile);
+    std::vector<Rank> ranks(cluster.gpu_count());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    const CommunicatorLayout comm = lay_out_communicator(nccl, ranks);
+    for (const auto& [op, algorithm] :
+         {std::pair(CollectiveOp::all_reduce, Algorithm::ring),
+          {CollectiveOp::all_reduce, Algorithm::tree},
+          {CollectiveOp::all_reduce, Algorithm::nvls_tree},
+          {CollectiveOp::all_gather, Algorithm::ring},
+          {CollectiveOp::broadcast, Algorithm::ring},
+          {trial % 3 == 0 ? CollectiveOp::all_to_all : CollectiveOp::send_recv, Algorithm::direct}}) {
+      if (!obstacle(nccl, comm, op, algorithm).empty()) continue;
+      compared.insert(algorithm);
+      const AlgorithmGraph brief = extrapolated_graph(nccl, comm, op, algorithm);
+      const AlgorithmGraph full = wire(nccl, comm, op, algorithm, true);
+      for (const double bytes : {1e3, 1e6, 3e7, 4e9}) {
+        CAPTURE(file, name_of(op), name_of(algorithm), bytes);
+        const Choice choice = Tuner(nccl, comm).choose(op, sim::Bytes(bytes), algorithm);
+        const auto seconds = [&, op = op](const AlgorithmGraph& graph) {
+          return time_collective(nccl, comm, graph, op, choice, sim::Bytes(bytes)).alone.seconds();
+        };
+        CHECK(seconds(brief) == testing::near(seconds(full), 0.02));
+      }
+    }
+  }
+  CHECK(compared == std::set{Algorithm::ring, Algorithm::tree, Algorithm::nvls_tree, Algorithm::direct});
+}
+
+}  // namespace
+}  // namespace hopcast::cost_models

@@ -1,0 +1,140 @@
+// How a model is trained: the batch, the parallel strategy and the software. docs/files.md describes the keys.
+#pragma once
+
+#include <memory>
+#include <numeric>
+
+#include "hopcast/traces/experts/exchange.hpp"
+#include "hopcast/traces/job/job_options.hpp"
+#include "hopcast/traces/kernel.hpp"
+
+namespace hopcast::traces {
+
+enum class Schedule { gpipe, one_f_one_b, interleaved, zb1p, zb2p, dualpipe, dualpipev };
+inline constexpr std::array<std::string_view, 7> kScheduleNames = {"gpipe", "1f1b",     "interleaved", "zb1p",
+                                                                   "zb2p",  "dualpipe", "dualpipev"};
+constexpr std::string_view name_of(Schedule value) { return kScheduleNames[static_cast<int>(value)]; }
+
+enum class Recompute { none, selective, full };
+inline constexpr std::array<std::string_view, 3> kRecomputeNames = {"none", "selective", "full"};
+constexpr std::string_view name_of(Recompute value) { return kRecomputeNames[static_cast<int>(value)]; }
+
+enum class ContextMode { ring, all_to_all };
+inline constexpr std::array<std::string_view, 2> kContextModeNames = {"ring", "all-to-all"};
+constexpr std::string_view name_of(ContextMode value) { return kContextModeNames[static_cast<int>(value)]; }
+
+enum class Workload { train, prefill, decode };
+inline constexpr std::array<std::string_view, 3> kWorkloadNames = {"train", "prefill", "decode"};
+constexpr std::string_view name_of(Workload value) { return kWorkloadNames[static_cast<int>(value)]; }
+
+// A rank's coordinates.
+enum Dimension { kTensor, kContext, kData, kPipeline };
+inline constexpr std::array<std::string_view, 4> kDimensionNames = {"tp", "cp", "dp", "pp"};
+using RankOrder = std::array<Dimension, kDimensionNames.size()>;  // the first varies fastest
+
+// The values of each searched key that a framework can run, as a bit for each.
+struct SupportedOptions {
+  unsigned schedules = ~0U;
+  unsigned zeros = ~0U;
+  unsigned cp_modes = ~0U;
+  unsigned backends = ~0U;
+  unsigned overlap_ep = ~0U;
+};
+
+// What a framework does that no job key changes. Weights always take two bytes.
+struct Framework {
+  std::string name;
+  std::string constants;               // the framework whose efficiencies and host costs it has
+  double gradient_bytes = 4;           // per parameter, as accumulated and reduced
+  double optimizer_bytes = 12;         // per parameter: master weight, moments and any fp32 gradient
+  double logit_bytes = 2;              // per logit, in all the copies that the loss holds at once
+  bool fused_accumulation = false;     // the weight-gradient GEMM adds into the gradient buffer itself
+  bool fused_elementwise = false;      // activations and rotary embeddings are one kernel each
+  bool async_tensor_backward = false;  // tensor-parallel traffic of the backward pass runs beside its GEMMs
+  bool dropout = false;
+  bool balances_layers = false;     // a last stage that the loss would overload is given fewer layers
+  bool narrow_activations = false;  // in fp8: 8 bits for dispatch and MLPs' activations, 12 for attention's
+  bool scatter_gather = false;      // each tensor rank sends a slice between stages, and the receivers gather it
+  SupportedOptions runs;
+};
+
+// Routed experts have fewer replicas than the other weights, and so data-parallel groups of their own.
+enum Family { kCommon, kRouted };
+template <class T>
+using ByFamily = std::array<T, 2>;
+
+struct Job {
+  int seq_len = 0;
+  int global_batch = 0;
+  int micro_batch = 1;
+  int tp = 1;
+  int pp = 1;
+  int cp = 1;
+  int ep = 1;
+  int expert_tp = 1;
+  int virtual_stages = 1;
+  Schedule schedule = Schedule::one_f_one_b;
+  ContextMode cp_mode = ContextMode::ring;
+  RankOrder rank_order = {kTensor, kContext, kData, kPipeline};
+  std::vector<int> layer_split;  // by slot; empty for an even one
+  int zero = 0;
+  bool sequence_parallel = false;
+  Recompute recompute = Recompute::none;
+  Precision precision = Precision::bf16;
+  Framework framework;
+  AttentionKernel attention = AttentionKernel::cudnn;
+  bool fused_norm = true;
+  bool overlap_gradients = false;
+  bool overlap_tp = false;
+  bool overlap_pp = false;
+  bool overlap_ep = false;
+  sim::Bytes bucket_bytes;  // zero for Megatron's rule
+  ExchangeSpec exchange;
+  std::shared_ptr<const RoutingSpec> routing = std::make_shared<RoutingSpec>();
+  JobOptions options;
+  Workload phase = Workload::train;
+  int expert_waves = 1;  // these two are of serving
+  Precision kv_dtype = Precision::bf16;
+
+  bool serves() const { return phase != Workload::train; }
+  // Of each sequence, in a step.
+  int new_tokens() const { return phase == Workload::decode ? 1 : seq_len; }
+  int dp(int gpus) const { return gpus / tp / cp / pp; }
+  int micro_batches(int gpus) const { return global_batch / dp(gpus) / micro_batch; }
+  bool splits_sequence() const { return sequence_parallel && tp > 1; }
+  // Of one micro-batch, on one context-parallel rank.
+  double tokens() const { return static_cast<double>(micro_batch) * new_tokens() / cp; }
+  // Those that one rank holds between the tensor-parallel blocks, and those that it routes to experts.
+  double local_tokens() const { return tokens() / (splits_sequence() ? tp : 1); }
+  double routed_tokens() const { return tokens() / tp; }
+  // The forward pass of one micro-batch runs beside the backward pass of another, or in serving, beside its forward
+  // one.
+  bool pairs_passes() const { return overlap_ep && ep > 1; }
+
+  // DualPipe is two V-shaped pipelines that mirror each other, each of half the ranks and half the micro-batches.
+  // They hold the same weights, so they count as replicas, and a "stage" is a rank of each.
+  bool is_v_shaped() const { return schedule >= Schedule::dualpipe; }
+  int halves() const { return schedule == Schedule::dualpipe ? 2 : 1; }
+  int stages() const { return pp / halves(); }
+  int chunks() const { return is_v_shaped() ? 2 : virtual_stages; }  // of each stage
+  int slots() const { return stages() * chunks(); }                  // in the model
+
+  // The ranks that hold the same weights, and into how many shards they cut a kind of state.
+  int replicas(int gpus, Family family = kCommon) const {
+    return gpus / stages() / (family == kCommon ? tp : ep * expert_tp);
+  }
+  int shards(ModelState state, int gpus, Family family = kCommon) const;
+};
+
+std::vector<Key> job_keys();
+
+// Fills in the framework's defaults. Checks each key alone; job_check.hpp checks them together.
+Job read_job(const input::Object& file);
+
+// So that reading it back gives the same job. Options at their defaults are left out.
+nlohmann::ordered_json to_json(const Job& job);
+
+// The options in use that change what the model computes, in words.
+std::vector<std::string> changes_to_numerics(const Job& job);
+
+}  // namespace hopcast::traces

@@ -1,0 +1,198 @@
+#include "hopcast/traces/lowering/data_parallel_writer.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "hopcast/traces/lowering/update.hpp"
+
+namespace hopcast::traces {
+namespace {
+
+struct Bucket {
+  double parameters = 0;
+  std::size_t part = 0;  // the first in forward order that it has any of
+};
+
+// In the order of the backward pass. A bucket closes once it has `size` parameters, at the end of a layer or a tensor,
+// or for tiles at once.
+std::vector<Bucket> buckets_of(const std::vector<const Weights*>& parts, double size, Grouping grouping) {
+  std::vector<Bucket> buckets;
+  Bucket open;
+  for (std::size_t part = parts.size(); part-- > 0;) {
+    const std::vector<double>& tensors = parts[part]->trained;
+    for (auto tensor = tensors.rbegin(); tensor != tensors.rend(); ++tensor) {
+      open = {open.parameters + *tensor, part};
+      for (; grouping == Grouping::tile && open.parameters >= size; open.parameters -= size)
+        buckets.push_back({size, part});
+      if (open.parameters >= size && (grouping == Grouping::tensor || tensor + 1 == tensors.rend()))
+        buckets.push_back(std::exchange(open, {}));
+    }
+  }
+  if (open.parameters > 0) buckets.push_back(open);
+  return buckets;
+}
+
+}  // namespace
+
+DataParallelWriter::DataParallelWriter(const PartContext& context, std::vector<std::vector<Part>> chunks,
+                                       int gpus_per_node, double deferred)
+    : context_(context),
+      job_(context.job),
+      chunks_(std::move(chunks)),
+      weights_(weights_by_part(context.model, job_)),
+      movers_{StateMover(job_, context.trace, kCommon, gpus_per_node, 1),
+              StateMover(job_, context.trace, kRouted, gpus_per_node,
+                         job_.options.sharding.active_experts_only ? context.load.active_in_step : 1)} {
+  for (const std::vector<Part>& parts : chunks_) hooks_.emplace_back(parts.size());
+  if (job_.overlap_gradients) fill_buckets(deferred);
+}
+
+void DataParallelWriter::add_block(std::vector<int>& blocks, BlockBuilder& out) {
+  if (Block block = out.take(); !block.ops.empty()) blocks.push_back(context_.trace.add(std::move(block)));
+}
+
+bool DataParallelWriter::overlaps_refresh(Family family) const {
+  return job_.overlap_gradients && movers_[family].shards(kParameterState) == 1 &&
+         !movers_[family].offloads(kParameterState);
+}
+
+// The first forward pass waits at each part for what that needs. By buckets each wait starts the next gather; by
+// deadline they all start at once, in the order of need.
+void DataParallelWriter::fill_buckets(double deferred) {
+  const GradientSync& sync = job_.options.sync;
+  std::map<std::pair<std::size_t, std::size_t>, OpList> needs;  // by chunk and part
+  // A chunk may have no parts, so the step's first part need not be in the first.
+  const std::size_t first_chunk = std::ranges::find_if_not(chunks_, &std::vector<Part>::empty) - chunks_.begin();
+  double owed = 0;
+  for (std::size_t chunk = 0; chunk < chunks_.size(); ++chunk) {
+    for (const Family family : {kCommon, kRouted}) {
+      std::vector<const Weights*> parts;
+      for (const Part part : chunks_[chunk]) parts.push_back(&weights_[part.index()][family]);
+      // Megatron's rule keeps each rank's share of a bucket large enough to fill the links.
+      const double given = job_.bucket_bytes.count() / job_.framework.gradient_bytes;
+      const double size = given > 0 ? given : std::max(40e6, 1e6 * job_.replicas(context_.trace.gpus(), family));
+      for (const Bucket& bucket :
+           buckets_of(parts, sync.grouping == Grouping::tile ? std::max(size, 0x1p18) : size, sync.grouping)) {
+        const OpList reduction = movers_[family].finish(bucket.parameters);
+        const bool is_needed_first = chunk == first_chunk && bucket.part == 0;
+        owed += deferred;
+        if (owed >= 1 && !is_needed_first) {
+          --owed;
+          needs[{chunk, bucket.part}].append(reduction);
+        } else {
+          hooks_[chunk][bucket.part].on_last_gradient.append(reduction);
+        }
+        if (overlaps_refresh(family)) needs[{chunk, bucket.part}].append(movers_[family].refresh(bucket.parameters));
+      }
+    }
+  }
+  std::erase_if(needs, [](const auto& need) { return need.second.ops.empty(); });
+  int under_way = 0;
+  auto next = needs.begin();
+  const auto start_next = [&](BlockBuilder& out) {
+    under_way += next == needs.end() ? 0 : (next++)->second.start(out, kForwardGatherStream);
+  };
+  if (needs.empty()) return;
+  BlockBuilder first("encode gradients");
+  do start_next(first);
+  while (sync.by_deadline && next != needs.end());
+  add_block(hooks_[first_chunk][0].on_first_forward, first);
+  for (const auto& [place, op_list] : needs) {
+    BlockBuilder out("encode gradients");
+    out.join(kForwardGatherStream, under_way -= static_cast<int>(op_list.ops.size()));
+    start_next(out);
+    add_block(hooks_[place.first][place.second].on_first_forward, out);
+  }
+}
+
+// Before a part runs, the fetches of the next `prefetch` parts are under way and its own is done. The embedding and
+// the loss stay whole from their forward pass to their backward one.
+void DataParallelWriter::add_fetches(std::vector<Step>& steps, int stream) {
+  const auto fetch_of = [&](Part part) {
+    OpList op_list;
+    if (stream == kBackwardGatherStream && (!part.is_layer() || part.frozen)) return op_list;
+    for (const Family family : {kCommon, kRouted}) {
+      const double resident = family == kRouted ? 1 - job_.options.sharding.cold_experts : 1;
+      op_list.append(movers_[family].fetch(weights_[part.index()][family].stored * resident));
+    }
+    return op_list;
+  };
+  std::map<Part, OpList> op_lists;
+  for (const Step& step : steps) {
+    if (!op_lists.contains(step.part)) op_lists[step.part] = fetch_of(step.part);
+  }
+  const std::size_t ahead = job_.overlap_gradients ? job_.options.sharding.prefetch : 0;
+  int under_way = 0;
+  for (std::size_t index = 0, started = 0; index < steps.size(); ++index) {
+    BlockBuilder out("");
+    for (; started < steps.size() && started <= index + ahead; ++started)
+      under_way += op_lists[steps[started].part].start(out, stream);
+    if (const int own = static_cast<int>(op_lists[steps[index].part].ops.size()); own > 0)
+      out.join(stream, under_way -= own);
+    add_block(steps[index].before, out);
+  }
+}
+
+// A part's whole gradient is held until it has been scattered, so only one other may be waiting.
+void DataParallelWriter::add_scatters(std::vector<Step>& steps) {
+  std::map<Part, std::vector<int>> blocks;
+  for (Step& step : steps) {
+    const auto [known, is_new] = blocks.try_emplace(step.part);
+    if (is_new) {
+      BlockBuilder out("encode gradients");
+      int started = 0;
+      for (const Family family : {kCommon, kRouted})
+        started +=
+            movers_[family].scatter(weights_[step.part.index()][family].trained_count()).start(out, kGradientStream);
+      if (started > 0) out.join(kGradientStream, job_.overlap_gradients ? 2 * started : 0);
+      add_block(known->second, out);
+    }
+    step.after = known->second;
+  }
+}
+
+std::vector<Step> DataParallelWriter::steps(int chunk, PassKind kind, bool at_edge) {
+  const bool forward = kind == PassKind::forward;
+  std::vector<Step> steps;
+  for (std::size_t part = 0; part < chunks_[chunk].size(); ++part)
+    steps.push_back(
+        {forward && at_edge ? hooks_[chunk][part].on_first_forward : std::vector<int>(), chunks_[chunk][part]});
+  if (!forward) std::ranges::reverse(steps);
+  if (kind != PassKind::weights) add_fetches(steps, forward ? kForwardGatherStream : kBackwardGatherStream);
+  if (forward || kind == PassKind::inputs) return steps;
+  add_scatters(steps);
+  for (std::size_t part = 0; part < steps.size() && at_edge; ++part) {
+    BlockBuilder out("encode gradients");
+    hooks_[chunk][part].on_last_gradient.start(out, kGradientStream);
+    add_block(steps[steps.size() - 1 - part].after, out);
+  }
+  return steps;
+}
+
+Block DataParallelWriter::update(const Block& after_reduction) {
+  ByFamily<double> trained = {};
+  BlockBuilder out("optimizer");
+  for (const Family family : {kCommon, kRouted}) {
+    for (const std::vector<Part>& parts : chunks_) {
+      for (const Part part : parts) trained[family] += weights_[part.index()][family].trained_count();
+    }
+    if (!job_.overlap_gradients) movers_[family].finish(trained[family]).start(out, kGradientStream);
+  }
+  out.join(kGradientStream);
+  out.append(after_reduction);
+  for (const Family family : {kCommon, kRouted}) {
+    StateMover& mover = movers_[family];
+    write_update(out, context_.model, job_, mover, family, trained[family]);
+    if (overlaps_refresh(family)) continue;
+    OpList op_list = mover.refresh(trained[family]);
+    if (mover.offloads(kParameterState) && (!mover.offloads(kOptimizerState) || !op_list.ops.empty())) {
+      op_list.append(mover.with_host(kParameterState, HostWork::upload,
+                                     sim::Bytes(2 * trained[family] / mover.shards(kParameterState))));
+    }
+    if (op_list.start(out, kForwardGatherStream) > 0) out.join(kForwardGatherStream);
+  }
+  return out.take();
+}
+
+}  // namespace hopcast::traces

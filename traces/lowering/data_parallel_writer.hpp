@@ -1,0 +1,47 @@
+// What sharding and data parallelism add around each part of one stage's passes.
+#pragma once
+
+#include "hopcast/traces/lowering/state_mover.hpp"
+#include "hopcast/traces/lowering/sublayers.hpp"
+
+namespace hopcast::traces {
+
+// Blocks are by their index in the trace.
+struct Step {
+  std::vector<int> before;
+  Part part;
+  std::vector<int> after;
+};
+
+class DataParallelWriter {
+ public:
+  // Under deadline-driven sync, `deferred` of the buckets are sent in the next step's first forward pass.
+  DataParallelWriter(const PartContext& context, std::vector<std::vector<Part>> chunks, int gpus_per_node,
+                     double deferred);
+
+  // In the order of the pass. `at_edge` marks a chunk's first forward pass, or the pass that ends its gradients.
+  std::vector<Step> steps(int chunk, PassKind kind, bool at_edge);
+  // From the last gradient until the weights are ready, or on their way.
+  Block update(const Block& after_reduction);
+
+ private:
+  struct Hooks {
+    OpList on_last_gradient;
+    std::vector<int> on_first_forward;
+  };
+
+  void fill_buckets(double deferred);
+  void add_fetches(std::vector<Step>& steps, int stream);
+  void add_scatters(std::vector<Step>& steps);
+  void add_block(std::vector<int>& blocks, BlockBuilder& out);
+  bool overlaps_refresh(Family family) const;
+
+  const PartContext& context_;
+  const Job& job_;
+  std::vector<std::vector<Part>> chunks_;
+  std::vector<ByFamily<Weights>> weights_;
+  ByFamily<StateMover> movers_;
+  std::vector<std::vector<Hooks>> hooks_;  // by chunk and part
+};
+
+}  // namespace hopcast::traces
