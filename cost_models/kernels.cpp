@@ -55,7 +55,8 @@ double KernelModel::tiled_seconds(const traces::Gemm& gemm, double rows, double 
   for (const double splits : {1, 2, 4, 8}) {
     // The partial sums of a split cost about another prologue and epilogue.
     const double depth = gemm.k / splits / gain + ramp_depth_ * (splits > 1 ? 2 : 1);
-    best = std::min(best, std::ceil(tiles * splits / sms_) * depth * per_depth);
+    const double waves = tiles * splits / sms_;
+    best = std::min(best, (gemm.continues ? waves : std::ceil(waves)) * depth * per_depth);
   }
   return best;
 }
@@ -73,7 +74,7 @@ double KernelModel::seconds(const traces::Gemm& gemm) const {
   const double weight = gemm.weight_bytes > 0 ? gemm.weight_bytes : operand;
   const double bytes =
       gemm.batch * ((gemm.m * operand + gemm.n * weight) * gemm.k + gemm.m * gemm.n * gemm.output_bytes);
-  return fixed_ + overlapped(std::max(tiled, powered), bytes / memory_rate_);
+  return (gemm.continues ? 0 : fixed_) + overlapped(std::max(tiled, powered), bytes / memory_rate_);
 }
 
 // Query block i of a head meets key blocks 0..i. The blocks are spread over the SMs, longest first.

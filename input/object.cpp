@@ -25,13 +25,18 @@ constexpr std::size_t kMostKeys = 4096;
 std::string shown(const Json& value) { return printable(value.dump(-1, ' ', false, Json::error_handler_t::replace)); }
 
 // Throws Json::exception for text that is not JSON.
-Json parse_json(std::string_view text, const std::string& source) {
-  std::vector<std::set<std::string>> keys;  // of each open object
+Json parse_json(std::string_view text, const std::string& source, const Object::KeyFilter& keeps = {}) {
+  std::vector<std::set<std::string>> keys;  // of each open object, by its depth
   const auto check = [&](int depth, Json::parse_event_t event, const Json& value) {
     if (depth > kDeepest) throw Error(source, fmt::format("nested more than {} levels deep", kDeepest));
-    if (event == Json::parse_event_t::object_start) keys.emplace_back();
-    if (event == Json::parse_event_t::object_end) keys.pop_back();
+    // The end of a dropped object is not reported, so the open ones are found by their depth.
+    if (event == Json::parse_event_t::object_start) {
+      keys.resize(depth);
+      keys.emplace_back();
+    }
     if (event != Json::parse_event_t::key) return true;
+    keys.resize(depth);
+    if (keeps && !keeps(value.get_ref<const std::string&>())) return false;
     if (!keys.back().insert(value.get<std::string>()).second) {
       throw Error(source, fmt::format("the key {} is given twice; keep one", shown(value)));
     }
@@ -39,6 +44,25 @@ Json parse_json(std::string_view text, const std::string& source) {
     return true;
   };
   return Json::parse(text, check, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+}
+
+std::string with_non_finite_numbers_quoted(std::string_view text) {
+  constexpr std::array<std::string_view, 3> kWords = {"-Infinity", "Infinity", "NaN"};
+  std::string quoted;
+  bool in_string = false;
+  while (!text.empty()) {
+    const auto* word = std::ranges::find_if(kWords, [&](std::string_view each) { return text.starts_with(each); });
+    if (!in_string && word != kWords.end()) {
+      quoted += fmt::format("\"{}\"", *word);
+      text.remove_prefix(word->size());
+      continue;
+    }
+    if (text[0] == '"') in_string = !in_string;
+    const std::string_view character = text.substr(0, in_string && text[0] == '\\' ? 2 : 1);
+    quoted += character;
+    text.remove_prefix(character.size());
+  }
+  return quoted;
 }
 
 // The place for `part` in `parent`, made if need be.
@@ -61,10 +85,16 @@ std::optional<double> numeric(const Json& value, std::optional<double> (*parse)(
 
 Object::Object(std::string source) : value_(std::make_shared<Json>(Json::object())), source_(std::move(source)) {}
 
-Object Object::parse(std::string_view text, std::string source) {
+Object Object::parse(std::string_view text, std::string source) { return parse(text, std::move(source), {}); }
+
+Object Object::parse_python(std::string_view text, std::string source, const KeyFilter& keeps) {
+  return parse(with_non_finite_numbers_quoted(text), std::move(source), keeps);
+}
+
+Object Object::parse(std::string_view text, std::string source, const KeyFilter& keeps) {
   Object object(std::move(source));
   try {
-    object.value_ = std::make_shared<Json>(parse_json(text, object.source_));
+    object.value_ = std::make_shared<Json>(parse_json(text, object.source_, keeps));
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
     throw Error(object.source_,
@@ -123,9 +153,25 @@ Object Object::from(std::string source) const {
   return copy;
 }
 
+Object Object::without(const Names& keys) const {
+  auto rest = std::make_shared<Json>(*value_);
+  for (const std::string_view key : keys) rest->erase(std::string(key));
+  Object copy = *this;
+  copy.value_ = std::move(rest);
+  return copy;
+}
+
 bool Object::has(std::string_view key) const {
   const auto found = value_->find(std::string(key));
   return found != value_->end() && !found->is_null();
+}
+
+bool Object::is_null(std::string_view key) const { return value_->contains(std::string(key)) && !has(key); }
+
+bool Object::is_set(std::string_view key) const {
+  if (!has(key)) return false;
+  const Json& value = required(key);
+  return !value.empty() && value != Json(false) && value != Json(0);
 }
 
 bool Object::has_object(std::string_view key) const { return has(key) && required(key).is_object(); }
@@ -217,6 +263,17 @@ std::vector<Object> Object::objects(std::string_view key) const {
   if (!list.is_array()) fail(key, "expected a list, not " + shown(list));
   std::vector<Object> items;
   for (const Json& item : list) items.push_back(child(item, fmt::format("{}.{}", key, items.size())));
+  return items;
+}
+
+std::vector<std::string> Object::texts(std::string_view key) const {
+  const Json& list = required(key);
+  if (!list.is_array()) return {text(key)};
+  std::vector<std::string> items;
+  for (const Json& item : list) {
+    if (item.is_structured()) fail(key, "expected a list of names or numbers, not " + shown(item));
+    items.push_back(item.is_string() ? item.get<std::string>() : item.dump());
+  }
   return items;
 }
 

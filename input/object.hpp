@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -32,6 +33,9 @@ class Object {
   explicit Object(std::string source = "");
   // Comments and a byte-order mark are allowed; a key given twice is not.
   static Object parse(std::string_view text, std::string source);
+  // As Python writes it, with Infinity and NaN, which become text. Keys that `keeps` turns down are dropped unread.
+  using KeyFilter = std::function<bool(std::string_view key)>;
+  static Object parse_python(std::string_view text, std::string source, const KeyFilter& keeps);
   static Object load(const std::string& path);
 
   // A copy with one value set, as a flag sets it: JSON if the text is JSON, else a string. `key` may be a path
@@ -42,10 +46,15 @@ class Object {
   // A copy that takes the keys it lacks from `defaults`.
   Object over(const Object& defaults) const;
   Object from(std::string source) const;
+  Object without(const Names& keys) const;
 
   // A null value counts as absent. Numbers and booleans may be written as strings.
   bool has(std::string_view key) const;
   bool has_object(std::string_view key) const;
+  // Whether the key is there, with the value null.
+  bool is_null(std::string_view key) const;
+  // Whether it has a value other than false, zero or an empty one.
+  bool is_set(std::string_view key) const;
   std::vector<std::string> keys() const;
   // Refuses any other key but "description", "$schema" and a known "format_version".
   void allow_only(const Names& known) const;
@@ -59,6 +68,8 @@ class Object {
   std::size_t index_in(std::string_view key, const Names& names) const;
   Object object(std::string_view key) const;
   std::vector<Object> objects(std::string_view key) const;
+  // The items of a list, or else the one value.
+  std::vector<std::string> texts(std::string_view key) const;
   // A list of numbers is one row, as is text such as "7,9"; a list of such lists has one row each.
   std::vector<std::vector<double>> rows(std::string_view key, Range range) const;
 
@@ -78,6 +89,7 @@ class Object {
   [[noreturn]] void fail(std::string_view key, const std::string& cause) const;
 
  private:
+  static Object parse(std::string_view text, std::string source, const KeyFilter& keeps);
   const nlohmann::ordered_json& required(std::string_view key) const;
   double in_range(std::string_view key, std::optional<double> value, Range range, bool whole) const;
   Object child(const nlohmann::ordered_json& value, const std::string& key) const;

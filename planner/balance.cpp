@@ -83,8 +83,7 @@ void price_move(Balance& balance, const Scenario& scenario, const cost_models::N
     balance.layers_moved += std::abs(shift);
     widest = std::max(widest, std::abs(shift));
   }
-  const traces::Part layer = {scenario.model.experts.count > 0 ? traces::PartKind::sparse_layer
-                                                               : traces::PartKind::dense_layer};
+  const traces::Part layer = layer_parts(scenario.model).commonest().part;
   for (const traces::Family family : {traces::kCommon, traces::kRouted}) {
     const traces::Weights weights = weights_by_part(scenario.model, to)[layer.index()][family];
     balance.moved +=

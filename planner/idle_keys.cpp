@@ -127,6 +127,10 @@ KeyConditions expert_conditions(const traces::Model& model, const Job& job, int 
         "combine_aggregate_us", "path", "concurrency", "phase_lock", "adaptive", "route_cache"},
        job.exchange.backend == Backend::aggregated,
        "the aggregated back end"},
+      {{"phase_lock"},
+       job.expert_waves > 1 || (job.pairs_passes() && job.phase != traces::Workload::decode),
+       "a dispatch that could run beside a combine, as with expert_waves, or overlap_ep outside decode"},
+      {{"combine_aggregate_us"}, job.expert_tp == 1, "expert_tp 1; a reduce-scatter makes all tokens ready at once"},
   };
 }
 

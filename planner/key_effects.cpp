@@ -10,6 +10,7 @@
 #include "hopcast/planner/key_conditions.hpp"
 #include "hopcast/planner/search/candidates.hpp"
 #include "hopcast/traces/lowering/parts.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -25,8 +26,6 @@ bool has_uneven_gpus(const topology::Cluster& cluster) {
 std::string why_job_key_is_idle(std::string_view key, const Scenario& scenario, const traces::Job& job) {
   const std::string_view lack = what_key_lacks(key, scenario.model, job, scenario.cluster.gpu_count());
   if (!lack.empty()) return without(lack);
-  if (is_among(key, {"aggregate_us", "combine_aggregate_us", "phase_lock"}))
-    return "outside `hopcast moe`, which alone models when each buffer leaves";
   if (key == "rebalance_threshold" && !has_uneven_gpus(scenario.cluster))
     return "without a GPU that is slower than others";
   if (key == "active_experts_only" && expert_load(scenario.model, job).active_in_step > 1 - 1e-9)
@@ -56,15 +55,10 @@ bool asks_for_nothing(std::string_view key, const input::Object& file, const tra
 
 // Those that hold whatever is asked of the model.
 KeyConditions model_file_conditions(const traces::Model& model) {
-  return {
-      {{"top_k", "expert_ffn_hidden", "shared_experts", "shared_ffn_hidden", "dense_layers", "node_limit",
-        "expert_weights"},
-       model.experts.count > 0,
-       "experts over 1"},
-      {{"qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"}, model.latents.kv_rank > 0, "kv_lora_rank"},
-      {{"compressor_width"}, model.latents.q_rank > 0 && model.latents.kv_rank == 0, "q_lora_rank and no kv_lora_rank"},
-      {{"o_groups"}, model.latents.o_rank > 0, "o_lora_rank"},
-  };
+  KeyConditions conditions;
+  for (const traces::OptionalKeys& group : optional_keys(model))
+    conditions.push_back({group.keys, group.are_used, group.need});
+  return conditions;
 }
 
 // Published configs have these keys whether or not they count.
@@ -78,7 +72,11 @@ KeyConditions typed_model_conditions(const Scenario& scenario, const traces::Job
       {{"kv_heads", "head_dim"}, model.latents.kv_rank == 0, "plain attention; the model has a kv_lora_rank"},
       {{"ffn_hidden"}, model.ffn_hidden > 0 || sizes_experts, "dense_layers"},
       {{"shared_experts"}, !file.has("shared_ffn_hidden"), "leaving out shared_ffn_hidden, which wins"},
-      {{"expert_weights"}, job.serves(), "phase prefill or decode; training keeps its weights in 16 bits"},
+      {{"expert_weights", "attention_bits", "mlp_bits", "shared_expert_bits", "expert_bits", "output_bits"},
+       job.serves(),
+       "phase prefill or decode; training keeps its weights in 16 bits"},
+      {{"expert_weights"}, model.bits.experts == 0, "leaving out expert_bits, which wins"},
+      {{"output_bits"}, !model.tied_embeddings || job.pp > 1, "an output matrix of its own"},
       {{"mtp_layers"}, !job.serves(), "phase train; speculative decoding is not modelled"},
       {{"node_limit"}, spans_nodes, "experts on several nodes"},
   };

@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "hopcast/planner/footprints.hpp"
+#include "hopcast/traces/graph/counts.hpp"
 #include "hopcast/traces/job/layout.hpp"
 #include "hopcast/traces/job/schedule.hpp"
+#include "hopcast/traces/lowering/mixer_kernels.hpp"
+#include "hopcast/traces/lowering/sharded_model.hpp"
 #include "hopcast/traces/lowering/update.hpp"
 
 namespace hopcast::planner {
@@ -31,16 +34,17 @@ class StageSizer {
         job_(job),
         gpus_(gpus),
         parts_(parts_by_slot(model, job)),
-        weights_(weights_by_part(model, job)),
-        footprints_(footprints(model, job)) {}
+        sharded_(model, job),
+        weights_(sharded_.weights()),
+        footprints_(footprints(sharded_)) {}
 
   StageMemory of(int stage) const {
     StageMemory memory = {.stage = stage};
-    job_.serves() ? add_requests(memory) : add_activations(memory);
-    std::array<int, Part::kCount> counts = {};
+    std::vector<int> counts(sharded_.table_size());
     for (int chunk = 0; chunk < job_.chunks(); ++chunk) {
       for (const Part part : parts_[slot_of(job_, stage, chunk)]) ++counts[part.index()];
     }
+    job_.serves() ? add_requests(memory, counts) : add_activations(memory);
     for (const traces::Family family : {traces::kCommon, traces::kRouted}) add_state(memory, counts, family);
     return memory;
   }
@@ -65,15 +69,19 @@ class StageSizer {
   }
 
   // Serving keeps every request's keys and values, and one layer's tensors for each micro-batch under way.
-  void add_requests(StageMemory& memory) const {
+  void add_requests(StageMemory& memory, const std::vector<int>& counts) const {
     const double under_way = job_.pairs_passes() ? 2 : 1;
-    const double tokens = 1.0 * job_.global_batch / job_.dp(gpus_) * job_.seq_len / job_.cp;
-    for (const Part part : parts_[memory.stage]) {
+    const double requests = 1.0 * job_.global_batch / job_.dp(gpus_) / job_.cp;
+    for (int index = 0; index < sharded_.table_size(); ++index) {
+      const Part part = Part::at(index);
+      if (counts[index] == 0) continue;
       if (part.kind == traces::PartKind::loss)
-        memory.logits = Bytes(under_way * job_.micro_batch * model_.vocab * (2 + 4));
+        memory.logits = Bytes(under_way * job_.micro_batch * model_.vocab * (traces::kHalf + sizeof(float)));
       if (!part.is_layer()) continue;
-      memory.kv_cache += kv_bytes(model_, job_) * tokens;
-      memory.activations = std::max(memory.activations, Bytes(under_way * footprints_[part.index()].kept));
+      const traces::RequestCache cache = request_cache(sharded_.graph(part), job_.seq_len);
+      memory.kv_cache += Bytes(counts[index] * requests * cache.elements * cache_bytes(job_));
+      memory.recurrent_state += cache.state * (counts[index] * requests);
+      memory.activations = std::max(memory.activations, Bytes(under_way * footprints_[index].kept));
     }
   }
 
@@ -111,13 +119,13 @@ class StageSizer {
     }
   }
 
-  void add_state(StageMemory& memory, const std::array<int, Part::kCount>& counts, traces::Family family) const {
+  void add_state(StageMemory& memory, const std::vector<int>& counts, traces::Family family) const {
     const traces::Sharding& sharding = job_.options.sharding;
     double trained = 0;
     Bytes stored;
     Bytes ends;  // the embedding and the loss
     const traces::Weights* layer = nullptr;
-    for (int index = 0; index < Part::kCount; ++index) {
+    for (int index = 0; index < sharded_.table_size(); ++index) {
       const traces::Weights& weights = weights_[index][family];
       trained += counts[index] * weights.trained_count();
       stored += weights.stored * counts[index];
@@ -159,6 +167,7 @@ class StageSizer {
   const Job& job_;
   int gpus_;
   std::vector<std::vector<Part>> parts_;
+  traces::ShardedModel sharded_;
   std::vector<traces::ByFamily<traces::Weights>> weights_;
   std::vector<Footprint> footprints_;
 };

@@ -23,8 +23,11 @@ struct StageMemory {
   sim::Bytes host;      // offloaded
 
   sim::Bytes kv_cache;
+  sim::Bytes recurrent_state;  // that requests keep in layers of linear attention or Mamba
 
-  sim::Bytes allocated() const { return weights + gradients + optimizer + activations + logits + buffers + kv_cache; }
+  sim::Bytes allocated() const {
+    return weights + gradients + optimizer + activations + logits + buffers + kv_cache + recurrent_state;
+  }
   // Negative if it does not fit.
   sim::Bytes headroom() const { return capacity - allocated() - reserve; }
 };

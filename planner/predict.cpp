@@ -6,6 +6,8 @@
 #include <fmt/core.h>
 
 #include "hopcast/planner/replay/price_book.hpp"
+#include "hopcast/traces/graph/counts.hpp"
+#include "hopcast/traces/lowering/sharded_model.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -60,9 +62,7 @@ double peak_flops(const topology::Cluster& cluster) {
 }
 
 double model_flops_per_token(const traces::Model& model, const traces::Job& job) {
-  // A decoded token meets the whole context, as the mean token of a sequence twice as long does.
-  if (job.serves())
-    return training_flops_per_token(model, job.seq_len * (job.phase == traces::Workload::decode ? 2 : 1)) / 3;
+  if (job.serves()) return forward_flops_per_token(model, batch_of(job).groups[0]);
   // Of the three passes over a weight, an adapted one has two and a frozen one has one.
   const traces::FineTuning& tuning = job.options.tuning;
   const double frozen = 1.0 * tuning.frozen_layers / model.layers;

@@ -27,6 +27,7 @@ struct Gemm {
   double batch = 1;
   double output_bytes = 2;  // of traffic per element: 8 to add into fp32
   double weight_bytes = 0;  // per element of k x n, if it is stored narrower than `precision`
+  bool continues = false;   // it is a part of one long kernel, whose tiles run on from part to part
 };
 
 // Fused causal attention.
@@ -44,6 +45,8 @@ struct FusedAttention {
 struct MemoryBound {
   sim::Bytes traffic;  // read and written, by all of them
   int kernels = 1;
+
+  auto operator<=>(const MemoryBound&) const = default;
 };
 
 using Kernel = std::variant<Gemm, FusedAttention, MemoryBound>;

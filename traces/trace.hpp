@@ -69,6 +69,9 @@ struct ExpertExchange {
   double tokens = 0;  // of each rank
   Wave wave;
   const ExpertTraffic* traffic = nullptr;  // if not the trace's own
+  // For a back end whose buffers leave as they fill: the kernel that fills them, and whether it starts with this.
+  MemoryBound packing = {sim::Bytes(), 0};
+  bool starts_with_packing = false;
 
   auto operator<=>(const ExpertExchange&) const = default;
 };

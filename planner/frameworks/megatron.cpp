@@ -6,7 +6,6 @@
 
 #include "hopcast/planner/frameworks/dialects.hpp"
 #include "hopcast/traces/lowering/parts.hpp"
-#include "hopcast/traces/lowering/sublayers.hpp"
 
 namespace hopcast::planner {
 namespace {

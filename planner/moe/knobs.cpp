@@ -38,7 +38,8 @@ Knob overlap_knob() {
 // One token, and then powers of two up to all that a rank could send another.
 std::vector<traces::Flush> thresholds(const LayerSetup& setup) {
   const double token =
-      token_bytes(setup.setting.exchange, traces::kCombine, setup.model.hidden, setup.model.experts.top_k).count();
+      token_bytes(setup.setting.exchange, traces::kCombine, setup.model.routed_width(), setup.model.experts.top_k)
+          .count();
   const double most = token * setup.tokens * std::min(1.0, 2.0 * setup.model.experts.top_k / setup.ep);
   std::vector<traces::Flush> values = {{.tokens = 1}};
   for (int power = std::ilogb(token) + 1; values.size() == 1 || std::ldexp(0.5, power) < most; ++power)

@@ -50,7 +50,7 @@ class MoeLayer {
   MoeLayer(const cost_models::Nccl& nccl, LayerSetup setup);
 
   const LayerSetup& setup() const { return setup_; }
-  const traces::Placement& placement() const { return routing_.placement(); }
+  const traces::Placement& placement() const { return placement_; }
   // The first, and any others that would share its links.
   const std::deque<cost_models::ExpertGroup>& groups() const { return groups_; }
 
@@ -61,16 +61,12 @@ class MoeLayer {
   PhaseTime alone(LayerSetting setting, traces::Phase phase) const;
 
  private:
-  const traces::Fanout& fanout(traces::Wave wave) const;
   LayerPlan plan(const LayerSetting& setting, int batches, int waves) const;
-  Slice slice(const LayerSetting& setting, int batches, traces::Wave wave) const;
 
   const cost_models::Nccl& nccl_;
   LayerSetup setup_;
   std::deque<cost_models::ExpertGroup> groups_;
-  traces::Routing routing_;
-  mutable std::mutex mutex_;
-  mutable std::map<std::pair<int, int>, traces::Fanout> fanouts_;
+  traces::Placement placement_;
 };
 
 }  // namespace hopcast::planner

@@ -31,9 +31,11 @@ traces::Model read_shape(const input::Object& keys, input::Object file, std::vec
     if (keys.has(key)) file = file.with_text(key, keys.text(key), keys.where(key));
   }
   if (keys.has("shared_experts")) file = file.with("shared_ffn_hidden", "null", keys.where("shared_experts"));
+  if (keys.has("expert_weights")) file = file.without({"expert_bits"});
   if (file.count("experts", {0, 4096}, 0) < 2)
     file.fail("experts", "a layer needs 2 or more; for a dense model see `hopcast simulate`");
   traces::Model model = traces::read_model(file);
+  if (model.experts.count == 0) file.fail("feed_forwards", "no layer has experts; see `hopcast simulate`");
   for (std::string& note : approximations(model)) warnings.push_back(std::move(note));
   return model;
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "hopcast/planner/moe/exchange_driver.hpp"
+#include "hopcast/planner/replay/priced_group.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -75,8 +76,7 @@ class SteadyDriver : public ExchangeDriver {
   sim::DemandId hold_of(int sms) const {
     if (sms == 0) return sim::kNone;
     const cost_models::ExpertGroup& group = context_.groups[0];
-    // Each phase may hold some at once, and compute must be left something.
-    const double share = std::min(0.45, static_cast<double>(sms) / group.nccl().cluster().gpu(group.rank(0)).sms);
+    const double share = sm_share(group.nccl().cluster().gpu(group.rank(0)), {.channels = sms});
     sim::Demand hold = {.cap = 1, .priority = 1};
     for (const sim::ResourceId resource : context_.sms) hold.uses.push_back({resource, share});
     return context_.engine.add_demand(std::move(hold));

@@ -49,8 +49,9 @@ void summarise(LayerResult& result, const traces::ByPhase<Carried>& carried, con
     for (const auto& [size, count] : tally.messages) {
       if (size > sim::Bytes() && count > 0) summary.messages[size] = count / ranks;
     }
-    const sim::Bytes own = token_bytes(result.setting.exchange, phase, setup.model.hidden, setup.model.experts.top_k) *
-                           setup.tokens * ranks;
+    const sim::Bytes own =
+        token_bytes(result.setting.exchange, phase, setup.model.routed_width(), setup.model.experts.top_k) *
+        setup.tokens * ranks;
     for (const cost_models::Load& load : tally.loads) {
       if (load.resource >= machine.cluster().wire_count()) continue;
       cost_models::Load& sum = wires.try_emplace(load.resource, cost_models::Load{load.resource, 0, 0}).first->second;

@@ -7,9 +7,10 @@
 
 #include "hopcast/cost_models/collectives/algorithms.hpp"
 #include "hopcast/cost_models/experts/back_ends.hpp"
+#include "hopcast/cost_models/experts/exchange_request.hpp"
 #include "hopcast/cost_models/experts/stepwise_exchange.hpp"
+#include "hopcast/cost_models/kernels.hpp"
 #include "hopcast/cost_models/links/host_work.hpp"
-#include "hopcast/traces/experts/kernels.hpp"
 
 namespace hopcast::planner {
 
@@ -22,27 +23,36 @@ const traces::ExpertTraffic& traffic_of(const traces::ExpertExchange& exchange, 
   return exchange.traffic != nullptr ? *exchange.traffic : *trace.experts;
 }
 
-cost_models::ExchangeRequest request_of(const cost_models::ExpertGroup& group, const traces::ExpertExchange& exchange,
-                                        const traces::ExpertTraffic& traffic) {
-  const traces::Backend backend = traffic.exchange().backend;
-  const traces::Fanout& fanout = traffic.fanout(group.nodes(), exchange.tokens, exchange.wave);
-  const bool is_fused = backend == traces::Backend::deepep && exchange.wave.count > 1;
-  return {.phase = exchange.phase,
-          .tokens = exchange.tokens,
-          .token = traffic.token(exchange.phase),
-          .to_rank = copies_of(backend, fanout, is_fused),
-          .to_node = fanout.to_node,
-          .fused = is_fused};
-}
+// An exchange of a step, as one flow that starts when its stream reaches it.
+struct StepExchange {
+  cost_models::ExchangeRequest request;
+  cost_models::AggregateFlow flow;
+};
 
-// Counts are exchanged once, before the first dispatch, and not at all if padding fixes them.
-cost_models::AggregateFlow flow_in_step(const cost_models::ExpertGroup& group, const traces::ExpertExchange& exchange,
-                                        const traces::ExpertTraffic& traffic,
-                                        const cost_models::ExchangeRequest& request) {
-  cost_models::AggregateFlow flow = exchange_flow(group, traffic.exchange(), request);
-  if (exchange.phase == traces::kCombine || exchange.wave.index > 0 || traffic.routing().pad_to_capacity)
-    flow.handshake = {};
-  return flow;
+StepExchange step_exchange(const cost_models::ExpertGroup& group, const traces::ExpertExchange& exchange,
+                           const traces::Trace& trace) {
+  const traces::ExpertTraffic& traffic = traffic_of(exchange, trace);
+  sim::Duration packing;
+  if (exchange.packing.kernels > 0) {
+    const topology::Gpu& gpu = group.nccl().cluster().gpu(group.rank(0));
+    packing = cost_models::KernelModel(gpu, group.machine().profile(), trace.framework).time(exchange.packing);
+  }
+  const traces::Wave wave = exchange.wave;
+  StepExchange result = {
+      request_of(group, exchange, traffic, packing, fuses_with_experts(exchange.backend, wave.count))};
+  cost_models::AggregateFlow& flow = result.flow = flow_of(group, exchange, traffic, result.request);
+  // A wave flows while the one before it is still landing, so a run of waves waits for only one to land.
+  const int awaited_wave = exchange.phase == traces::kDispatch ? 0 : wave.count - 1;
+  if (wave.index != awaited_wave) flow.delay = {};
+  if (!exchange.starts_with_packing) return result;
+  // Nothing leaves until the first buffer is flushed, and the last cannot leave before the packing ends.
+  const sim::Duration first_flush = packing * flow.start_share;
+  flow.setup += first_flush;
+  if (const double rest = (packing - first_flush).seconds(); rest > flow.least_seconds) {
+    flow.least_seconds = rest;
+    flow.held_by = "packing tokens";
+  }
+  return result;
 }
 
 }  // namespace
@@ -108,16 +118,16 @@ Price PricedGroup::of_flow(const cost_models::AggregateFlow& flow) {
           .limit = time.limit};
 }
 
-Price PricedGroup::of_experts(const traces::ExpertExchange& exchange, const traces::ExpertTraffic& traffic) {
+Price PricedGroup::of_experts(const traces::ExpertExchange& exchange, const traces::Trace& trace) {
   if (!experts_) experts_.emplace(nccl_, members_);
-  const traces::ExchangeSpec& spec = traffic.exchange();
+  const traces::ExchangeSpec& spec = traffic_of(exchange, trace).exchange();
   if (const std::string_view cause = obstacle(*experts_, spec); !cause.empty()) {
     throw Unrunnable("moe_backend",
                      fmt::format("'{}' cannot run on these {} ranks: {}; all-to-all and all-gather run anywhere",
                                  name_of(spec.backend), members_.size(), cause));
   }
-  const cost_models::ExchangeRequest request = request_of(*experts_, exchange, traffic);
-  Price price = of_flow(flow_in_step(*experts_, exchange, traffic, request));
+  const auto [request, flow] = step_exchange(*experts_, exchange, trace);
+  Price price = of_flow(flow);
   price.op = traces::kPhaseNames[exchange.phase];
   price.way = name_of(spec.backend);
   price.size = request.token * exchange.tokens * std::reduce(request.to_rank.begin(), request.to_rank.end());
@@ -143,7 +153,7 @@ const Price& PricedGroup::price(const Exchange& exchange, const traces::Trace& t
     price.size = transfer->bytes;
     price.sent = transfer->work == traces::HostWork::update ? sim::Bytes() : transfer->bytes;
   } else {
-    price = of_experts(*tokens, *traffic);
+    price = of_experts(*tokens, trace);
   }
   return prices_[key] = std::move(price);
 }
@@ -154,8 +164,7 @@ std::shared_ptr<const cost_models::StepwiseExchange> PricedGroup::stepwise(const
                                                                            cost_models::ResourceMap& resources) const {
   const traces::ExpertTraffic& traffic = traffic_of(exchange, trace);
   const cost_models::ExpertGroup& group = experts_.value();
-  const cost_models::ExchangeRequest request = request_of(group, exchange, traffic);
-  const cost_models::AggregateFlow flow = flow_in_step(group, exchange, traffic, request);
+  const auto [request, flow] = step_exchange(group, exchange, trace);
   return std::make_shared<cost_models::StepwiseExchange>(chunks_of(group, traffic.exchange(), request, flow), flow,
                                                          group.size(), engine, resources);
 }

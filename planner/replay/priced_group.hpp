@@ -61,7 +61,7 @@ class PricedGroup {
 
  private:
   Price over_nccl(traces::CollectiveOp op, sim::Bytes size, traces::Pattern pattern, bool one_way);
-  Price of_experts(const traces::ExpertExchange& exchange, const traces::ExpertTraffic& traffic);
+  Price of_experts(const traces::ExpertExchange& exchange, const traces::Trace& trace);
   Price of_flow(const cost_models::AggregateFlow& flow);
 
   const cost_models::Nccl& nccl_;

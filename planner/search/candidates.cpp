@@ -4,7 +4,6 @@
 #include <functional>
 
 #include "hopcast/sim/watch.hpp"
-#include "hopcast/traces/lowering/sublayers.hpp"
 
 namespace hopcast::planner {
 namespace {

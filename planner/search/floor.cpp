@@ -12,16 +12,44 @@ namespace hopcast::planner {
 namespace {
 
 // Only rank 0 is timed, and in the usual order of ranks its groups all lie among the first few.
-traces::Trace first_layer(const traces::Model& model, traces::Job job, int gpus) {
-  if (job.rank_order != traces::Job().rank_order) return layer_trace(model, job, gpus);
+traces::Trace first_layer(const traces::Model& model, traces::Job job, int gpus, traces::Part layer,
+                          traces::Part partner) {
+  if (job.rank_order != traces::Job().rank_order) return layer_trace(model, job, gpus, layer, partner);
   job.pp = job.virtual_stages = 1;
   job.schedule = traces::Schedule::one_f_one_b;
-  return layer_trace(model, job, std::lcm(job.tp * job.cp, job.ep * job.expert_tp));
+  return layer_trace(model, job, std::lcm(job.tp * job.cp, job.ep * job.expert_tp), layer, partner);
 }
 
 }  // namespace
 
-sim::Duration Floors::layer_time(const traces::Job& job) {
+Floors::LayerSums Floors::sum_layers(const traces::Job& job) {
+  // A type of layer that is rarer than this would tighten the floor too little to be worth timing.
+  constexpr double kLeastShare = 0.1;
+  const traces::LayerParts parts = layer_parts(model_);
+  const auto can_pair = [&](traces::Part part) {
+    return !job.serves() && job.pairs_passes() && part.kind == traces::PartKind::sparse_layer;
+  };
+  std::map<traces::Part, double> seconds;
+  for (const auto& [layer, type, count] : parts.variants) {
+    if (count < kLeastShare * parts.layers.size() && layer != parts.commonest().part && !can_pair(layer)) continue;
+    seconds[layer] = sim::kUnlimited;
+  }
+  const auto time = [&](traces::Part layer, traces::Part partner) {
+    return lower_bound(first_layer(model_, job, nccl_.cluster().gpu_count(), layer, partner), book_, false).seconds();
+  };
+  for (auto& [layer, least] : seconds) {
+    // A forward pass may be paired with the backward pass of any expert layer.
+    for (const traces::LayerParts::Variant& partner : parts.variants) {
+      if (partner.part == layer || (can_pair(layer) && can_pair(partner.part)))
+        least = std::min(least, time(layer, partner.part));
+    }
+  }
+  LayerSums sums = {0};
+  for (const traces::Part layer : parts.layers) sums.push_back(sums.back() + seconds[layer]);
+  return sums;
+}
+
+const Floors::LayerSums& Floors::sums_for(const traces::Job& job) {
   // In the usual order of ranks, the first stage's groups are the same whatever the pipeline.
   const bool is_usual_order = job.rank_order == traces::Job().rank_order;
   const std::array<int, 13> key = {job.tp,
@@ -41,9 +69,9 @@ sim::Duration Floors::layer_time(const traces::Job& job) {
   auto known = layers_.find(key);
   if (known == layers_.end()) {
     lock.unlock();
-    std::pair<sim::Duration, std::exception_ptr> found;
+    std::pair<LayerSums, std::exception_ptr> found;
     try {
-      found.first = lower_bound(first_layer(model_, job, nccl_.cluster().gpu_count()), book_, false);
+      found.first = sum_layers(job);
     } catch (const Unrunnable&) {
       found.second = std::current_exception();
     }
@@ -56,30 +84,31 @@ sim::Duration Floors::layer_time(const traces::Job& job) {
 
 sim::Duration Floors::of(const traces::Job& job) {
   using traces::Schedule;
-  const sim::Duration layer = layer_time(job);
+  const LayerSums& before = sums_for(job);
   // Work that moves between ranks, or that has no backward pass, is not counted on.
   const traces::JobOptions& options = job.options;
   if (options.tuning.frozen_layers > 0 || options.balancing.rebalance_interval > 0 || options.balancing.work_stealing ||
       nccl_.cluster().spec().groups.size() > 1 || nccl_.cluster().speed(0) < 1)
     return {};
-  const int uncounted = model_.experts.count > 0 ? model_.experts.dense_layers : 0;
   const std::vector<int> split = layer_split(model_, job);
-  std::vector<int> held(job.stages());
-  std::vector<int> ahead(job.stages());  // of the stage's first layer
-  for (int slot = 0, first = 0; slot < job.slots(); first += split[slot++]) {
-    held[stage_of(job, slot)] += std::clamp(first + split[slot] - uncounted, 0, split[slot]);
-    if (slot < job.stages()) ahead[slot] = std::max(0, first - uncounted);
+  std::vector<double> held(job.stages());
+  std::vector<double> ahead(job.stages());  // of the stage's first layer
+  int first = 0;
+  for (int slot = 0; slot < job.slots(); ++slot) {
+    held[stage_of(job, slot)] += before[first + split[slot]] - before[first];
+    if (slot < job.stages()) ahead[slot] = before[first];
+    first += split[slot];
   }
   const int gpus = nccl_.cluster().gpu_count();
-  if (job.serves()) return layer * (1.0 * serving_rounds(job, gpus) * std::ranges::max(held));
+  if (job.serves()) return sim::seconds(serving_rounds(job, gpus) * std::ranges::max(held));
   // Under Megatron's schedules a stage starts once a forward pass has reached it, and its last backward pass must
   // still go all the way back.
   const bool fills = job.schedule < Schedule::zb1p && !job.pairs_passes();
   const double passes = 1.0 * job.micro_batches(gpus) / job.halves();
-  double layers = 0;
+  double longest = 0;
   for (int stage = 0; stage < job.stages(); ++stage)
-    layers = std::max(layers, passes * held[stage] + (fills ? ahead[stage] : 0));
-  return layer * layers;
+    longest = std::max(longest, passes * held[stage] + (fills ? ahead[stage] : 0));
+  return sim::seconds(longest);
 }
 
 }  // namespace hopcast::planner

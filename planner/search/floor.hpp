@@ -1,5 +1,5 @@
-// A step time that a job cannot beat, from one layer's time and the shape of its schedule. It needs no trace of the
-// step, so it can be had for every candidate.
+// A step time that a job cannot beat, from one layer of each type and the shape of its schedule. It needs no trace of
+// the step, so it can be had for every candidate.
 #pragma once
 
 #include <mutex>
@@ -10,7 +10,7 @@
 
 namespace hopcast::planner {
 
-// Refers to both. Safe to share between threads.
+// Refers to the model and the book. Safe to share between threads.
 class Floors {
  public:
   Floors(const traces::Model& model, PriceBook& book) : model_(model), nccl_(book.nccl()), book_(book) {}
@@ -19,13 +19,17 @@ class Floors {
   sim::Duration of(const traces::Job& job);
 
  private:
-  sim::Duration layer_time(const traces::Job& job);
+  // By layer, and one more: the seconds that one micro-batch must spend in all the layers before it.
+  using LayerSums = std::vector<double>;
+
+  LayerSums sum_layers(const traces::Job& job);
+  const LayerSums& sums_for(const traces::Job& job);
 
   const traces::Model& model_;
   const cost_models::Nccl& nccl_;
   PriceBook& book_;
   std::mutex mutex_;
-  std::map<std::array<int, 13>, std::pair<sim::Duration, std::exception_ptr>> layers_;
+  std::map<std::array<int, 13>, std::pair<LayerSums, std::exception_ptr>> layers_;
 };
 
 }  // namespace hopcast::planner

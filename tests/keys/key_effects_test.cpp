@@ -93,8 +93,8 @@ bool check_key(const std::vector<std::string>& command, const Trial& without, co
 
 void check_keys(const std::vector<Setting>& settings, const std::string& part, const KeyValues& table) {
   const testing::TempFolder folder;
-  // A warning everywhere would pass the checks of each key. These three belong to `moe`, and say so.
-  std::set<std::string> effective = {"aggregate_us", "combine_aggregate_us", "phase_lock"};
+  // A warning everywhere would pass the checks of each key.
+  std::set<std::string> effective;
   for (const Setting& given : settings) {
     INFO(fmt::format("--cluster '{}' --model '{}' --job '{}'", given.cluster.dump(), given.model.dump(),
                      given.job.dump()));
@@ -155,6 +155,7 @@ TEST_CASE("Every job key changes the answer or says why it does not", "[large]")
                R"("seq_len": 2, "ep": 2, "moe_backend": "deepep", "zipf": 2, "capacity_factor": 2)"),
        setting(four, small_sparse(),
                R"("phase": "prefill", "ep": 4, "moe_backend": "aggregated", "aggregate_bytes": 8192, )" + measured),
+       setting(four, small_sparse(), R"("ep": 4, "moe_backend": "aggregated", "overlap_ep": true, "seq_len": 96)"),
        setting(four, small_sparse(), R"("phase": "decode", "ep": 2, "pp": 2, "jitter": 0.1, "jitter_steps": 4)")},
       "job", table);
 }
@@ -245,7 +246,38 @@ TEST_CASE("Every model key changes the answer or says why it does not") {
                            {"compressor_width", {"256"}},
                            {"attention_span", {"64"}},
                            {"residual_streams", {"4"}},
-                           {"mtp_layers", {"1"}}};
+                           {"mtp_layers", {"1"}},
+                           {"post_norms", {"true"}},
+                           {"mixers", {"attention none"}},
+                           {"feed_forwards", {"dense none"}},
+                           {"attention_gate", {"head"}},
+                           {"keys_are_values", {"true"}},
+                           {"sliding_window", {"32"}},
+                           {"sliding_layers", {"1"}},
+                           {"sliding_heads", {"24"}},
+                           {"sliding_kv_heads", {"2"}},
+                           {"sliding_head_dim", {"32"}},
+                           {"shared_kv_layers", {"2"}},
+                           {"shared_kv_ffn_hidden", {"512"}},
+                           {"index_heads", {"4"}},
+                           {"index_head_dim", {"64"}},
+                           {"index_top_k", {"8"}},
+                           {"compression", {"16"}},
+                           {"sparse_compression", {"2"}},
+                           {"linear_heads", {"24"}},
+                           {"linear_value_dim", {"32"}},
+                           {"linear_key_heads", {"2"}},
+                           {"linear_key_dim", {"32"}},
+                           {"linear_conv", {"2"}},
+                           {"linear_gate_rank", {"8"}},
+                           {"layer_embedding", {"32"}},
+                           {"layer_embedding_vocab", {"1000"}},
+                           {"expert_latent", {"256"}},
+                           {"attention_bits", {"8"}},
+                           {"mlp_bits", {"8"}},
+                           {"shared_expert_bits", {"8"}},
+                           {"expert_bits", {"8"}},
+                           {"output_bits", {"8"}}};
   std::set<std::string> known = keys_known_to(traces::read_model, R"("layers": 1)");
   // One is a label, and the other only checks the keys of the heads.
   for (const char* key : {"name", "attention"}) known.erase(key);
@@ -253,11 +285,19 @@ TEST_CASE("Every model key changes the answer or says why it does not") {
   const std::string cluster = R"("gpu": "h100-sxm", "gpus_per_node": 2, "nodes": 2)";
   const std::string latent =
       R"(, "kv_lora_rank": 256, "qk_nope_head_dim": 64, "qk_rope_head_dim": 32, "v_head_dim": 64)";
-  check_keys({setting(cluster, kSmallDense, ""),
-              setting(cluster, small_sparse() + latent, R"("ep": 4, "moe_backend": "deepep")"),
-              setting(cluster, small_sparse() + R"(, "shared_ffn_hidden": 256, "o_lora_rank": 128, "q_lora_rank": 512)",
-                      R"("ep": 4, "phase": "prefill")")},
-             "model", table);
+  const std::string hybrid =
+      R"(, "mixers": "compressed compressed-sparse kimi-delta", "q_lora_rank": 256, "sliding_window": 64,
+      "index_heads": 2, "index_head_dim": 32, "index_top_k": 16, "linear_heads": 12, "linear_value_dim": 64)";
+  check_keys(
+      {setting(cluster, kSmallDense, ""),
+       setting(cluster, small_sparse() + latent, R"("ep": 4, "moe_backend": "deepep")"),
+       setting(cluster, small_sparse() + R"(, "shared_ffn_hidden": 256, "o_lora_rank": 128, "q_lora_rank": 512)",
+               R"("ep": 4, "phase": "prefill")"),
+       setting(cluster,
+               kSmallDense + std::string(R"(, "sliding_window": 64, "shared_kv_layers": 1, "layer_embedding": 16)"),
+               R"("phase": "decode")"),
+       setting(cluster, kSmallDense + hybrid, "")},
+      "model", table);
 }
 
 }  // namespace

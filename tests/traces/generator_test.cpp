@@ -84,7 +84,7 @@ TEST_CASE("However a step is split, its GEMMs add up to six FLOPs a weight a tok
     const Trace trace = generate_trace(model, job, 8);
     double flops = 0;
     for (const int program : trace.program_of_rank) flops += totals_of(trace, program).gemm_flops;
-    const double logits = 6.0 * shard_of(model, job.tp).vocab * job.tp * 4096 * 16 * 1024;
+    const double logits = 6.0 * std::ceil(model.vocab / (128.0 * job.tp)) * 128 * job.tp * 4096 * 16 * 1024;
     CHECK(flops == near(layers * (job.recompute == Recompute::full ? 4.0 / 3 : 1) + logits));
   }
 }

@@ -86,7 +86,7 @@ TEST_CASE("A model that cannot be simulated is refused by the key in its own fil
   CHECK_THROWS_WITH(opened(folder.write("a.json", shape + R"("num_key_value_heads": 3})")),
                     contains("a.json: num_key_value_heads: 3 does not divide the 8 heads; try 2 or 4"));
   CHECK_THROWS_WITH(opened(folder.write("b.json", shape + R"("num_local_experts": 8})")),
-                    contains("b.json: num_experts_per_tok: this is required"));
+                    contains("b.json: num_experts_per_tok (or --set model.top_k=VALUE): this is required"));
   CHECK_THROWS_WITH(opened("llama3.1-70b"), contains("did you mean 'llama-3.1-70b'?"));
   CHECK_THROWS_WITH(opened("missing.json"), contains("missing.json: cannot be read"));
   CHECK_THROWS_WITH(read_model(object(R"("layer": 2)")), contains("did you mean 'layers'?"));

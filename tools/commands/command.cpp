@@ -77,9 +77,10 @@ LayerInputs load_layer(Request& request) {
   const input::Object& flags = request.flags;
   const input::Names parts = flags.has("model") ? input::Names{"cluster", "model"} : input::Names{"cluster"};
   topology::Cluster cluster = cluster_with(request, parts);
-  const input::Object model =
-      flags.has("model") ? traces::open_model(flags.text("model"), request.warnings) : input::Object();
-  const input::Object model_file = with_sets(model, "model", request, parts);
+  const auto with_model_sets = [&](const input::Object& file) { return with_sets(file, "model", request, parts); };
+  const input::Object model_file = flags.has("model")
+                                       ? traces::open_model(flags.text("model"), request.warnings, with_model_sets)
+                                       : with_model_sets(input::Object());
   planner::LayerSetup setup = planner::read_layer_setup(flags, model_file, cluster, request.warnings);
   Json inputs = {{"cluster", Json::parse(cluster.spec().file.dump())},
                  {"model", Json::parse(model_file.dump())},

@@ -28,16 +28,18 @@ input::Object with_job_sets(const input::Object& file, std::string_view part, co
 }
 
 input::Object open_model_for(Request& request, JobFile& job) {
-  if (request.flags.has("model")) return traces::open_model(request.flags.text("model"), request.warnings);
+  const auto with_model_sets = [&](const input::Object& file) { return with_job_sets(file, "model", request); };
+  if (request.flags.has("model"))
+    return traces::open_model(request.flags.text("model"), request.warnings, with_model_sets);
   if (job.keys.has("model")) {
     std::error_code ignored;
     const std::filesystem::path beside =
         std::filesystem::path(job.keys.source()).parent_path() / job.keys.text("model");
     return traces::open_model(std::filesystem::exists(beside, ignored) ? beside.string() : job.keys.text("model"),
-                              request.warnings);
+                              request.warnings, with_model_sets);
   }
   if (const auto described = job.launch ? read_launch_model(*job.launch, request.warnings) : std::nullopt)
-    return *described;
+    return with_model_sets(*described);
   throw input::Error("--model",
                      "this is required: a config.json, or a preset such as llama-3.1-8b (see `hopcast list`)");
 }
@@ -59,7 +61,7 @@ input::Object job_keys_of(Request& request, JobFile& file, const traces::Model& 
 
 planner::Scenario scenario_on(Request& request, topology::Cluster cluster, JobFile& file) {
   const input::Object& flags = request.flags;
-  const input::Object model_file = with_job_sets(open_model_for(request, file), "model", request);
+  const input::Object model_file = open_model_for(request, file);
   traces::Model model = traces::read_model(model_file);
   for (std::string& note : approximations(model)) request.warnings.push_back(std::move(note));
 

@@ -7,6 +7,7 @@
 #include "hopcast/planner/questions/uncertainty.hpp"
 #include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/notes.hpp"
+#include "hopcast/traces/graph/counts.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -24,10 +25,42 @@ Json stage_json(const planner::StageMemory& memory) {
           {"logits_gib", memory.logits.gibibytes()},
           {"buffers_gib", memory.buffers.gibibytes()},
           {"kv_cache_gib", memory.kv_cache.gibibytes()},
+          {"recurrent_state_gib", memory.recurrent_state.gibibytes()},
           {"host_gib", memory.host.gibibytes()},
           {"allocated_gib", memory.allocated().gibibytes()},
           {"reserve_gib", memory.reserve.gibibytes()},
           {"capacity_gib", memory.capacity.gibibytes()}};
+}
+
+// Such as "12 attention and 36 delta".
+std::string mixer_counts(const traces::Model& model) {
+  std::map<traces::Mixer, int> mixers;
+  for (int layer = 0; layer < model.layers; ++layer) ++mixers[layer_type(model, layer).mixer];
+  mixers.erase(traces::Mixer::none);
+  std::vector<std::string> counts;
+  for (const auto& [mixer, count] : mixers) {
+    counts.push_back(fmt::format("{} {}", count, name_of(mixer)));
+    if (traits_of(mixer).has_window) counts.back() += fmt::format(" (window {})", grouped(model.window.tokens));
+  }
+  return listed(counts, "and");
+}
+
+std::string feed_forward_counts(const traces::Model& model) {
+  std::map<traces::FeedForward, int> layers;
+  for (int layer = 0; layer < model.layers; ++layer) ++layers[layer_type(model, layer).feed_forward];
+  std::vector<std::string> counts;
+  if (const int dense = layers[traces::FeedForward::dense]; dense > 0)
+    counts.push_back(fmt::format("{} with a dense MLP", dense));
+  if (const int sparse = layers[traces::FeedForward::experts]; sparse > 0)
+    counts.push_back(fmt::format("{} with experts", sparse));
+  return counts.empty() ? "none with an MLP" : listed(counts, "and");
+}
+
+// Serving reads the weights as they are stored, and fp8 arithmetic narrows any that are wider.
+std::string stored_weights_line(const planner::Scenario& scenario) {
+  const double bits = mean_stored_bits(scenario.model);
+  if (!scenario.job.serves() || bits == traces::kUnquantisedBits) return "";
+  return fmt::format("         Its weights are stored in {:.1f} bits on average\n", bits);
 }
 
 Json traffic_json(const planner::Replay& step) {
@@ -105,7 +138,8 @@ Json to_json(const Prediction& prediction, const planner::Scenario& scenario) {
   if (prediction.job.serves()) {
     json.update({{"tokens_per_s_per_gpu", prediction.tokens_per_s / gpus},
                  {"latency_s", prediction.latency().seconds()},
-                 {"kv_cache_gib", prediction.memory.fullest().kv_cache.gibibytes()}});
+                 {"kv_cache_gib", prediction.memory.fullest().kv_cache.gibibytes()},
+                 {"recurrent_state_gib", prediction.memory.fullest().recurrent_state.gibibytes()}});
   }
   if (const auto& spread = prediction.spread)
     json["jitter"] = {{"median_s", spread->median.seconds()},
@@ -142,11 +176,13 @@ std::string likely_range(sim::Duration step, const planner::Scenario& scenario) 
 }
 
 std::string model_line(const traces::Model& model) {
-  return fmt::format(
-      "Model    {}: {} parameters{}, {}, hidden {}\n", input::printable(model.name),
-      abbreviated(parameter_count(model)),
-      model.experts.count > 0 ? fmt::format(" ({} active)", abbreviated(active_parameter_count(model))) : "",
-      counted(model.layers, "layer"), model.hidden);
+  std::string line =
+      fmt::format("Model    {}: {} parameters", input::printable(model.name), abbreviated(parameter_count(model)));
+  if (model.experts.count > 0) line += fmt::format(" ({} active)", abbreviated(active_parameter_count(model)));
+  line += fmt::format(", {}, hidden {}\n", counted(model.layers, "layer"), model.hidden);
+  if (model.mixers.empty() && model.feed_forwards.empty()) return line;
+  return line + paragraph(fmt::format("         Layers: {}; {}", mixer_counts(model), feed_forward_counts(model)),
+                          "         ");
 }
 
 std::string job_lines(const planner::Scenario& scenario) {
@@ -157,7 +193,7 @@ std::string job_lines(const planner::Scenario& scenario) {
           : fmt::format("{}{} x {} tokens", job.serves() ? "a prefill of " : "", grouped(job.global_batch),
                         grouped(job.seq_len));
   const bool is_guess = compute_basis(scenario) == cost_models::Basis::guessed;
-  return model_line(scenario.model) +
+  return model_line(scenario.model) + stored_weights_line(scenario) +
          paragraph(fmt::format("Step     {} in {}, on {} with {} attention", batch, name_of(job.precision),
                                job.framework.name, name_of(job.attention)),
                    "         ") +

@@ -55,21 +55,32 @@ std::string time_table(const planner::Replay& step) {
 }
 
 std::string memory_table(const planner::Memory& memory, bool serves) {
+  using planner::StageMemory;
   constexpr std::size_t kMostStages = 8;
-  std::vector<Row> rows = {{"Memory, GiB", "weights", "gradients", "optimizer", "activations", "logits", "buffers",
-                            "peak", "reserve", "free"}};
-  for (const planner::StageMemory& use : memory.stages) {
+  std::vector<std::pair<std::string, sim::Bytes StageMemory::*>> parts = {{"weights", &StageMemory::weights}};
+  if (serves) {
+    parts.emplace_back("KV cache", &StageMemory::kv_cache);
+  } else {
+    parts.insert(parts.end(), {{"gradients", &StageMemory::gradients}, {"optimizer", &StageMemory::optimizer}});
+  }
+  if (std::ranges::any_of(memory.stages, [](const StageMemory& use) { return use.recurrent_state > sim::Bytes(); }))
+    parts.emplace_back("state", &StageMemory::recurrent_state);
+  parts.insert(parts.end(), {{"activations", &StageMemory::activations},
+                             {"logits", &StageMemory::logits},
+                             {"buffers", &StageMemory::buffers}});
+
+  std::vector<Row> rows = {{"Memory, GiB"}};
+  for (const auto& [title, part] : parts) rows[0].push_back(title);
+  rows[0].insert(rows[0].end(), {"peak", "reserve", "free"});
+  for (const StageMemory& use : memory.stages) {
     const bool is_notable = &use == &memory.stages.front() || &use == &memory.stages.back() ||
                             &use == &memory.tightest() || &use == &memory.fullest();
     if (memory.stages.size() > kMostStages && !is_notable) continue;
-    rows.push_back({fmt::format("stage {}", use.stage)});
-    for (const sim::Bytes part : {use.weights, use.gradients, serves ? use.kv_cache : use.optimizer, use.activations,
-                                  use.logits, use.buffers, use.allocated(), use.reserve, use.headroom()}) {
-      rows.back().push_back(fmt::format("{:.1f}", part.gibibytes()));
-    }
+    Row& row = rows.emplace_back(Row{fmt::format("stage {}", use.stage)});
+    const auto add = [&](sim::Bytes size) { row.push_back(fmt::format("{:.1f}", size.gibibytes())); };
+    for (const auto& [title, part] : parts) add(use.*part);
+    for (const sim::Bytes total : {use.allocated(), use.reserve, use.headroom()}) add(total);
   }
-  if (serves) rows[0][3] = "KV cache";
-  for (std::size_t row = 0; serves && row < rows.size(); ++row) rows[row].erase(rows[row].begin() + 2);
   return table("<>>>>>>>>>", rows);
 }
 

@@ -101,6 +101,12 @@ SMALL_MODEL = {"layers": 1, "hidden": 64, "ffn_hidden": 64, "heads": 1, "vocab":
 DENSE = SMALL_MODEL | {"layers": 4096, "heads": 4096, "head_dim": 1}
 SPARSE = DENSE | {"experts": 4096, "top_k": 1, "expert_ffn_hidden": 1, "ffn_hidden": None}
 LATENT = DENSE | {"kv_lora_rank": 1, "qk_nope_head_dim": 1, "qk_rope_head_dim": 1, "v_head_dim": 1}
+HYBRID = DENSE | {
+    "mixers": "sliding compressed compressed-sparse kimi-delta",
+    **dict.fromkeys(["sliding_window", "q_lora_rank", "shared_kv_layers", "layer_embedding", "linear_value_dim"], 1),
+    **dict.fromkeys(["index_heads", "index_head_dim", "index_top_k"], 1),
+    "linear_heads": 1 << 18,
+}
 GPU = {"generation": "hopper", "sms": 8, "fp16_tflops": 1, "watts": 10, "memory": "8GB", "memory_gb_s": 10}
 SHORT = {"gpu": "h100-sxm"}
 LONG = {
@@ -151,7 +157,7 @@ def cluster_schema(program: Program) -> Json:
 
 def schemas(program: Program) -> dict[str, Json]:
     helps = {name: flag["help"] for name, flag in program.commands["simulate"]["flags"].items() if flag["help"]}
-    models = [Sample("model", file) for file in (DENSE, SPARSE, LATENT)]
+    models = [Sample("model", file) for file in (DENSE, SPARSE, LATENT, HYBRID)]
     job = object_schema(program, [Sample("job", JOB | keys) for keys in JOB_KINDS], helps, {})
     # These two are read ahead of the rest, and are not flags of the same meaning.
     job["properties"] |= {

@@ -104,7 +104,7 @@ void write_keys(nlohmann::ordered_json& json, const ExchangeSpec& exchange) {
 
 sim::Bytes token_bytes(const ExchangeSpec& exchange, Phase phase, int hidden, int top_k) {
   // Eight-bit payloads have a 32-bit scale for every 128 elements.
-  const double data = exchange.payload[phase] < Payload::fp8 ? 2.0 * hidden : hidden + 4 * std::ceil(hidden / 128.0);
+  const double data = is_narrow(exchange.payload[phase]) ? hidden + 4 * std::ceil(hidden / 128.0) : 2.0 * hidden;
   if (phase == kCombine || exchange.backend == Backend::all_to_all) return sim::Bytes(data);
   // A copy for one expert has a header; any other carries an index and a weight for each of the token's experts.
   return sim::Bytes(data + (exchange.backend == Backend::deepep_low_latency ? 16 : 8 * top_k));

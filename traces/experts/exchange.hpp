@@ -23,9 +23,18 @@ constexpr bool is_deepep(Backend backend) {
   return backend == Backend::deepep || backend == Backend::deepep_low_latency;
 }
 
+// A kernel first copies the tokens into a buffer for each destination.
+constexpr bool sends_from_buffers(Backend backend) {
+  return backend == Backend::all_to_all || backend == Backend::aggregated;
+}
+// In waves, DeepEP's exchanges and the experts are one kernel.
+constexpr bool fuses_with_experts(Backend backend, int waves) { return backend == Backend::deepep && waves > 1; }
+
 enum class Payload { bf16, fp16, fp8, int8 };
 inline constexpr std::array<std::string_view, 4> kPayloadNames = {"bf16", "fp16", "fp8", "int8"};
 constexpr std::string_view name_of(Payload value) { return kPayloadNames[static_cast<int>(value)]; }
+
+constexpr bool is_narrow(Payload payload) { return payload == Payload::fp8 || payload == Payload::int8; }
 
 enum class CopyPath { automatic, p2p, host_bounce };
 inline constexpr std::array<std::string_view, 3> kCopyPathNames = {"auto", "p2p", "host-bounce"};

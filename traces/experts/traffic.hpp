@@ -11,7 +11,11 @@ namespace hopcast::traces {
 class ExpertTraffic {
  public:
   ExpertTraffic(const Model& model, const ExchangeSpec& exchange, std::shared_ptr<const RoutingSpec> routing, int ep)
-      : experts_(model.experts), hidden_(model.hidden), exchange_(exchange), routing_(std::move(routing)), ep_(ep) {}
+      : experts_(model.experts),
+        hidden_(model.routed_width()),
+        exchange_(exchange),
+        routing_(std::move(routing)),
+        ep_(ep) {}
 
   const ExchangeSpec& exchange() const { return exchange_; }
   const RoutingSpec& routing() const { return *routing_; }

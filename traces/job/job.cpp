@@ -266,6 +266,11 @@ nlohmann::ordered_json to_json(const Job& job) {
   return json;
 }
 
+bool recomputes_lightly(const Model& model, const Job& job) {
+  return job.recompute == Recompute::selective && job.attention != AttentionKernel::unfused &&
+         (model.experts.count > 0 || model.latents.kv_rank > 0);
+}
+
 std::vector<std::string> changes_to_numerics(const Job& job) {
   const JobOptions& options = job.options;
   std::vector<std::string> changes;
@@ -274,7 +279,7 @@ std::vector<std::string> changes_to_numerics(const Job& job) {
   if (job.kv_dtype == Precision::fp8) changes.emplace_back("an 8-bit KV cache");
   if (job.routing->capacity_factor > 0) changes.emplace_back("token dropping");
   if (options.tuning.base_weights != WeightFormat::bf16) changes.emplace_back("quantised base weights");
-  if (job.ep > 1 && job.precision != Precision::fp8 && std::ranges::max(job.exchange.payload) >= Payload::fp8)
+  if (job.ep > 1 && job.precision != Precision::fp8 && std::ranges::any_of(job.exchange.payload, is_narrow))
     changes.emplace_back("8-bit expert traffic");
   return changes;
 }

@@ -134,6 +134,10 @@ Job read_job(const input::Object& file);
 // So that reading it back gives the same job. Options at their defaults are left out.
 nlohmann::ordered_json to_json(const Job& job);
 
+// With a fused attention kernel, selective recomputation in a model with experts or latents means the norms, the
+// up-projections and the experts' activation (arXiv:2412.19437, section 3.2.3). Otherwise it means attention's core.
+bool recomputes_lightly(const Model& model, const Job& job);
+
 // The options in use that change what the model computes, in words.
 std::vector<std::string> changes_to_numerics(const Job& job);
 

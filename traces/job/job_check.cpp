@@ -18,8 +18,7 @@ std::optional<ModelState> ill_sharded(const Job& job, int gpus) {
 }
 
 std::optional<Rule> broken_degree(const Model& model, const Job& job, int gpus) {
-  const bool splits_kv = model.kv_heads % job.tp == 0 || job.tp % model.kv_heads == 0;
-  if (model.heads % job.tp != 0 || model.ffn_hidden % job.tp != 0 || !splits_kv) return Rule::tp_divides_model;
+  if (!splits_evenly(model, job.tp)) return Rule::tp_divides_model;
   if (gpus % job.tp != 0) return Rule::tp_divides_gpus;
   if (gpus / job.tp % job.cp != 0) return Rule::cp_divides_gpus;
   if (job.cp_mode == ContextMode::all_to_all && model.heads / job.tp % job.cp != 0) return Rule::cp_divides_heads;
@@ -32,6 +31,18 @@ std::optional<Rule> broken_degree(const Model& model, const Job& job, int gpus) 
   if (job.new_tokens() % (job.cp * (job.splits_sequence() ? job.tp : 1)) != 0) return Rule::tp_divides_sequence;
   if (job.global_batch % job.dp(gpus) != 0) return Rule::dp_divides_batch;
   return std::nullopt;
+}
+
+std::string widths_to_split(const Model& model) {
+  std::string text = fmt::format("{} heads, {} key-value heads", model.heads, model.kv_heads);
+  const auto add = [&](int count, std::string_view what) {
+    if (count > 0) text += fmt::format(", {} {}", count, what);
+  };
+  add(model.window.heads, "heads in windowed layers");
+  add(model.window.kv_heads, "key-value heads in windowed layers");
+  add(model.recurrence.heads, "recurrent heads");
+  add(model.recurrence.key_heads, "recurrent key heads");
+  return text + fmt::format(" and MLP width {}", model.ffn_hidden);
 }
 
 Complaint explain_experts(Rule rule, const Model& model, const Job& job, int gpus) {
@@ -108,8 +119,7 @@ Complaint explain(Rule rule, const Model& model, const Job& job, int gpus) {
   switch (rule) {
     case Rule::tp_divides_model:
       return complain("tp", &Job::tp, model.heads, Rule::tp_divides_gpus,
-                      fmt::format("{} does not divide the model's {} heads, {} key-value heads and MLP width {}",
-                                  job.tp, model.heads, model.kv_heads, model.ffn_hidden));
+                      fmt::format("{} does not divide the model's {}", job.tp, widths_to_split(model)));
     case Rule::tp_divides_gpus:
       return complain("tp", &Job::tp, model.heads, rule, fmt::format("{} does not divide the {} GPUs", job.tp, gpus));
     case Rule::cp_divides_gpus:

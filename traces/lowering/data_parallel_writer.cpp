@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "hopcast/traces/lowering/sharded_model.hpp"
 #include "hopcast/traces/lowering/update.hpp"
 
 namespace hopcast::traces {
@@ -35,21 +36,22 @@ std::vector<Bucket> buckets_of(const std::vector<const Weights*>& parts, double 
 
 }  // namespace
 
-DataParallelWriter::DataParallelWriter(const PartContext& context, std::vector<std::vector<Part>> chunks,
-                                       int gpus_per_node, double deferred)
-    : context_(context),
-      job_(context.job),
+DataParallelWriter::DataParallelWriter(const ShardedModel& model, TraceBuilder& trace,
+                                       std::vector<std::vector<Part>> chunks, int gpus_per_node, double deferred)
+    : model_(model.model()),
+      trace_(trace),
+      job_(model.job()),
       chunks_(std::move(chunks)),
-      weights_(weights_by_part(context.model, job_)),
-      movers_{StateMover(job_, context.trace, kCommon, gpus_per_node, 1),
-              StateMover(job_, context.trace, kRouted, gpus_per_node,
-                         job_.options.sharding.active_experts_only ? context.load.active_in_step : 1)} {
+      weights_(model.weights()),
+      movers_{StateMover(job_, trace, kCommon, gpus_per_node, 1),
+              StateMover(job_, trace, kRouted, gpus_per_node,
+                         job_.options.sharding.active_experts_only ? model.load().active_in_step : 1)} {
   for (const std::vector<Part>& parts : chunks_) hooks_.emplace_back(parts.size());
   if (job_.overlap_gradients) fill_buckets(deferred);
 }
 
 void DataParallelWriter::add_block(std::vector<int>& blocks, BlockBuilder& out) {
-  if (Block block = out.take(); !block.ops.empty()) blocks.push_back(context_.trace.add(std::move(block)));
+  if (Block block = out.take(); !block.ops.empty()) blocks.push_back(trace_.add(std::move(block)));
 }
 
 bool DataParallelWriter::overlaps_refresh(Family family) const {
@@ -71,7 +73,7 @@ void DataParallelWriter::fill_buckets(double deferred) {
       for (const Part part : chunks_[chunk]) parts.push_back(&weights_[part.index()][family]);
       // Megatron's rule keeps each rank's share of a bucket large enough to fill the links.
       const double given = job_.bucket_bytes.count() / job_.framework.gradient_bytes;
-      const double size = given > 0 ? given : std::max(40e6, 1e6 * job_.replicas(context_.trace.gpus(), family));
+      const double size = given > 0 ? given : std::max(40e6, 1e6 * job_.replicas(trace_.gpus(), family));
       for (const Bucket& bucket :
            buckets_of(parts, sync.grouping == Grouping::tile ? std::max(size, 0x1p18) : size, sync.grouping)) {
         const OpList reduction = movers_[family].finish(bucket.parameters);
@@ -183,7 +185,7 @@ Block DataParallelWriter::update(const Block& after_reduction) {
   out.append(after_reduction);
   for (const Family family : {kCommon, kRouted}) {
     StateMover& mover = movers_[family];
-    write_update(out, context_.model, job_, mover, family, trained[family]);
+    write_update(out, model_, job_, mover, family, trained[family]);
     if (overlaps_refresh(family)) continue;
     OpList op_list = mover.refresh(trained[family]);
     if (mover.offloads(kParameterState) && (!mover.offloads(kOptimizerState) || !op_list.ops.empty())) {

@@ -1,10 +1,13 @@
 // What sharding and data parallelism add around each part of one stage's passes.
 #pragma once
 
+#include "hopcast/traces/job/schedule.hpp"
+#include "hopcast/traces/lowering/parts.hpp"
 #include "hopcast/traces/lowering/state_mover.hpp"
-#include "hopcast/traces/lowering/sublayers.hpp"
 
 namespace hopcast::traces {
+
+class ShardedModel;
 
 // Blocks are by their index in the trace.
 struct Step {
@@ -16,8 +19,8 @@ struct Step {
 class DataParallelWriter {
  public:
   // Under deadline-driven sync, `deferred` of the buckets are sent in the next step's first forward pass.
-  DataParallelWriter(const PartContext& context, std::vector<std::vector<Part>> chunks, int gpus_per_node,
-                     double deferred);
+  DataParallelWriter(const ShardedModel& model, TraceBuilder& trace, std::vector<std::vector<Part>> chunks,
+                     int gpus_per_node, double deferred);
 
   // In the order of the pass. `at_edge` marks a chunk's first forward pass, or the pass that ends its gradients.
   std::vector<Step> steps(int chunk, PassKind kind, bool at_edge);
@@ -36,7 +39,8 @@ class DataParallelWriter {
   void add_block(std::vector<int>& blocks, BlockBuilder& out);
   bool overlaps_refresh(Family family) const;
 
-  const PartContext& context_;
+  const Model& model_;
+  TraceBuilder& trace_;
   const Job& job_;
   std::vector<std::vector<Part>> chunks_;
   std::vector<ByFamily<Weights>> weights_;

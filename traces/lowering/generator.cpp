@@ -4,10 +4,13 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/traces/graph/counts.hpp"
 #include "hopcast/traces/lowering/data_parallel_writer.hpp"
 #include "hopcast/traces/lowering/end_of_step.hpp"
 #include "hopcast/traces/lowering/layers.hpp"
+#include "hopcast/traces/lowering/linear_writer.hpp"
 #include "hopcast/traces/lowering/serving.hpp"
+#include "hopcast/traces/lowering/serving_layers.hpp"
 
 namespace hopcast::traces {
 namespace {
@@ -39,7 +42,7 @@ class Generator {
         job_(job),
         arrangement_(arrangement),
         builder_(job, gpus),
-        context_{model, job, builder_},
+        sharded_(model, job),
         parts_(parts_by_slot(model, job)) {}
 
   Trace run() {
@@ -49,7 +52,7 @@ class Generator {
     for (int stage = 0; stage < job_.stages(); ++stage) {
       std::vector<std::vector<Part>> chunks;
       for (int chunk = 0; chunk < job_.chunks(); ++chunk) chunks.push_back(parts_[slot_of(job_, stage, chunk)]);
-      Stage state = {stage, {context_, std::move(chunks), arrangement_.gpus_per_node, arrangement_.deferred}};
+      Stage state = {stage, {sharded_, builder_, std::move(chunks), arrangement_.gpus_per_node, arrangement_.deferred}};
       std::map<int, int> by_count;
       for (const Rank rank : layout.ranks_of(stage)) {
         const int count = arrangement_.micro_batches.empty()
@@ -71,7 +74,7 @@ class Generator {
   using PassKey = std::tuple<int, PassKind, bool>;  // see DataParallelWriter::steps
   struct Stage {
     int index = 0;
-    DataParallelWriter state;
+    DataParallelWriter data_parallel;
     std::map<PassKey, std::vector<Step>> steps;
     std::map<std::pair<PassKey, std::optional<PassKey>>, std::vector<Call>> bodies;
   };
@@ -80,7 +83,13 @@ class Generator {
 
   int block_of(Part part, PassKind kind) {
     const auto [known, is_new] = part_blocks_.try_emplace({part, kind});
-    if (is_new) known->second = builder_.add(part_block(context_, part, kind));
+    if (is_new) known->second = builder_.add(part_block(sharded_, builder_, part, kind));
+    return known->second;
+  }
+
+  int paired_block_of(Part forward, Part backward) {
+    const auto [known, is_new] = paired_blocks_.try_emplace({forward, backward});
+    if (is_new) known->second = builder_.add(paired_layer_block(sharded_, builder_, forward, backward));
     return known->second;
   }
 
@@ -143,7 +152,7 @@ class Generator {
 
   const std::vector<Step>& steps_of(Stage& stage, PassKey key) {
     const auto [known, is_new] = stage.steps.try_emplace(key);
-    if (is_new) known->second = stage.state.steps(std::get<0>(key), std::get<1>(key), std::get<2>(key));
+    if (is_new) known->second = stage.data_parallel.steps(std::get<0>(key), std::get<1>(key), std::get<2>(key));
     return known->second;
   }
 
@@ -153,7 +162,7 @@ class Generator {
     const std::vector<Step>& first = steps_of(stage, key);
     const std::vector<Step>& second = partner ? steps_of(stage, *partner) : none;
     const auto pairs = [&](const Step& step) {
-      return job_.pairs_passes() && step.part == Part{PartKind::sparse_layer};
+      return job_.pairs_passes() && step.part.kind == PartKind::sparse_layer && !step.part.frozen;
     };
     std::vector<Call> calls;
     const auto alone = [&](const Step& step, PassKind kind) {
@@ -167,11 +176,12 @@ class Generator {
       } else if (a == first.end() || !pairs(*b)) {
         alone(*b++, PassKind::backward);
       } else {
-        if (paired_block_ < 0) paired_block_ = builder_.add(paired_layer_block(context_));
         append(calls, b->before);
-        append(calls, (a++)->before);
-        append(calls, paired_block_);
-        append(calls, (b++)->after);
+        append(calls, a->before);
+        append(calls, paired_block_of(a->part, b->part));
+        append(calls, b->after);
+        ++a;
+        ++b;
       }
     }
     return calls;
@@ -182,8 +192,10 @@ class Generator {
     BlockBuilder out("");
     const int last = stage_of(job_, job_.slots() - 1);
     if (!model_.tied_embeddings || last == 0 || (stage != 0 && stage != last) || parts_[0][0].frozen) return {};
+    const LayerGraph& embedding = sharded_.graph({PartKind::embedding});
+    const double table = matrix_weights(embedding, embedding.operations[0]);
     const Collective sum = {builder_.pairs("tied embeddings", 0, last), CollectiveOp::all_reduce,
-                            Bytes(context_.shard.output * job_.framework.gradient_bytes)};
+                            Bytes(table * job_.framework.gradient_bytes)};
     if (job_.schedule == Schedule::zb2p) out.fork(kInputStream, "embedding all_reduce", sum);
     if (job_.schedule != Schedule::zb2p) out.add("embedding all_reduce", sum);
     return out.take();
@@ -224,7 +236,7 @@ class Generator {
         if (pass.kind != PassKind::weights && close) append(calls, *close);
       }
     }
-    append(calls, builder_.add(stage.state.update(tied_gradients(stage.index))));
+    append(calls, builder_.add(stage.data_parallel.update(tied_gradients(stage.index))));
     if (is_staggered()) append(calls, builder_.add(end_of_step()));
     return {fmt::format("stage {}", stage.index), std::move(calls)};
   }
@@ -233,10 +245,10 @@ class Generator {
   const Job& job_;
   const Arrangement& arrangement_;
   TraceBuilder builder_;
-  PartContext context_;
+  ShardedModel sharded_;
   std::vector<std::vector<Part>> parts_;  // by slot
   std::map<std::pair<Part, PassKind>, int> part_blocks_;
-  int paired_block_ = -1;
+  std::map<std::pair<Part, Part>, int> paired_blocks_;
   std::map<std::tuple<int, int, int, bool, bool>, Edges> edges_;
 };
 
@@ -247,16 +259,24 @@ Trace generate_trace(const Model& model, const Job& job, int gpus, const Arrange
 }
 
 Trace layer_trace(const Model& model, const Job& job, int gpus) {
-  if (job.serves()) return serving_layer_trace(model, job, gpus);
+  const Part layer = layer_parts(model).commonest().part;
+  return layer_trace(model, job, gpus, layer, layer);
+}
+
+Trace layer_trace(const Model& model, const Job& job, int gpus, Part layer, Part partner) {
   TraceBuilder builder(job, gpus);
-  const PartContext context = {model, job, builder};
-  const Part layer = {model.experts.count > 0 ? PartKind::sparse_layer : PartKind::dense_layer};
+  const ShardedModel sharded(model, job);
   Program program;
-  if (job.pairs_passes()) program.calls.push_back({builder.add(paired_layer_block(context))});
-  for (const PassKind kind : {PassKind::forward, PassKind::backward}) {
-    if (!job.pairs_passes()) program.calls.push_back({builder.add(part_block(context, layer, kind))});
+  const auto call = [&](Block block) { program.calls.push_back({builder.add(std::move(block))}); };
+  if (job.serves()) {
+    call(serving_block(sharded, builder, layer));
+  } else if (job.pairs_passes() && layer.kind == PartKind::sparse_layer) {
+    call(paired_layer_block(sharded, builder, layer, partner));
+  } else {
+    for (const PassKind kind : {PassKind::forward, PassKind::backward}) call(part_block(sharded, builder, layer, kind));
   }
   Trace trace = builder.take(model);
+  trace.staggered = job.serves();
   trace.programs = {program};
   trace.program_of_rank = {0};
   return trace;

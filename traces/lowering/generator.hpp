@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hopcast/traces/job/job.hpp"
+#include "hopcast/traces/lowering/parts.hpp"
 #include "hopcast/traces/trace.hpp"
 
 namespace hopcast::traces {
@@ -18,5 +19,7 @@ Trace generate_trace(const Model& model, const Job& job, int gpus, const Arrange
 
 // The forward and backward pass of one of the model's commonest layers, on the ranks of the first stage alone.
 Trace layer_trace(const Model& model, const Job& job, int gpus);
+// The same for any layer. Where passes are paired, the backward one is the partner's.
+Trace layer_trace(const Model& model, const Job& job, int gpus, Part layer, Part partner);
 
 }  // namespace hopcast::traces

@@ -6,7 +6,8 @@ namespace hopcast::traces {
 namespace {
 
 Gemm forward_gemm(const Linear& linear) {
-  return {linear.rows, linear.out, linear.in, linear.precision, linear.matrices, kHalf, linear.weight_bytes};
+  return {linear.rows,     linear.out, linear.in,           linear.precision,
+          linear.matrices, kHalf,      linear.weight_bytes, linear.continues};
 }
 Gemm input_gradient(const Linear& linear) {
   return {linear.rows, linear.in, linear.out, linear.precision, linear.matrices};
@@ -15,7 +16,11 @@ Gemm input_gradient(const Linear& linear) {
 }  // namespace
 
 LinearWriter::LinearWriter(std::string name, const Job& job, TraceBuilder& trace, PassKind kind, bool frozen)
-    : out_(std::move(name)), job_(job), trace_(trace), kind_(kind), frozen_(frozen) {}
+    : LinearWriter(std::move(name), job, trace, kind, frozen, job.tokens()) {}
+
+LinearWriter::LinearWriter(std::string name, const Job& job, TraceBuilder& trace, PassKind kind, bool frozen,
+                           double tokens)
+    : out_(std::move(name)), job_(job), trace_(trace), kind_(kind), frozen_(frozen), tokens_(tokens) {}
 
 void LinearWriter::run(const Kernel& kernel, double launches) {
   if (!is_muted()) out_.run(kernel, launches);
@@ -34,13 +39,14 @@ void LinearWriter::beside(CollectiveOp op, double bytes) {
 }
 
 double LinearWriter::activation_bytes(double width, Precision precision) const {
-  return job_.tokens() * width * (precision == Precision::fp8 ? 1 : kHalf);
+  return tokens_ * width * (precision == Precision::fp8 ? 1 : kHalf);
 }
 
 // What goes with a GEMM on `elements` of input.
 void LinearWriter::prepare(const Linear& linear, double elements, bool backward) {
   // An fp8 operand is cast once, and for training written both ways round.
-  if (linear.precision == Precision::fp8) elementwise(elements, kHalf + (job_.serves() ? 1 : 2));
+  if (linear.precision == Precision::fp8 && !linear.input_is_cast)
+    elementwise(elements, kHalf + (job_.serves() ? 1 : 2));
   // Scaled in tiles of 1 x 128, the weight gradient's operands must both be quantised again along the other axis.
   if (linear.precision == Precision::fp8 && backward && job_.framework.narrow_activations)
     elementwise(linear.matrices * linear.rows, kHalf * linear.out + 2 * linear.in, 2);
@@ -91,7 +97,7 @@ void LinearWriter::plain_backward(const Linear& linear) {
 }
 
 void LinearWriter::column_forward(const Linear& linear) {
-  prepare(linear, job_.local_tokens() * linear.in, false);
+  prepare(linear, local_tokens() * linear.in, false);
   gather_then(forward_gemm(linear));
 }
 
@@ -110,7 +116,7 @@ void LinearWriter::row_forward(const Linear& linear) {
 }
 
 void LinearWriter::row_backward(const Linear& linear) {
-  prepare(linear, job_.local_tokens() * linear.out, true);
+  prepare(linear, local_tokens() * linear.out, true);
   gather_then(input_gradient(linear));
   weight_gradient(linear);
 }

@@ -16,20 +16,26 @@ struct Linear {
   double in = 0;
   double out = 0;
   Precision precision = Precision::bf16;
-  double matrices = 1;      // one for each expert
-  bool in_layer = true;     // and so it may be quantised, or have an adapter
-  double weight_bytes = 0;  // if they are stored narrower than `precision`
+  double matrices = 1;         // one for each expert
+  bool in_layer = true;        // and so it may be quantised, or have an adapter
+  double weight_bytes = 0;     // if they are stored narrower than `precision`
+  bool input_is_cast = false;  // by the kernel that wrote it
+  bool continues = false;      // see Gemm
 };
 
 class LinearWriter {
  public:
   // Writing a pass of `inputs` leaves out the weight gradients, and one of `weights` all else.
   LinearWriter(std::string name, const Job& job, TraceBuilder& trace, PassKind kind, bool frozen);
+  // For a micro-batch of so many tokens on each rank, in place of the job's own.
+  LinearWriter(std::string name, const Job& job, TraceBuilder& trace, PassKind kind, bool frozen, double tokens);
 
   void set_pass(PassKind kind) { kind_ = kind; }
   PassKind pass() const { return kind_; }
   bool is_muted() const { return kind_ == PassKind::weights; }
   BlockBuilder& out() { return out_; }
+  const Job& job() const { return job_; }
+  TraceBuilder& trace() { return trace_; }
 
   void run(const Kernel& kernel, double launches = 1);
   // `bytes` are for each element, read and written.
@@ -49,6 +55,7 @@ class LinearWriter {
 
  private:
   bool pipelines() const { return job_.overlap_tp && job_.splits_sequence(); }
+  double local_tokens() const { return job_.splits_sequence() ? tokens_ / job_.tp : tokens_; }
   bool trains_weights() const { return kind_ != PassKind::inputs; }
   double activation_bytes(double width, Precision precision = Precision::bf16) const;
   void prepare(const Linear& linear, double elements, bool backward);
@@ -63,6 +70,7 @@ class LinearWriter {
   TraceBuilder& trace_;
   PassKind kind_;
   bool frozen_;
+  double tokens_;
 };
 
 }  // namespace hopcast::traces

@@ -6,10 +6,18 @@
 
 namespace hopcast::traces {
 
+bool combines_beside_dispatch(const Job& job) {
+  const bool has_waves = job.ep > 1 && job.expert_waves > 1;
+  // The aggregated back end's copies are independent of each other, unless its phases are locked.
+  if (job.exchange.backend == Backend::aggregated) return !job.exchange.phase_lock && (has_waves || job.pairs_passes());
+  return has_waves;
+}
+
 TraceBuilder::TraceBuilder(const Job& job, int gpus) : job_(job), gpus_(gpus), layout_(job, gpus) {
   trace_.framework = job.framework.constants;
   trace_.streams = {"compute",  "tp",         "ep",          "forward gather", "backward gather",
                     "gradient", "pp forward", "pp backward", "input"};
+  if (combines_beside_dispatch(job)) trace_.streams.emplace_back("ep combine");
 }
 
 Trace TraceBuilder::take(const Model& model) {

@@ -17,8 +17,12 @@ enum Stream {
   kGradientStream,
   kForwardStream,
   kBackwardStream,
-  kInputStream
+  kInputStream,
+  kCombineStream  // only where combines_beside_dispatch()
 };
+
+// Whether one wave's or micro-batch's combine may run while another's dispatch does. Otherwise they take turns.
+bool combines_beside_dispatch(const Job& job);
 
 class TraceBuilder {
  public:

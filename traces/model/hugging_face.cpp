@@ -1,103 +1,185 @@
 #include "hopcast/traces/model/hugging_face.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <sstream>
 
 #include <fmt/format.h>
+
+#include "hopcast/input/quantity.hpp"
+#include "hopcast/traces/model/config_layers.hpp"
+#include "hopcast/traces/model/quantization.hpp"
 
 namespace hopcast::traces {
 namespace {
 
-struct Spelling {
-  std::string_view key;  // of a model file
-  input::Names names;    // in a config.json, the commonest first
-  bool required = false;
+constexpr input::Range kAnyCount = {0, 1e9};
+
+std::vector<std::string> split_words(const std::string& text) {
+  std::istringstream stream(text);
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+// Builds the model file key by key, starting from the defaults of the family's class.
+class ShapeReader {
+ public:
+  explicit ShapeReader(const Config& config)
+      : config_(config),
+        model_(config.family().has("model") ? config.family().object("model").from(config.keys().source())
+                                            : input::Object(config.keys().source())) {
+    const input::Object spellings = config.table("spellings");
+    // A product may use any key of the model, so the plain spellings go first.
+    for (const bool takes_products : {false, true}) {
+      for (const std::string& key : spellings.keys()) {
+        const std::string names = spellings.text(key);
+        if ((names.find('=') != std::string::npos) == takes_products) spell(key, split_words(names));
+      }
+    }
+    if (const std::optional<int> layers = listed_layer_count(config)) set("layers", std::to_string(*layers), "layers");
+    apply_switches();
+    read_biases();
+    read_node_limit();
+    read_adjusted_width();
+  }
+
+  const input::Object& model() const { return model_; }
+  // The keys for which the config is silent, so that the class's default holds.
+  const std::vector<std::string>& defaulted() const { return defaulted_; }
+
+ private:
+  void set(std::string_view key, const std::string& value, std::string_view config_key) {
+    model_ = model_.with(key, value, config_.keys().where(config_key));
+  }
+
+  // Such as "mamba_expand*hidden/linear_heads", of numbers, the config's keys and the model's.
+  std::optional<std::string> product(const std::string& formula) const {
+    double result = 1;
+    for (std::size_t begin = 0; begin < formula.size();) {
+      const std::size_t end = std::min(formula.find_first_of("*/", begin), formula.size());
+      const std::string name = formula.substr(begin, end - begin);
+      std::optional<double> factor = input::parse_number(name);
+      if (const auto value = config_.find(name)) factor = value->holder.number(value->key, kAnyCount);
+      if (!factor && model_.has(name)) factor = model_.number(name, kAnyCount);
+      const bool divides = begin > 0 && formula[begin - 1] == '/';
+      if (!factor || (divides && *factor == 0)) return std::nullopt;
+      result = divides ? result / *factor : result * *factor;
+      begin = end + 1;
+    }
+    return fmt::format("{:.0f}", std::floor(result));
+  }
+
+  void spell(const std::string& key, const std::vector<std::string>& names) {
+    for (const std::string& name : names) {
+      if (name.starts_with('=')) {
+        if (const std::optional<std::string> value = product(name.substr(1))) return set(key, *value, names[0]);
+      } else if (const std::optional<ConfigValue> value = config_.find(name); value && value->text() != "auto") {
+        model_ = model_.with(key, value->text(), value->where());
+        return;
+      }
+    }
+    if (names.empty()) return;
+    if (model_.has(key) && std::ranges::none_of(names, [&](const std::string& name) { return config_.unsets(name); })) {
+      defaulted_.push_back(key);
+      return;
+    }
+    // If the key turns out to be required, the complaint names it as the config would, and says how to supply it.
+    model_ = model_.with(key, "null", fmt::format("{} (or --set model.{}=VALUE)", config_.keys().where(names[0]), key));
+  }
+
+  void apply_switches() {
+    const input::Object switches = config_.table("switches");
+    for (const std::string& name : switches.keys()) {
+      const std::optional<ConfigValue> value = config_.find(name);
+      if (!value || !switches.object(name).has(value->text())) continue;
+      const input::Object effects = switches.object(name).object(value->text());
+      for (const std::string& key : effects.keys()) {
+        const std::string effect = effects.text(key, "null");
+        set(key, effect.starts_with('=') ? product(effect.substr(1)).value_or("null") : effect, name);
+      }
+    }
+  }
+
+  void read_biases() {
+    const input::Object& keys = config_.keys();
+    if (keys.flag("attention_bias", false) && !model_.has("biases"))
+      set("biases", keys.flag("mlp_bias", false) ? "all" : "qkv", "attention_bias");
+  }
+
+  // A token picks some of the groups of experts, and each group is taken to be a node.
+  void read_node_limit() {
+    const std::optional<ConfigValue> picked = config_.find("topk_group");
+    const std::optional<ConfigValue> groups = config_.find("n_group");
+    if (picked && groups && picked->count(kAnyCount) < groups->count(kAnyCount))
+      set("node_limit", picked->text(), "topk_group");
+  }
+
+  // The config gives the width of an MLP without a gate, and the gated one has as many weights.
+  void read_adjusted_width() {
+    const std::optional<ConfigValue> adjusts = config_.find("block_auto_adjust_ff_dim");
+    if (!adjusts || !adjusts->holder.flag(adjusts->key)) return;
+    const input::Object& keys = config_.keys();
+    const double width = std::floor(std::floor(2 * model_.number("ffn_hidden", kAnyCount) / 3) *
+                                    keys.number("block_ffn_dim_multiplier", {0, 64}, 1));
+    const double multiple = keys.count("block_multiple_of", {1, 1 << 16}, 256);
+    set("ffn_hidden", fmt::format("{:.0f}", std::ceil(width / multiple) * multiple), adjusts->key);
+  }
+
+  const Config& config_;
+  input::Object model_;
+  std::vector<std::string> defaulted_;
 };
 
-std::vector<Spelling> spellings() {
-  return {
-      {"layers", {"num_hidden_layers", "n_layer", "n_layers", "num_layers"}, true},
-      {"hidden", {"hidden_size", "n_embd", "d_model", "n_embed"}, true},
-      {"heads", {"num_attention_heads", "n_head", "n_heads"}, true},
-      {"vocab", {"vocab_size", "padded_vocab_size"}, true},
-      {"ffn_hidden", {"intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size"}},
-      {"kv_heads", {"num_key_value_heads", "num_kv_heads", "n_head_kv", "multi_query_group_num"}},
-      {"head_dim", {"head_dim", "kv_channels"}},
-      {"tied_embeddings", {"tie_word_embeddings"}},
-      {"experts", {"n_routed_experts", "num_experts", "num_local_experts", "moe_num_experts"}},
-      {"top_k", {"num_experts_per_tok", "experts_per_token", "moe_topk", "moe_k"}},
-      {"expert_ffn_hidden", {"moe_intermediate_size"}},
-      {"shared_experts", {"n_shared_experts", "num_shared_experts", "moe_num_shared_experts"}},
-      {"shared_ffn_hidden", {"shared_expert_intermediate_size", "shared_intermediate_size"}},
-      {"dense_layers", {"first_k_dense_replace", "num_dense_layers"}},
-      {"q_lora_rank", {"q_lora_rank"}},
-      {"kv_lora_rank", {"kv_lora_rank"}},
-      {"qk_nope_head_dim", {"qk_nope_head_dim"}},
-      {"qk_rope_head_dim", {"qk_rope_head_dim"}},
-      {"v_head_dim", {"v_head_dim"}},
-      {"o_lora_rank", {"o_lora_rank"}},
-      {"o_groups", {"o_groups"}},
-      {"residual_streams", {"hc_mult"}},
-      {"mtp_layers", {"num_nextn_predict_layers"}},
+// An unknown family is read by the usual spellings only if nothing in it suggests another kind of model.
+void refuse_signs_of_the_unmodelled(const Config& config) {
+  const input::Object& keys = config.keys();
+  const auto refuse = [&](std::string_view key, const std::string& sign) {
+    keys.fail(key,
+              fmt::format("model_type '{}' is not known, and this is a sign of {}; describe it in a model file instead",
+                          input::printable(config.type()), sign));
   };
+  const input::Object signs = config.table("signs");
+  for (const std::string& key : keys.keys()) {
+    for (const std::string& part : signs.keys()) {
+      if (key.find(part) != std::string::npos && keys.is_set(key)) refuse(key, signs.text(part));
+    }
+  }
+  for (const std::string_view key : {"hidden_act", "hidden_activation", "activation_function", "activation"}) {
+    const std::string activation = keys.text(key, "silu");
+    if (activation != "silu" && activation != "swish" && activation != "swiglu")
+      refuse(key, "an MLP that may have no gate");
+  }
 }
 
-input::Object copy_first(const input::Object& model, const input::Object& config, const Spelling& spelling) {
-  const auto name = std::ranges::find_if(spelling.names, [&](std::string_view key) { return config.has(key); });
-  if (name != spelling.names.end()) return model.with(spelling.key, config.text(*name), config.where(*name));
-  if (spelling.required) config.fail(spelling.names[0], "this is required of a decoder-only transformer's config.json");
-  return model;
+void check_family(const Config& config, const Warn& warn) {
+  const input::Object& keys = config.keys();
+  if (keys.flag("is_encoder_decoder", false)) keys.fail("is_encoder_decoder", "only decoder-only models are modelled");
+  if (config.family().has("refused"))
+    keys.fail("model_type", fmt::format("'{}' is not modelled: {}", config.type(), config.family().text("refused")));
+  const input::Object ignored = config.table("left_out");
+  for (const std::string& key : ignored.keys()) {
+    if (keys.is_set(key)) warn(fmt::format("{} is not modelled: {}", key, ignored.text(key)));
+  }
+  if (keys.has("word_embed_proj_dim") && keys.text("word_embed_proj_dim") != keys.text("hidden_size", ""))
+    keys.fail("word_embed_proj_dim", "an embedding that is narrower than the layers is not modelled");
+  if (config.is_known()) return;
+  refuse_signs_of_the_unmodelled(config);
+  warn(
+      fmt::format("model_type '{}' is not known, so it is read as a Llama; check the parameter count, and "
+                  "correct it with --set model.KEY=VALUE",
+                  input::printable(config.type())));
 }
 
-input::Object with_experts(input::Object model, const input::Object& config) {
-  const auto set = [&](std::string_view key, const auto& value, std::string_view from) {
-    model = model.with(key, fmt::format("{}", value), config.where(from));
-  };
-  constexpr input::Range kCounts = {1, 4096};
-  if (!model.has("top_k")) config.fail("num_experts_per_tok", "this is required");
-  if (config.count("topk_group", kCounts, 1) < config.count("n_group", kCounts, 1))
-    set("node_limit", config.count("topk_group", kCounts, 0), "topk_group");
-  // Dense layers are counted, and taken to come first.
-  for (const std::string_view key : {"decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_freq"}) {
-    const int step = config.count(key, kCounts, 1);
-    if (step > 1) set("dense_layers", model.count("layers", kCounts) - model.count("layers", kCounts) / step, key);
+// Small defaults go without saying, but those that size the model are named.
+void warn_of_defaults(const input::Object& model, const ShapeReader& shape, const Config& config, const Warn& warn) {
+  std::vector<std::string> assumed;
+  for (const std::string& key : shape.defaulted()) {
+    const bool is_still_default = model.has(key) && model.where(key) == shape.model().where(key);
+    if (is_still_default && model.text(key) != "true" && model.text(key) != "false" && key != "dense_layers")
+      assumed.push_back(fmt::format("{} {}", key, model.text(key)));
   }
-  if (config.has("mlp_only_layers")) {
-    const std::size_t listed = config.rows("mlp_only_layers", {0, kCounts.high})[0].size();
-    if (listed > 0) set("dense_layers", listed, "mlp_only_layers");
-  }
-  const std::string method =
-      config.has_object("quantization_config") ? config.object("quantization_config").text("quant_method", "") : "";
-  if (method == "fp8") set("expert_weights", "fp8", "quantization_config");
-  if (method == "mxfp4" || config.text("expert_dtype", "") == "fp4")
-    set("expert_weights", "fp4", "quantization_config");
-  return model;
-}
-
-// DeepSeek-V4's layers compress their keys by 4, and then pick some by an index, or by 128, or not at all.
-// They are made into one mean layer.
-input::Object with_compressed_attention(const input::Object& model, const input::Object& config) {
-  constexpr input::Range kWidths = {1, 1 << 16};
-  constexpr double kNominalLength = 4096;
-  const int layers = model.count("layers", {1, 4096});
-  std::vector<double> ratios = config.rows("compress_ratios", {0, 1 << 16})[0];
-  ratios.resize(layers);
-  const double head = config.count("head_dim", kWidths);
-  const double index_head = config.count("index_head_dim", kWidths);
-  const double index_queries =
-      config.count("index_n_heads", kWidths) *
-      (index_head * config.count("q_lora_rank", kWidths) / model.count("hidden", {1, 1 << 18}) + 1);
-  double width = 0;
-  double span = 0;
-  for (const double ratio : ratios) {
-    // A compressor has a value and a gate; with a ratio of 4, for two overlapping windows.
-    width += ratio == 4 ? 4 * (head + index_head) + index_queries : ratio > 0 ? 2 * head : 0;
-    span += config.count("sliding_window", kWidths) + (ratio == 4  ? config.count("index_topk", kWidths)
-                                                       : ratio > 0 ? kNominalLength / ratio
-                                                                   : 0);
-  }
-  const std::string origin = config.where("compress_ratios");
-  return model.with("compressor_width", fmt::format("{:.0f}", width / layers), origin)
-      .with("attention_span", fmt::format("{:.0f}", span / layers), origin);
+  if (!assumed.empty())
+    warn(fmt::format("it leaves out sizes, so those of its class '{}' are assumed: {}", config.type(),
+                     fmt::join(assumed, ", ")));
 }
 
 }  // namespace
@@ -108,45 +190,33 @@ bool is_hugging_face_config(const input::Object& file) {
 }
 
 input::Object from_hugging_face(const input::Object& file, std::vector<std::string>& warnings) {
-  const auto warn = [&](const std::string& text) { warnings.push_back(file.source() + ": " + text); };
-  const input::Object config = file.has("text_config") ? file.object("text_config").over(file) : file;
-  if (file.has("vision_config")) warn("only the language model is counted, not the vision tower");
-  if (config.flag("is_encoder_decoder", false))
-    config.fail("is_encoder_decoder", "only decoder-only models are modelled");
+  return from_hugging_face(file, warnings, std::identity());
+}
 
-  const input::Object architectures = input::Object::parse(
-#include "architectures.json.inc"
-      , "architectures");
-  const std::string type = config.text("model_type", "");
-  input::Object model =
-      architectures.has(type) ? architectures.object(type).from(file.source()) : input::Object(file.source());
-  if (!architectures.has(type)) {
-    warn(
-        fmt::format("model_type '{}' is not known, so it is read as a Llama; check the parameter count, and "
-                    "correct it with --set model.KEY=VALUE",
-                    input::printable(type)));
+input::Object from_hugging_face(const input::Object& file, std::vector<std::string>& warnings,
+                                const Overrides& overrides) {
+  const Warn warn = [&](const std::string& text) { warnings.push_back(file.source() + ": " + text); };
+  if (file.has("vision_config")) warn("only the language model is counted, not the vision tower");
+  if (file.has("audio_config")) warn("only the language model is counted, not the audio tower");
+  const Config config(file);
+  check_family(config, warn);
+
+  const ShapeReader shape(config);
+  input::Object model = with_layer_patterns(overrides(shape.model()), config);
+  // An override that says which layers are of a kind in another way replaces the config's pattern.
+  const input::Object overridden = overrides(input::Object());
+  if (overridden.has("sliding_layers")) model = model.without({"mixers"});
+  if (overridden.has("dense_layers")) model = model.without({"feed_forwards"});
+  if (overridden.has("feed_forwards")) model = model.without({"dense_layers"});
+  model = overrides(model);
+  const Model read = read_model(model);
+  model = with_quantization(model, read, file, config, warn);
+  // A config has keys whether or not they count.
+  for (const OptionalKeys& group : optional_keys(read)) {
+    if (!group.are_used) model = model.without(group.keys);
   }
-  for (const Spelling& spelling : spellings()) model = copy_first(model, config, spelling);
-  if (model.has("learned_positions")) {
-    model = copy_first(model, config, {"learned_positions", {"n_positions", "max_position_embeddings"}});
-  }
-  if (!model.has("ffn_hidden") && !model.flag("gated_mlp", true)) {
-    const double width = config.number("expansion_ratio", {1, 64}, 4) * model.count("hidden", {1, 1 << 20});
-    model = model.with("ffn_hidden", fmt::format("{:.0f}", width), model.where("hidden"));
-  }
-  if (!model.has("ffn_hidden") && !model.has("experts")) config.fail("intermediate_size", "this is required");
-  if (config.flag("multi_query", false) && !config.flag("new_decoder_architecture", false)) {
-    model = model.with("kv_heads", "1", config.where("multi_query"));
-  }
-  if (config.flag("attention_bias", false) && !model.has("biases")) {
-    model = model.with("biases", config.flag("mlp_bias", false) ? "all" : "qkv", config.where("attention_bias"));
-  }
-  if (model.count("experts", {0, 4096}, 0) > 1) model = with_experts(model, config);
-  if (config.has("compress_ratios")) return with_compressed_attention(model, config);
-  if (config.has("sliding_window") && config.flag("use_sliding_window", true)) {
-    warn("sliding_window is not modelled; attention is priced over the whole sequence");
-  }
-  return model;
+  warn_of_defaults(model, shape, config, warn);
+  return overrides(model);
 }
 
 }  // namespace hopcast::traces

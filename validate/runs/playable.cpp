@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include "hopcast/traces/experts/kernels.hpp"
+#include "hopcast/traces/experts/load.hpp"
 
 namespace hopcast::validate {
 namespace {

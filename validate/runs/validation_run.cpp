@@ -164,7 +164,7 @@ void add_thresholds(ValidationRun& validation, planner::LayerSetup setup, const 
   const traces::Flush flush = exchange.flush[traces::kDispatch];
   exchange = {exchange.backend,    {}, 0, {}, direct ? traces::CopyPath::p2p : traces::CopyPath::host_bounce,
               exchange.concurrency};
-  const sim::Bytes token = token_bytes(exchange, traces::kCombine, setup.model.hidden, experts.top_k);
+  const sim::Bytes token = token_bytes(exchange, traces::kCombine, setup.model.routed_width(), experts.top_k);
   const sim::Bytes whole = token * setup.tokens;
   const sim::Bytes picked = broadcasts                   ? std::clamp(whole / 8, sim::kibibytes(256), sim::mebibytes(4))
                             : flush.bytes > sim::Bytes() ? flush.bytes
@@ -181,7 +181,7 @@ void add_thresholds(ValidationRun& validation, planner::LayerSetup setup, const 
          layer.alone(setting, traces::kDispatch).time + layer.alone(setting, traces::kCombine).time});
     validation.script["exchanges"].push_back({{"ranks", setup.ep},
                                               {"tokens", std::llround(setup.tokens)},
-                                              {"hidden", setup.model.hidden},
+                                              {"hidden", setup.model.routed_width()},
                                               {"experts", experts.count},
                                               {"top_k", experts.top_k},
                                               {"path", broadcasts ? "upload-once"

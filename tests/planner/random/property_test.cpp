@@ -36,6 +36,7 @@ std::vector<std::string> traits_of(const testing::RandomScenario& drawn) {
   add(name_of(job.schedule), job.pp > 1);
   add("fp8", job.precision == traces::Precision::fp8);
   add("latent attention", given.model.latents.kv_rank > 0);
+  add("layers that differ", given.model.mixers.size() > 1);
   add("waves", job.ep > 1 && job.expert_waves > 1);
   add("slow GPU", !given.cluster.flaws().gpu_speeds.empty());
   add("degraded link", given.cluster.flaws().links > 0);
@@ -48,9 +49,12 @@ std::vector<std::string> traits_of(const testing::RandomScenario& drawn) {
 }
 
 input::Names everything_to_draw() {
-  input::Names wanted = {"megatron-core", "megatron-2021",    "fsdp",        "deepseek",     "generic",
-                         "fp8",           "latent attention", "waves",       "slow GPU",     "degraded link",
-                         "mixed nodes",   "odd GPU count",    "empty chunk", "layers moved", "micro-batches moved"};
+  input::Names wanted = {"megatron-core",     "megatron-2021", "fsdp",
+                         "deepseek",          "generic",       "fp8",
+                         "latent attention",  "waves",         "slow GPU",
+                         "degraded link",     "mixed nodes",   "odd GPU count",
+                         "empty chunk",       "layers moved",  "micro-batches moved",
+                         "layers that differ"};
   for (const traces::Key& key : traces::job_keys()) wanted.push_back(key.name);
   wanted.insert(wanted.end(), traces::kBackendNames.begin(), traces::kBackendNames.end());
   wanted.insert(wanted.end(), traces::kScheduleNames.begin(), traces::kScheduleNames.end());

@@ -64,10 +64,16 @@ std::string random_model(Random& random) {
     members += R"(, "kv_heads": 4)";
   }
   if (random.chance(0.15)) members += R"(, "mtp_layers": 1)";
+  if (random.chance(0.3)) {
+    members += fmt::format(
+        R"(, "mixers": "{}", "sliding_window": 256, "linear_heads": 24, "linear_value_dim": 64,)"
+        R"( "index_heads": 4, "index_head_dim": 64, "index_top_k": 128)",
+        random.pick({"sliding attention", "delta*2 attention", "mamba2 none chunked", "sparse sparse-shared"}));
+  }
   if (random.chance(0.4)) return members;
   members += fmt::format(R"(, "experts": 12, "expert_ffn_hidden": 1536, "top_k": {})", random.pick({2, 4}));
   members += fmt::format(R"(, "shared_experts": {})", random.integer(0, 1));
-  members += fmt::format(R"(, "dense_layers": {})", random.integer(0, 1));
+  members += random.pick({"", R"(, "dense_layers": 1)", R"(, "feed_forwards": "dense experts experts")"});
   return members + (random.chance(0.3) ? R"(, "node_limit": 2)" : "");
 }
 

@@ -95,6 +95,7 @@ function memorySection(stages) {
     activations: ORANGE,
     logits: RED,
     kv_cache: GREEN,
+    recurrent_state: TEAL,
     buffers: YELLOW,
     reserve: GREY
   };

@@ -1,6 +1,11 @@
-// The attention, MLP and experts of a layer, and the kernels around them.
+// The writers of a layer's kernels that release 0.1 offered. Each now writes some sections of the layer's graph, and of
+// a model whose layers differ, those of its commonest layer.
 #pragma once
 
+#include <memory>
+
+#include "hopcast/tools/compat/model_shard.hpp"
+#include "hopcast/traces/lowering/data_parallel_writer.hpp"
 #include "hopcast/traces/lowering/linear_writer.hpp"
 #include "hopcast/traces/lowering/parts.hpp"
 
@@ -15,11 +20,7 @@ struct PartContext {
   ExpertLoad load = expert_load(model, job);
 };
 
-// With a fused attention kernel, selective recomputation in a model with experts or latents means the norms, the
-// up-projections and the experts' activation (arXiv:2412.19437, section 3.2.3). Otherwise it means attention's core.
-bool recomputes_lightly(const Model& model, const Job& job);
-
-class Sublayers : public LinearWriter {
+class HOPCAST_DEPRECATED("use generate_trace or layer_trace") Sublayers : public LinearWriter {
  public:
   Sublayers(std::string name, const PartContext& context, PassKind kind, bool frozen);
 
@@ -48,29 +49,18 @@ class Sublayers : public LinearWriter {
   Block take_beside_exchanges();
 
  private:
-  Linear linear(double in, double out) const { return {job_.tokens(), in, out, job_.precision}; }
-  Linear expert_linear(double in, double out, double share = 1) const;
-  Linear to_latent() const { return {job_.local_tokens(), 1.0 * model_.hidden, shard_.latent, job_.precision}; }
-  Linear router() const {
-    return {job_.routed_tokens(), 1.0 * model_.hidden, 1.0 * model_.experts.count, Precision::bf16, 1, false};
-  }
-  void activation(double elements, bool backward);
-  void positions(bool backward);
-  void to_heads_forward();
-  void core(bool backward);
-  void core_kernels(double batch, double seq_len, double split, bool backward);
-  void attend_to_cache();
-  void score_experts();
-  void await_counts();
-  void permute(bool at_sender, double share = 1);
-  void over_expert_tp(CollectiveOp op, double share = 1);
-  void fetch_cold_experts();
+  struct Graphs;
 
   const Model& model_;
-  const Job& job_;
-  TraceBuilder& trace_;
-  const Shard& shard_;
-  const ExpertLoad& load_;
+  std::shared_ptr<const Graphs> graphs_;
+};
+
+HOPCAST_DEPRECATED("use layer_trace") Block part_block(const PartContext& context, Part part, PassKind kind);
+HOPCAST_DEPRECATED("use layer_trace") Block paired_layer_block(const PartContext& context);
+
+class HOPCAST_DEPRECATED("use DataParallelWriter") DataPlane : public DataParallelWriter {
+ public:
+  DataPlane(const PartContext& context, std::vector<std::vector<Part>> chunks, int gpus_per_node, double deferred);
 };
 
 }  // namespace hopcast::traces

@@ -1,30 +1,18 @@
-// The kernels of one MoE layer's forward pass on one rank.
+// The kernels of one MoE layer's forward pass on one rank, as release 0.1 offered them. They now come from the layer's
+// graph.
 #pragma once
 
 #include <vector>
 
-#include "hopcast/traces/experts/exchange.hpp"
-#include "hopcast/traces/experts/routing.hpp"
+#include "hopcast/tools/compat/deprecated.hpp"
+#include "hopcast/traces/experts/load.hpp"
 #include "hopcast/traces/kernel.hpp"
 
 namespace hopcast::traces {
 
 using Kernels = std::vector<Kernel>;
 
-// What a rank's experts compute.
-struct ExpertWork {
-  double rows = 0;     // (token, expert) pairs
-  double experts = 0;  // that get any, and so have their weights read
-};
-
-// `tokens` are those of the whole group.
-ExpertWork work_of(const std::vector<Slot>& slots, Wave wave, double tokens);
-
-// By rank, the mean number of copies of a token that the back end sends there. Fused with the experts, a back end
-// writes straight into each expert's input.
-std::vector<double> copies_of(Backend backend, const Fanout& fanout, bool fused);
-
-struct LayerKernels {
+struct HOPCAST_DEPRECATED("use MoeLayer or layer_trace") LayerKernels {
   const Model& model;
   const ExchangeSpec& exchange;
   Precision precision = Precision::bf16;  // of the experts' arithmetic

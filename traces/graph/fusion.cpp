@@ -1,0 +1,65 @@
+#include "hopcast/traces/graph/passes.hpp"
+
+namespace hopcast::traces {
+namespace {
+
+bool can_fuse(const LayerGraph& graph, const Operation& first, const Operation& second) {
+  const auto* one = first.as<ops::Linear>();
+  const auto* other = second.as<ops::Linear>();
+  return one != nullptr && other != nullptr && first.inputs == second.inputs && first.section == second.section &&
+         one->module == other->module && one->split == other->split &&
+         graph.tensors[first.outputs[0]].rows == graph.tensors[second.outputs[0]].rows;
+}
+
+bool fuses(const Job& job, ops::Elementwise::Kind kind) {
+  return kind == ops::Elementwise::Kind::norm ? job.fused_norm : job.framework.fused_elementwise;
+}
+
+// Unfused attention keeps the softmax's output for every pair of tokens, and with dropout also its mask and output.
+void keep_scores(Tensor& statistics, const Job& job, const Batch& batch) {
+  double pairs = 0;
+  for (const Sequences& group : batch.groups) {
+    const double keys = group.decodes() ? group.cached_tokens : group.cached_tokens + group.new_tokens;
+    pairs += group.count * group.new_tokens * keys;
+  }
+  statistics.width *= pairs / batch.tokens();
+  statistics.bytes = job.framework.dropout ? 2 + 1 + 2 : 2;
+}
+
+}  // namespace
+
+void fuse_matrices(LayerGraph& graph) {
+  std::vector<Operation>& operations = graph.operations;
+  std::size_t last = 0;
+  for (std::size_t next = 1; next < operations.size(); ++next) {
+    Operation& fused = operations[last];
+    if (can_fuse(graph, fused, operations[next])) {
+      const TensorId output = operations[next].outputs[0];
+      const double biases = fused.weights_per_column * graph.width(fused.outputs) +
+                            operations[next].weights_per_column * graph.tensors[output].width;
+      fused.outputs.push_back(output);
+      fused.weights_per_column = biases / graph.width(fused.outputs);
+    } else if (++last < next) {
+      operations[last] = std::move(operations[next]);
+    }
+  }
+  if (!operations.empty()) operations.resize(last + 1);
+}
+
+void choose_kernels(LayerGraph& graph, const Job& job, const Batch& batch) {
+  for (Operation& operation : graph.operations) {
+    if (auto* elementwise = operation.as<ops::Elementwise>()) elementwise->is_fused = fuses(job, elementwise->kind);
+    if (auto* residual = operation.as<ops::Residual>()) residual->dropout = job.framework.dropout;
+    if (auto* loss = operation.as<ops::Loss>()) loss->logit_bytes = job.framework.logit_bytes;
+    // Serving engines route and permute with kernels of their own.
+    if (auto* top_k = operation.as<ops::TopK>()) top_k->is_fused = job.serves();
+    if (auto* permute = operation.as<ops::Permute>()) permute->is_fused = job.serves();
+    if (auto* attention = operation.as<ops::Attention>()) {
+      attention->kernel = job.attention;
+      attention->dropout = job.framework.dropout;
+      if (job.attention == AttentionKernel::unfused) keep_scores(graph.tensors[operation.outputs[1]], job, batch);
+    }
+  }
+}
+
+}  // namespace hopcast::traces

@@ -1,0 +1,59 @@
+#include <algorithm>
+#include <cmath>
+
+#include "hopcast/traces/graph/passes.hpp"
+
+namespace hopcast::traces {
+namespace {
+
+// Megatron pads the vocabulary so that each rank's part is a multiple of 128.
+double vocabulary_shard(double vocab, int tp) { return std::ceil(vocab / (128.0 * tp)) * 128; }
+
+double shard_of_count(double count, double most_shards, int ranks) {
+  return count / std::min<double>(ranks, most_shards);
+}
+
+void shard_operation(LayerGraph& graph, Operation& operation, const Job& job) {
+  if (auto* attention = operation.as<ops::Attention>()) {
+    attention->heads /= job.tp;
+    attention->kv_heads = shard_of_count(attention->kv_heads, attention->kv_heads, job.tp);
+    attention->trades_heads = job.cp > 1 && job.cp_mode == ContextMode::all_to_all;
+  } else if (auto* scan = operation.as<ops::Scan>()) {
+    scan->heads /= job.tp;
+  } else if (auto* lookup = operation.as<ops::Lookup>()) {
+    lookup->table_rows = vocabulary_shard(lookup->table_rows, job.tp);
+  } else if (auto* linear = operation.as<ops::Linear>()) {
+    // A rank's blocks of a block-diagonal matrix are those of its own inputs and outputs.
+    const bool is_grouped = linear->split == ops::Split::none && graph.tensors[operation.outputs[0]].most_shards > 1;
+    if (is_grouped) linear->groups /= job.tp;
+    if (linear->module != ops::Module::output) return;
+    // In serving every rank already has each sequence's last token.
+    if (job.serves()) linear->split = ops::Split::none;
+    // Tied embeddings are held once if one stage has both ends of the model, and otherwise at each end.
+    const bool has_both_ends = job.stages() == 1 || job.is_v_shaped();
+    const bool is_prediction = graph.operations[0].as<ops::Lookup>() != nullptr;
+    if (!has_both_ends && !is_prediction) operation.shares_weights = false;
+  }
+}
+
+}  // namespace
+
+void shard(LayerGraph& graph, const Job& job, const Batch& batch) {
+  const double tokens = batch.tokens() / job.cp;
+  graph.rows[Rows::all] = tokens;
+  graph.rows[Rows::residual] = job.splits_sequence() ? tokens / job.tp : tokens;
+  graph.rows[Rows::routed] = tokens / job.tp;
+  graph.rows[Rows::predicted] = job.serves() ? batch.sequences() : tokens;
+
+  for (Tensor& tensor : graph.tensors) {
+    if (tensor.rows == Rows::predicted) {
+      tensor.width = vocabulary_shard(tensor.width, job.tp);
+    } else {
+      tensor.width =
+          shard_of_count(tensor.width, tensor.most_shards, tensor.rows == Rows::expert ? job.expert_tp : job.tp);
+    }
+  }
+  for (Operation& operation : graph.operations) shard_operation(graph, operation, job);
+}
+
+}  // namespace hopcast::traces
