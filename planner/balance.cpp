@@ -52,7 +52,7 @@ std::vector<int> deal_micro_batches(const Job& job, int gpus, const std::vector<
   if (job.ep * job.expert_tp > 1 || job.shards(traces::kGradientState, gpus) > 1) return {};
   const int unit = job.virtual_stages > 1 ? job.pp : job.halves();
   return even_out(std::vector(paces.size(), job.micro_batches(gpus)), paces, unit,
-                  job.is_v_shaped() ? 2 * job.pp : unit);
+                  std::max(unit, traits_of(job.schedule).least_rounds * job.pp));
 }
 
 std::vector<int> deal_layers(const traces::Model& model, const Job& job, const std::vector<double>& paces) {

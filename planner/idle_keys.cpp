@@ -21,7 +21,7 @@ input::Names names_of(const std::vector<traces::Key>& keys) {
 
 KeyConditions layout_conditions(const Job& job, int gpus) {
   const int degrees_over_one = (job.tp > 1) + (job.cp > 1) + (job.pp > 1) + (job.dp(gpus) > 1);
-  const bool may_wait_to_send = !job.serves() && job.pp > 1 && job.schedule < traces::Schedule::zb1p;
+  const bool may_wait_to_send = !job.serves() && job.pp > 1 && !traits_of(job.schedule).sends_beside_compute;
   return {
       {{"sequence_parallel"}, job.tp > 1, "tp over 1"},
       {{"overlap_tp"}, job.splits_sequence(), "tp over 1 and sequence_parallel"},
@@ -29,7 +29,7 @@ KeyConditions layout_conditions(const Job& job, int gpus) {
       {{"rank_order"}, degrees_over_one > 1, "two of tp, cp, dp and pp over 1"},
       {{"layer_split"}, job.slots() > 1, "pp over 1"},
       {{"overlap_pp"}, may_wait_to_send && (job.virtual_stages > 1 || job.pairs_passes()), "an interleaved pipeline"},
-      {{"schedule"}, job.schedule != traces::Schedule::interleaved || job.virtual_stages > 1, "virtual_stages over 1"},
+      {{"schedule"}, !traits_of(job.schedule).interleaves || job.virtual_stages > 1, "virtual_stages over 1"},
       {{"attention"},
        job.phase != traces::Workload::decode || job.attention == traces::AttentionKernel::unfused,
        "whole prompts; a decode only reads the KV cache"},

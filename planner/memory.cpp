@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "hopcast/planner/footprints.hpp"
+#include "hopcast/planner/part_sizes.hpp"
 #include "hopcast/traces/graph/counts.hpp"
 #include "hopcast/traces/job/layout.hpp"
 #include "hopcast/traces/job/schedule.hpp"
@@ -29,18 +29,18 @@ struct ChunkSizes {
 
 class StageSizer {
  public:
-  StageSizer(const Model& model, const Job& job, int gpus)
+  StageSizer(const Model& model, const Job& job, int gpus, const PartSizes& sizes)
       : model_(model),
         job_(job),
         gpus_(gpus),
         parts_(parts_by_slot(model, job)),
-        sharded_(model, job),
-        weights_(sharded_.weights()),
-        footprints_(footprints(sharded_)) {}
+        weights_(sizes.weights),
+        footprints_(sizes.footprints),
+        caches_(sizes.caches) {}
 
   StageMemory of(int stage) const {
     StageMemory memory = {.stage = stage};
-    std::vector<int> counts(sharded_.table_size());
+    std::vector<int> counts(weights_.size());
     for (int chunk = 0; chunk < job_.chunks(); ++chunk) {
       for (const Part part : parts_[slot_of(job_, stage, chunk)]) ++counts[part.index()];
     }
@@ -72,13 +72,13 @@ class StageSizer {
   void add_requests(StageMemory& memory, const std::vector<int>& counts) const {
     const double under_way = job_.pairs_passes() ? 2 : 1;
     const double requests = 1.0 * job_.global_batch / job_.dp(gpus_) / job_.cp;
-    for (int index = 0; index < sharded_.table_size(); ++index) {
+    for (int index = 0; index < std::ssize(counts); ++index) {
       const Part part = Part::at(index);
       if (counts[index] == 0) continue;
       if (part.kind == traces::PartKind::loss)
         memory.logits = Bytes(under_way * job_.micro_batch * model_.vocab * (traces::kHalf + sizeof(float)));
       if (!part.is_layer()) continue;
-      const traces::RequestCache cache = request_cache(sharded_.graph(part), job_.seq_len);
+      const traces::RequestCache& cache = caches_[index];
       memory.kv_cache += Bytes(counts[index] * requests * cache.elements * cache_bytes(job_));
       memory.recurrent_state += cache.state * (counts[index] * requests);
       memory.activations = std::max(memory.activations, Bytes(under_way * footprints_[index].kept));
@@ -90,10 +90,9 @@ class StageSizer {
     std::vector<ChunkSizes> chunks;
     chunks.reserve(job_.chunks());
     for (int chunk = 0; chunk < job_.chunks(); ++chunk) chunks.push_back(sizes_of(slot_of(job_, memory.stage, chunk)));
-    // The other schedules repeat themselves within three rounds of the pipeline.
-    const bool holds_all = job_.schedule == traces::Schedule::gpipe;
-    const int micro_batches = job_.micro_batches(gpus_) / job_.halves();
-    const double each = holds_all ? micro_batches : 1;
+    int micro_batches = job_.micro_batches(gpus_) / job_.halves();
+    if (const int rounds = traits_of(job_.schedule).rounds_to_peak; rounds > 0)
+      micro_batches = std::min(micro_batches, rounds * job_.stages());
     double layers = 0;
     double logits = 0;
     const auto consider = [&](double with_logits, double buffers) {
@@ -102,12 +101,11 @@ class StageSizer {
       memory.logits = Bytes(with_logits);
       memory.buffers = Bytes(buffers);
     };
-    for (const traces::Pass& pass :
-         passes_of(job_, holds_all ? 1 : std::min(micro_batches, 3 * job_.stages()), memory.stage)) {
+    for (const traces::Pass& pass : passes_of(job_, micro_batches, memory.stage)) {
       const ChunkSizes& chunk = chunks[pass.chunk];
       if (pass.kind == PassKind::forward) {
-        layers += chunk.layers * each;
-        logits += chunk.loss.kept * each;
+        layers += chunk.layers;
+        logits += chunk.loss.kept;
         continue;
       }
       consider(logits + chunk.loss.working, 0);
@@ -125,7 +123,7 @@ class StageSizer {
     Bytes stored;
     Bytes ends;  // the embedding and the loss
     const traces::Weights* layer = nullptr;
-    for (int index = 0; index < sharded_.table_size(); ++index) {
+    for (int index = 0; index < std::ssize(counts); ++index) {
       const traces::Weights& weights = weights_[index][family];
       trained += counts[index] * weights.trained_count();
       stored += weights.stored * counts[index];
@@ -167,9 +165,9 @@ class StageSizer {
   const Job& job_;
   int gpus_;
   std::vector<std::vector<Part>> parts_;
-  traces::ShardedModel sharded_;
-  std::vector<traces::ByFamily<traces::Weights>> weights_;
-  std::vector<Footprint> footprints_;
+  const std::vector<traces::ByFamily<traces::Weights>>& weights_;
+  const std::vector<Footprint>& footprints_;
+  const std::vector<traces::RequestCache>& caches_;
 };
 
 // The least and the most.
@@ -182,15 +180,9 @@ std::pair<Bytes, Bytes> memory_range(const topology::Cluster& cluster) {
   return range;
 }
 
-}  // namespace
-
-const StageMemory& Memory::fullest() const { return *std::ranges::max_element(stages, {}, &StageMemory::allocated); }
-
-const StageMemory& Memory::tightest() const { return *std::ranges::min_element(stages, {}, &StageMemory::headroom); }
-
-Memory estimate_memory(const Model& model, const Job& job, const cost_models::Profile& profile, int gpus,
-                       Bytes capacity) {
-  const StageSizer sizer(model, job, gpus);
+Memory memory_within(const Model& model, const Job& job, const cost_models::Profile& profile, int gpus, Bytes capacity,
+                     const PartSizes& sizes) {
+  const StageSizer sizer(model, job, gpus, sizes);
   const Bytes runtime = sim::gibibytes(profile.get("memory.reserve_gib"));
   const double fragmentation = profile.get("memory.fragmentation");
   Memory memory;
@@ -202,10 +194,34 @@ Memory estimate_memory(const Model& model, const Job& job, const cost_models::Pr
   return memory;
 }
 
+}  // namespace
+
+const StageMemory& Memory::fullest() const { return *std::ranges::max_element(stages, {}, &StageMemory::allocated); }
+
+const StageMemory& Memory::tightest() const { return *std::ranges::min_element(stages, {}, &StageMemory::headroom); }
+
+PartSizes part_sizes(const Model& model, const Job& job) {
+  const traces::ShardedModel sharded(model, job);
+  PartSizes sizes = {sharded.weights(), footprints(sharded)};
+  for (int index = 0; index < sharded.table_size(); ++index)
+    sizes.caches.push_back(request_cache(sharded.graph(Part::at(index)), job.seq_len));
+  return sizes;
+}
+
+Memory estimate_memory(const Model& model, const Job& job, const cost_models::Profile& profile, int gpus,
+                       Bytes capacity) {
+  return memory_within(model, job, profile, gpus, capacity, part_sizes(model, job));
+}
+
 Memory estimate_memory(const Model& model, const Job& job, const cost_models::Profile& profile,
                        const topology::Cluster& cluster) {
+  return estimate_memory(model, job, profile, cluster, part_sizes(model, job));
+}
+
+Memory estimate_memory(const Model& model, const Job& job, const cost_models::Profile& profile,
+                       const topology::Cluster& cluster, const PartSizes& sizes) {
   const auto [least, most] = memory_range(cluster);
-  Memory memory = estimate_memory(model, job, profile, cluster.gpu_count(), most);
+  Memory memory = memory_within(model, job, profile, cluster.gpu_count(), most, sizes);
   const traces::Layout layout(job, cluster.gpu_count());
   for (topology::Rank rank = 0; rank < cluster.gpu_count() && least < most; ++rank) {
     Bytes& capacity = memory.stages[layout.stage(rank)].capacity;

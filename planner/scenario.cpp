@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <fmt/core.h>
+#include <nlohmann/json.hpp>
 
 #include "hopcast/traces/job/job_check.hpp"
 #include "hopcast/traces/lowering/serving.hpp"
@@ -25,10 +26,10 @@ void suit_to(const topology::Gpu& gpu, traces::Job& job, const input::Object& fi
   // FlashAttention-1 needs Turing, and the later kernels Ampere.
   const AttentionKernel newest =
       gpu.generation == topology::Generation::turing ? AttentionKernel::flash1 : AttentionKernel::unfused;
-  if (job.attention > newest && file.has("attention")) {
+  if (job.attention == AttentionKernel::unfused || job.attention == newest) return;
+  if (file.has("attention"))
     file.fail("attention", fmt::format("{} cannot run {}; use {}", name, name_of(job.attention), name_of(newest)));
-  }
-  job.attention = std::min(job.attention, newest);
+  job.attention = newest;
 }
 
 }  // namespace
@@ -57,6 +58,32 @@ Scenario make_scenario(topology::Cluster cluster, cost_models::Profile profile, 
                                      static_cast<int>(0.9 * cluster.gpu(0).sms)));
   Scenario scenario = {std::move(cluster), std::move(profile), std::move(model), std::move(job), job_file};
   scenario.job = with_feasible_overlap(scenario, scenario.job);
+  scenario.job_as_read = scenario.job;
+  return scenario;
+}
+
+void hold(Scenario& scenario, std::string_view key) {
+  const nlohmann::ordered_json value = to_json(scenario.job).value(key, nlohmann::ordered_json());
+  if (value.is_null()) throw input::Error(std::string(key), "the job has no such key to hold");
+  scenario.job_file = scenario.job_file.with(key, value.dump(), fmt::format("job.{}", key));
+}
+
+Scenario with_edits_stated(Scenario scenario) {
+  if (scenario.job_as_read == scenario.job) return scenario;
+  // A scenario that was put together by hand holds whatever is the default neither of a Job nor of a job file.
+  const traces::Job from_empty_file =
+      traces::read_job(input::Object::parse(R"({"seq_len": 1, "global_batch": 1})", ""));
+  const nlohmann::ordered_json before = to_json(scenario.job_as_read.value_or(from_empty_file));
+  const nlohmann::ordered_json also_before = to_json(scenario.job_as_read.value_or(traces::Job()));
+  const nlohmann::ordered_json now = to_json(scenario.job);
+  for (const traces::Key& key : traces::job_keys()) {
+    const auto value_in = [&](const nlohmann::ordered_json& keys) {
+      return keys.value(key.name, nlohmann::ordered_json());
+    };
+    if (value_in(now) != value_in(before) && value_in(now) != value_in(also_before))
+      scenario.job_file = scenario.job_file.with(key.name, value_in(now).dump(), fmt::format("job.{}", key.name));
+  }
+  scenario.job_as_read = scenario.job;
   return scenario;
 }
 

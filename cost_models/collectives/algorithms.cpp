@@ -164,20 +164,20 @@ class HeadedRing {
 
 void add_headed(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op,
                 Algorithm algorithm) {
-  const bool by_nvswitch = algorithm == Algorithm::nvls || algorithm == Algorithm::nvls_tree;
+  const bool by_nvswitch = traits_of(algorithm).uses_nvswitch;
   const bool by_tree = algorithm == Algorithm::tree || algorithm == Algorithm::nvls_tree;
   const int lanes = by_nvswitch && !comm.is_networked() ? comm.size : comm.lanes;
   const int trees = by_tree && comm.is_networked() ? 2 : 1;
   graph.lanes = lanes * trees;
   for (int index = 0; index < lanes * trees; ++index) {
-    HeadedRing ring_index(graph, nccl, comm, index / trees, by_nvswitch);
-    if (op != CollectiveOp::all_gather) ring_index.gather();
+    HeadedRing ring(graph, nccl, comm, index / trees, by_nvswitch);
+    if (op != CollectiveOp::all_gather) ring.gather();
     if (by_tree || !comm.is_networked()) {
-      ring_index.join_by_tree(index % trees == 1);
+      ring.join_by_tree(index % trees == 1);
     } else {
-      ring_index.join_in_network();
+      ring.join_in_network();
     }
-    if (op != CollectiveOp::reduce_scatter) ring_index.spread();
+    if (op != CollectiveOp::reduce_scatter) ring.spread();
   }
 }
 
@@ -313,7 +313,10 @@ std::string_view obstacle(const Nccl& nccl, const CommunicatorLayout& comm, Coll
         return "on more than 32 GPUs it runs only all_reduce";
       if (!comm.is_networked()) return "";
       break;
-    default:
+    case Algorithm::ring:
+    case Algorithm::direct:
+    case Algorithm::tree:
+    case Algorithm::collnet:
       break;
   }
   if (op != CollectiveOp::all_reduce) return "here it runs only all_reduce";
@@ -324,14 +327,24 @@ std::string_view obstacle(const Nccl& nccl, const CommunicatorLayout& comm, Coll
 AlgorithmGraph wire(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op, Algorithm algorithm,
                     bool every_pair) {
   sim::check_in();
-  if (algorithm == Algorithm::ring) return wire_rings(nccl, {&comm, 1}, op);
   AlgorithmGraph graph;
-  if (algorithm == Algorithm::direct) {
-    add_direct(graph, nccl, comm, op, every_pair);
-  } else if (algorithm == Algorithm::pat) {
-    add_pat(graph, nccl, comm);
-  } else {
-    add_headed(graph, nccl, comm, op, algorithm);
+  switch (algorithm) {
+    case Algorithm::ring:
+      add_rings(graph, nccl, comm, op);
+      break;
+    case Algorithm::direct:
+      add_direct(graph, nccl, comm, op, every_pair);
+      break;
+    case Algorithm::pat:
+      add_pat(graph, nccl, comm);
+      break;
+    case Algorithm::tree:
+    case Algorithm::nvls:
+    case Algorithm::nvls_tree:
+    case Algorithm::collnet:
+    case Algorithm::hierarchical:
+      add_headed(graph, nccl, comm, op, algorithm);
+      break;
   }
   summarise(graph, nccl.machine());
   return graph;

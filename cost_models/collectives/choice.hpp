@@ -4,6 +4,7 @@
 #include <array>
 #include <string_view>
 
+#include "hopcast/input/enum_table.hpp"
 #include "hopcast/traces/trace.hpp"
 
 namespace hopcast::cost_models {
@@ -12,9 +13,56 @@ using traces::CollectiveOp;
 
 // `direct` is plain sends and receives. `hierarchical` is three ring collectives in turn, which NCCL never picks.
 enum class Algorithm { ring, tree, nvls, nvls_tree, collnet, pat, direct, hierarchical };
-inline constexpr std::array<std::string_view, 8> kAlgorithmNames = {"ring",    "tree", "nvls",   "nvls-tree",
-                                                                    "collnet", "pat",  "direct", "hierarchical"};
-constexpr std::string_view name_of(Algorithm value) { return kAlgorithmNames[static_cast<int>(value)]; }
+
+// Every default is the one that assumes the least, so a new algorithm has no shortcut until its row claims it.
+struct AlgorithmTraits {
+  Algorithm value = Algorithm::ring;
+  std::string_view name;
+  // As NCCL's tuner interface has it. It is empty if NCCL has no such algorithm, and so never picks it.
+  std::string_view nccl_name;
+  int least_nccl_version = 0;
+  bool has_ll = false;
+  bool has_ll128 = false;
+  bool uses_nvswitch = false;  // to reduce or multicast
+  // extrapolated_graph() knows how its hops grow with the nodes. Otherwise it is laid on all of them.
+  bool extrapolates = false;
+};
+
+inline constexpr auto kAlgorithmTraits = std::to_array<AlgorithmTraits>({
+    {.value = Algorithm::ring,
+     .name = "ring",
+     .nccl_name = "ring",
+     .has_ll = true,
+     .has_ll128 = true,
+     .extrapolates = true},
+    {.value = Algorithm::tree,
+     .name = "tree",
+     .nccl_name = "tree",
+     .has_ll = true,
+     .has_ll128 = true,
+     .extrapolates = true},
+    {.value = Algorithm::nvls,
+     .name = "nvls",
+     .nccl_name = "nvls",
+     .least_nccl_version = 21700,
+     .uses_nvswitch = true,
+     .extrapolates = true},
+    {.value = Algorithm::nvls_tree,
+     .name = "nvls-tree",
+     .nccl_name = "nvls_tree",
+     .least_nccl_version = 21800,
+     .uses_nvswitch = true,
+     .extrapolates = true},
+    {.value = Algorithm::collnet, .name = "collnet", .nccl_name = "collnet_chain", .extrapolates = true},
+    {.value = Algorithm::pat, .name = "pat", .nccl_name = "pat", .least_nccl_version = 22300},
+    {.value = Algorithm::direct, .name = "direct", .has_ll = true, .extrapolates = true},
+    {.value = Algorithm::hierarchical, .name = "hierarchical", .has_ll = true, .has_ll128 = true},
+});
+inline constexpr auto kAlgorithmNames = input::names_in(kAlgorithmTraits);
+
+constexpr const AlgorithmTraits& traits_of(Algorithm value) { return kAlgorithmTraits.at(static_cast<int>(value)); }
+constexpr std::string_view name_of(Algorithm value) { return traits_of(value).name; }
+constexpr bool is_of_nccl(Algorithm value) { return !traits_of(value).nccl_name.empty(); }
 
 enum class Protocol { ll, ll128, simple };
 inline constexpr std::array<std::string_view, 3> kProtocolNames = {"ll", "ll128", "simple"};

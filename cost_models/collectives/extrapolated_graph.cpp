@@ -100,7 +100,7 @@ AlgorithmGraph extrapolated_graph(const Nccl& nccl, const CommunicatorLayout& co
   const int kept = is_all_to_all ? 8 : 16;
   const int local = static_cast<int>(comm.domains[0].ranks.size());
   // Without NVLink, an all-to-all's local peers share links with the remote ones.
-  if (std::ssize(comm.domains) <= 2L * kept || algorithm == Algorithm::pat || !is_regular(nccl, comm) ||
+  if (std::ssize(comm.domains) <= 2L * kept || !traits_of(algorithm).extrapolates || !is_regular(nccl, comm) ||
       (is_all_to_all && local > 1 && !comm.domains[0].on_nvswitch))
     return wire(nccl, comm, op, algorithm);
 

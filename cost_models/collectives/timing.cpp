@@ -9,9 +9,7 @@ namespace {
 using sim::Bytes;
 using sim::Duration;
 
-bool uses_nvls(Choice choice) {
-  return choice.algorithm == Algorithm::nvls || choice.algorithm == Algorithm::nvls_tree;
-}
+bool uses_nvls(Choice choice) { return traits_of(choice.algorithm).uses_nvswitch; }
 
 // The most payload that a channel moves in one step. Pipelines shrink it for a small message, so that more of their
 // stages work at once. The rules are those of calcCollChunking in NCCL's src/enqueue.cc.

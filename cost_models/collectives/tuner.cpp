@@ -173,20 +173,18 @@ bool Tuner::is_safe(Protocol protocol) const {
 
 bool Tuner::supports(Algorithm algorithm, Protocol protocol) {
   if (protocol == Protocol::simple) return true;
-  if (algorithm == Algorithm::direct) return protocol == Protocol::ll;
-  return algorithm == Algorithm::ring || algorithm == Algorithm::tree || algorithm == Algorithm::hierarchical;
+  return protocol == Protocol::ll ? traits_of(algorithm).has_ll : traits_of(algorithm).has_ll128;
 }
 
 bool Tuner::is_enabled(CollectiveOp op, Algorithm algorithm) const {
   const NcclSettings& settings = nccl_.settings();
   if (settings.banned_algorithms[static_cast<int>(op)][static_cast<int>(algorithm)]) return false;
-  const bool allowed = algorithm == Algorithm::nvls
-                           ? settings.nvls && settings.version >= 21700 && (nodes_ == 1 || settings.collnet)
-                       : algorithm == Algorithm::nvls_tree ? settings.nvls && settings.version >= 21800
-                       : algorithm == Algorithm::collnet   ? settings.collnet && local_ <= 8
-                       : algorithm == Algorithm::pat       ? settings.version >= 22300
-                                                           : true;
-  return allowed && obstacle(nccl_, comm_, op, algorithm).empty();
+  const AlgorithmTraits& traits = traits_of(algorithm);
+  if (settings.version < traits.least_nccl_version || (traits.uses_nvswitch && !settings.nvls)) return false;
+  const bool needs_collnet = algorithm == Algorithm::collnet || (algorithm == Algorithm::nvls && nodes_ > 1);
+  if (needs_collnet && !settings.collnet) return false;
+  if (algorithm == Algorithm::collnet && local_ > 8) return false;
+  return obstacle(nccl_, comm_, op, algorithm).empty();
 }
 
 bool Tuner::is_enabled(CollectiveOp op, Protocol protocol) const {
@@ -196,8 +194,8 @@ bool Tuner::is_enabled(CollectiveOp op, Protocol protocol) const {
 }
 
 bool Tuner::allows(CollectiveOp op, Algorithm algorithm, Protocol protocol) const {
-  return algorithm != Algorithm::hierarchical && supports(algorithm, protocol) && is_enabled(op, algorithm) &&
-         is_enabled(op, protocol);
+  const bool can_be_picked = is_of_nccl(algorithm) || algorithm == Algorithm::direct;
+  return can_be_picked && supports(algorithm, protocol) && is_enabled(op, algorithm) && is_enabled(op, protocol);
 }
 
 double Tuner::bandwidth(CollectiveOp op, Algorithm algorithm, Protocol protocol) const {
@@ -307,7 +305,7 @@ int Tuner::channels(CollectiveOp op, Algorithm algorithm, Protocol protocol, sim
     const int most = std::min<int>(settings.max_channels, std::max<int>(each, std::bit_ceil<unsigned>(channels_)));
     return up_to(static_cast<double>(peers) * up_to(std::ceil(part / sim::kibibytes(64)), each), most);
   }
-  if (algorithm == Algorithm::nvls || algorithm == Algorithm::nvls_tree) {
+  if (traits_of(algorithm).uses_nvswitch) {
     const int blocks = capability_ < 100 ? 16 : nodes_ > 1 || local_ > 8 ? 32 : 24;
     return std::clamp(blocks, settings.min_channels, settings.max_channels);
   }
@@ -336,6 +334,10 @@ Choice Tuner::choose(CollectiveOp op, sim::Bytes size, std::optional<Algorithm> 
   }
 
   const auto is_allowed = [&](Protocol each) { return protocol ? each == *protocol : is_enabled(op, each); };
+  // NCCL has no estimate for an algorithm that it lacks, and so no reason to prefer another protocol.
+  if (algorithm && !is_of_nccl(*algorithm) && supports(*algorithm, protocol.value_or(Protocol::simple)))
+    return {*algorithm, protocol.value_or(Protocol::simple),
+            channels(op, *algorithm, protocol.value_or(Protocol::simple), size)};
   std::optional<Choice> best;
   double least = sim::kUnlimited;
   for (const Algorithm way :

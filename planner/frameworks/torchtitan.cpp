@@ -58,9 +58,11 @@ void read_titan_pipeline(Settings& settings, const traces::Model& model, int pp,
   const int embedding = layers("pipeline_parallel_first_stage_less_layers", 1);
   const int loss = layers("pipeline_parallel_last_stage_less_layers", 1);
   const int per_stage = layers("pipeline_parallel_layers_per_stage", 0);
-  const int slots = per_stage > 0 ? (model.layers + embedding + loss + per_stage - 1) / per_stage
-                    : known->first >= Schedule::interleaved ? 2 * pp
-                                                            : pp;
+  const traces::ScheduleTraits& traits = traits_of(known->first);
+  const bool has_two_chunks = traits.interleaves || traits.placement != traces::ChunkPlacement::round_robin;
+  const int slots = per_stage > 0    ? (model.layers + embedding + loss + per_stage - 1) / per_stage
+                    : has_two_chunks ? 2 * pp
+                                     : pp;
   const std::string split = parallelism("pipeline_parallel_layers_per_stage");
   if (known->first == Schedule::interleaved)
     settings.derive(split, job, "virtual_stages", std::to_string(std::max(1, slots / pp)));

@@ -59,32 +59,36 @@ cost_models::ResourceId TopologyUnits::resource_at(ResourceIndex resource_index)
 }
 
 sim::Colour TopologyUnits::shape(std::span<const topology::Rank> members, std::vector<std::uint32_t>& units) const {
-  const topology::FabricSpec& fabric = machine_.cluster().spec().fabric;
   // Hashed routes depend on the very ports.
-  const bool is_hashed = fabric.routing == topology::Routing::ecmp;
+  const bool is_hashed = machine_.cluster().spec().fabric.routing == topology::Routing::ecmp;
   units.clear();
   sim::Colour colour = 0;
-  std::array<std::uint32_t, 3> highest = {};
+  std::array<std::uint32_t, 3> highest = {};  // of the nodes, the leaves and the pods so far
   const RankLocation* last = nullptr;
+
+  // Notes which of the group's units of that tier the members have moved to, and whether it is beyond all before.
+  const auto enter = [&](std::size_t tier, std::uint32_t unit) {
+    const bool rises = last == nullptr || unit > highest[tier];
+    // Members mostly rise, so a unit is seldom looked for.
+    const auto place = rises ? units.end() : std::ranges::find(units, unit);
+    colour = sim::blend(colour + tier, 2 * (place - units.begin()) + (rises ? 1 : 0));
+    if (place == units.end()) units.push_back(unit);
+    highest[tier] = std::max(highest[tier], unit);
+  };
+  // Zero within an NVLink domain, and one on entering the next. A member that goes back to an earlier node may be in
+  // any domain, so it is told by how far that is from the first member's.
+  const auto domain_change = [&](const RankLocation& location) -> std::uint32_t {
+    if (last == nullptr) return 1;
+    if (location.node < highest[0]) return 2 + locations_[members[0]].domain - location.domain;
+    return location.domain != last->domain ? 1 : 0;
+  };
   for (const topology::Rank rank : members) {
     const RankLocation& location = locations_[rank];
     if (last == nullptr || location.node != last->node) {
-      const std::array own = {location.node, location.leaf, location.pod};
-      for (std::size_t tier = 0; tier < own.size(); ++tier) {
-        if (tier > 0 && last != nullptr && own[tier] == (tier == 1 ? last->leaf : last->pod)) continue;
-        // Members mostly rise, so a unit is seldom looked for.
-        const auto place = own[tier] > highest[tier] ? units.end() : std::ranges::find(units, own[tier]);
-        colour = sim::blend(colour + tier,
-                            (place - units.begin()) * 2 + (own[tier] > highest[tier] || last == nullptr ? 1 : 0));
-        if (place == units.end()) units.push_back(own[tier]);
-        highest[tier] = std::max(highest[tier], own[tier]);
-      }
-      const bool is_new_domain = last == nullptr || location.domain != last->domain;
-      const bool is_back = last != nullptr && location.node < highest[0];
-      colour =
-          sim::blend(colour + colours_[location.node], is_back ? 2 + locations_[members[0]].domain - location.domain
-                                                       : is_new_domain ? 1
-                                                                       : 0);
+      enter(0, location.node);
+      if (last == nullptr || location.leaf != last->leaf) enter(1, location.leaf);
+      if (last == nullptr || location.pod != last->pod) enter(2, location.pod);
+      colour = sim::blend(colour + colours_[location.node], domain_change(location));
       if (is_hashed && last != nullptr) colour = sim::blend(sim::blend(colour, last->node), location.node);
     }
     colour = sim::blend(colour, location.gpu);

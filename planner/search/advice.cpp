@@ -84,7 +84,8 @@ void shorten_sequences(const Scenario& scenario, std::vector<std::string>& advic
 
 }  // namespace
 
-std::vector<std::string> what_would_fit(const Scenario& scenario, const Shortfall& closest) {
+std::vector<std::string> what_would_fit(const Scenario& given, const Shortfall& closest) {
+  const Scenario scenario = with_edits_stated(given);
   std::vector<std::string> advice;
   free_each_key(scenario, advice);
   if (scenario.cluster.spec().groups.size() == 1) add_nodes(scenario, advice);

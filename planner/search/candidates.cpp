@@ -106,15 +106,17 @@ class Lister {
 
   // Interleaved chunks are of equal size, with or without a slot each for the embedding and the loss.
   std::vector<std::pair<Schedule, int>> schedules() const {
-    std::vector<std::pair<Schedule, int>> all = {{Schedule::one_f_one_b, 1}};
+    std::vector<std::pair<Schedule, int>> all;
     const int slots = model_.layers + model_.mtp_layers + 2;
-    for (int chunks = 2; job_.pp > 1 && chunks * job_.pp <= slots; ++chunks) {
-      if (slots % (chunks * job_.pp) <= 2) all.emplace_back(Schedule::interleaved, chunks);
+    for (const traces::ScheduleTraits& schedule : traces::kScheduleTraits) {
+      // Without a pipeline they are all the same.
+      if (!schedule.is_searched || (job_.pp == 1 && schedule.value != Schedule::one_f_one_b)) continue;
+      if (!schedule.interleaves) all.emplace_back(schedule.value, 1);
+      for (int chunks = 2; schedule.interleaves && chunks * job_.pp <= slots; ++chunks) {
+        if (slots % (chunks * job_.pp) <= 2) all.emplace_back(schedule.value, chunks);
+      }
     }
-    for (const Schedule schedule : {Schedule::zb1p, Schedule::zb2p, Schedule::dualpipe, Schedule::dualpipev}) {
-      if (job_.pp > 1) all.emplace_back(schedule, 1);
-    }
-    if (is_held("schedule") && (base_.schedule != Schedule::interleaved || is_held("virtual_stages")))
+    if (is_held("schedule") && (!traits_of(base_.schedule).interleaves || is_held("virtual_stages")))
       return {{base_.schedule, base_.virtual_stages}};
     if (is_held("virtual_stages") && base_.virtual_stages > 1) return {{base_.schedule, base_.virtual_stages}};
     std::erase_if(all, [&](const auto& each) {
@@ -142,15 +144,15 @@ class Lister {
   // A switch that has no effect is left off. ZeRO-2 and -3 move a stage's state for every micro-batch, which defeats
   // a pipeline. Sequence parallelism moves no more than its absence, so only the plainest jobs are tried without.
   void vary_sharding() {
-    const bool is_plain = job_.cp == 1 && job_.schedule < Schedule::zb1p && model_.experts.count == 0;
-    const std::vector<int> zeros = !has_replicas() ? std::vector{0}
-                                   : job_.pp == 1  ? std::vector{1, 0, 2, 3}
-                                   : is_plain      ? std::vector{1, 0}
-                                                   : std::vector{1};
+    const bool is_plain = job_.cp == 1 && traits_of(job_.schedule).fills_and_drains && model_.experts.count == 0;
+    std::vector<int> zeros = {1};
+    if (job_.pp == 1 || is_plain) zeros.push_back(0);
+    if (job_.pp == 1) zeros.insert(zeros.end(), {2, 3});
+    if (!has_replicas()) zeros = {0};
     const bool can_split = job_.seq_len % (job_.cp * job_.tp) == 0;
-    const std::vector<bool> splits = job_.tp == 1             ? std::vector{false}
-                                     : is_plain || !can_split ? std::vector{false, true}
-                                                              : std::vector{true};
+    std::vector<bool> splits;
+    if (job_.tp == 1 || is_plain || !can_split) splits.push_back(false);
+    if (job_.tp > 1) splits.push_back(true);
     each("zero", &Job::zero, runnable(runs_.zeros, zeros, {2}), [&] {
       each("sequence_parallel", &Job::sequence_parallel, splits, [&] {
         if (keeps_rules(Rule::v_has_micro_batches)) vary_exchange();
@@ -171,11 +173,10 @@ class Lister {
   }
 
   void vary_exchange() {
-    const bool can_pair = job_.ep > 1 && job_.schedule != Schedule::gpipe && job_.schedule != Schedule::zb1p &&
-                          job_.schedule != Schedule::zb2p;
-    const std::vector<bool> pairings = !can_pair            ? std::vector{false}
-                                       : job_.is_v_shaped() ? std::vector{true}
-                                                            : std::vector{false, true};
+    const traces::Pairing pairing = job_.ep > 1 ? traits_of(job_.schedule).pairing : traces::Pairing::never;
+    std::vector<bool> pairings;
+    if (pairing != traces::Pairing::by_default) pairings.push_back(false);
+    if (pairing != traces::Pairing::never) pairings.push_back(true);
     each("overlap_ep", &Job::overlap_ep, runnable(runs_.overlap_ep, pairings, {false}), [&] { add_each_backend(); });
   }
 

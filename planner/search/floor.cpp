@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "hopcast/planner/search/layer_job.hpp"
 #include "hopcast/traces/job/schedule.hpp"
 #include "hopcast/traces/lowering/generator.hpp"
 #include "hopcast/traces/lowering/parts.hpp"
@@ -11,13 +12,15 @@
 namespace hopcast::planner {
 namespace {
 
-// Only rank 0 is timed, and in the usual order of ranks its groups all lie among the first few.
-traces::Trace first_layer(const traces::Model& model, traces::Job job, int gpus, traces::Part layer,
-                          traces::Part partner) {
-  if (job.rank_order != traces::Job().rank_order) return layer_trace(model, job, gpus, layer, partner);
-  job.pp = job.virtual_stages = 1;
-  job.schedule = traces::Schedule::one_f_one_b;
-  return layer_trace(model, job, std::lcm(job.tp * job.cp, job.ep * job.expert_tp), layer, partner);
+bool has_usual_order(const traces::Job& job) { return job.rank_order == traces::Job().rank_order; }
+
+// In the usual order, the first stage's groups are the same whatever the pipeline.
+traces::Job job_of_first_stage(const traces::Job& job) {
+  traces::Job stage = job_of_layers(job);
+  if (has_usual_order(job)) return stage;
+  stage.pp = job.pp;
+  if (job.halves() > 1) stage.schedule = job.schedule;
+  return stage;
 }
 
 }  // namespace
@@ -34,8 +37,11 @@ Floors::LayerSums Floors::sum_layers(const traces::Job& job) {
     if (count < kLeastShare * parts.layers.size() && layer != parts.commonest().part && !can_pair(layer)) continue;
     seconds[layer] = sim::kUnlimited;
   }
+  // Only rank 0 is timed, and in the usual order of ranks its groups all lie among the first few.
+  const int gpus =
+      has_usual_order(job) ? std::lcm(job.tp * job.cp, job.ep * job.expert_tp) : nccl_.cluster().gpu_count();
   const auto time = [&](traces::Part layer, traces::Part partner) {
-    return lower_bound(first_layer(model_, job, nccl_.cluster().gpu_count(), layer, partner), book_, false).seconds();
+    return lower_bound(layer_trace(model_, job, gpus, layer, partner), book_, false).seconds();
   };
   for (auto& [layer, least] : seconds) {
     // A forward pass may be paired with the backward pass of any expert layer.
@@ -50,28 +56,14 @@ Floors::LayerSums Floors::sum_layers(const traces::Job& job) {
 }
 
 const Floors::LayerSums& Floors::sums_for(const traces::Job& job) {
-  // In the usual order of ranks, the first stage's groups are the same whatever the pipeline.
-  const bool is_usual_order = job.rank_order == traces::Job().rank_order;
-  const std::array<int, 13> key = {job.tp,
-                                   job.cp,
-                                   static_cast<int>(job.cp_mode),
-                                   job.ep,
-                                   job.expert_tp,
-                                   job.micro_batch,
-                                   job.splits_sequence(),
-                                   static_cast<int>(job.recompute),
-                                   2 * static_cast<int>(job.exchange.backend) + job.pairs_passes(),
-                                   job.overlap_tp,
-                                   job.expert_waves,
-                                   job.routing->capacity_factor > 0,
-                                   is_usual_order ? 0 : 2 * job.pp + (job.halves() - 1)};
+  const traces::Job key = job_of_first_stage(job);
   std::unique_lock lock(mutex_);
   auto known = layers_.find(key);
   if (known == layers_.end()) {
     lock.unlock();
     std::pair<LayerSums, std::exception_ptr> found;
     try {
-      found.first = sum_layers(job);
+      found.first = sum_layers(key);
     } catch (const Unrunnable&) {
       found.second = std::current_exception();
     }
@@ -83,7 +75,6 @@ const Floors::LayerSums& Floors::sums_for(const traces::Job& job) {
 }
 
 sim::Duration Floors::of(const traces::Job& job) {
-  using traces::Schedule;
   const LayerSums& before = sums_for(job);
   // Work that moves between ranks, or that has no backward pass, is not counted on.
   const traces::JobOptions& options = job.options;
@@ -101,9 +92,7 @@ sim::Duration Floors::of(const traces::Job& job) {
   }
   const int gpus = nccl_.cluster().gpu_count();
   if (job.serves()) return sim::seconds(serving_rounds(job, gpus) * std::ranges::max(held));
-  // Under Megatron's schedules a stage starts once a forward pass has reached it, and its last backward pass must
-  // still go all the way back.
-  const bool fills = job.schedule < Schedule::zb1p && !job.pairs_passes();
+  const bool fills = traits_of(job.schedule).fills_and_drains && !job.pairs_passes();
   const double passes = 1.0 * job.micro_batches(gpus) / job.halves();
   double longest = 0;
   for (int stage = 0; stage < job.stages(); ++stage)

@@ -29,7 +29,7 @@ class Floors {
   const cost_models::Nccl& nccl_;
   PriceBook& book_;
   std::mutex mutex_;
-  std::map<std::array<int, 13>, std::pair<LayerSums, std::exception_ptr>> layers_;
+  std::map<traces::Job, std::pair<LayerSums, std::exception_ptr>> layers_;
 };
 
 }  // namespace hopcast::planner

@@ -12,10 +12,12 @@
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
 
+#include "hopcast/planner/part_sizes.hpp"
 #include "hopcast/planner/replay/price_book.hpp"
 #include "hopcast/planner/search/bound.hpp"
 #include "hopcast/planner/search/candidates.hpp"
 #include "hopcast/planner/search/floor.hpp"
+#include "hopcast/planner/search/layer_job.hpp"
 #include "hopcast/planner/tuning/job_tuning.hpp"
 #include "hopcast/sim/watch.hpp"
 #include "hopcast/traces/lowering/generator.hpp"
@@ -151,12 +153,23 @@ class Search {
     }
   }
 
+  const PartSizes& sizes_for(const Job& job) {
+    // Tied embeddings are held once only if one stage has both ends of the model.
+    std::pair key(job_of_layers(job), job.has_both_ends());
+    std::unique_lock lock(mutex_);
+    if (const auto known = part_sizes_.find(key); known != part_sizes_.end()) return known->second;
+    lock.unlock();
+    PartSizes sizes = part_sizes(scenario_.model, job);
+    lock.lock();
+    return part_sizes_.emplace(std::move(key), std::move(sizes)).first->second;
+  }
+
   // Finds the least recomputation that fits, and its bound.
   void screen(Entry& entry) {
     const int gpus = scenario_.cluster.gpu_count();
     const auto overflows = [&](const Job& job) {
       entry.job = job;
-      const Memory memory = estimate_memory(scenario_.model, job, scenario_.profile, scenario_.cluster);
+      const Memory memory = estimate_memory(scenario_.model, job, scenario_.profile, scenario_.cluster, sizes_for(job));
       entry.overflow = memory.fits() ? std::nullopt : std::optional(memory.tightest());
       return !memory.fits();
     };
@@ -222,9 +235,18 @@ class Search {
   Floors floors_{scenario_.model, book_};
   std::mutex mutex_;  // guards what follows
   std::priority_queue<Prospect, std::vector<Prospect>, std::greater<>> queue_;
+  std::map<std::pair<Job, bool>, PartSizes> part_sizes_;
   Leaders leaders_;
   double simulated_ = 0;
 };
+
+bool concerns_batch(traces::Rule rule) {
+  using traces::Rule;
+  constexpr std::array kOfBatch = {Rule::tp_divides_sequence,       Rule::dp_divides_batch,
+                                   Rule::micro_batch_divides_batch, Rule::pp_divides_micro_batches,
+                                   Rule::pairs_have_micro_batches,  Rule::v_has_micro_batches};
+  return std::ranges::count(kOfBatch, rule) > 0;
+}
 
 }  // namespace
 
@@ -232,16 +254,15 @@ int SearchResult::candidates() const {
   return std::accumulate(rejected.begin(), rejected.end(), static_cast<int>(plans.size()));
 }
 
-SearchResult search(const Scenario& scenario, const cost_models::Nccl& nccl, const SearchOptions& options) {
-  using traces::Rule;
+SearchResult search(const Scenario& given, const cost_models::Nccl& nccl, const SearchOptions& options) {
+  const Scenario scenario = with_edits_stated(given);
   const Candidates candidates =
       list_candidates(scenario.model, scenario.job, scenario.job_file, scenario.cluster.gpu_count(), options.lossy);
   if (candidates.jobs.empty()) check_job(scenario, candidates.nearest.value());
 
   SearchResult result;
   for (const auto& [rule, count] : candidates.broken) {
-    const bool of_batch = rule == Rule::tp_divides_sequence || rule == Rule::dp_divides_batch ||
-                          rule == Rule::micro_batch_divides_batch || rule >= Rule::pp_divides_micro_batches;
+    const bool of_batch = concerns_batch(rule);
     result.rejected[static_cast<int>(of_batch ? Rejection::batch_split : Rejection::model_split)] += count;
   }
   PriceBook book(nccl);

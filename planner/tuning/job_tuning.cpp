@@ -74,7 +74,8 @@ JobTuning tune_gradients(const Scenario& scenario, PriceBook& book, const JobTun
       {"gradient_algorithm", {"auto", "ring", "tree", "hierarchical"}, [](Job& job, int index) {
          job.options.sync.algorithm = static_cast<traces::SyncAlgorithm>(index);
        }}};
-  std::erase_if(knobs, [&](const JobKnob& knob) { return scenario.job_file.has(knob.key); });
+  const input::Object held = with_edits_stated(scenario).job_file;
+  std::erase_if(knobs, [&](const JobKnob& knob) { return held.has(knob.key); });
 
   const Prediction given = predict(scenario, book, scenario.job, options.fidelity, false);
   JobTuning tuning = {given, given};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "hopcast/tools/commands/command.hpp"
+#include "hopcast/traces/job/job.hpp"
 
 namespace hopcast::tools {
 
@@ -22,6 +23,11 @@ std::string describe_commands(const CLI::App& app) {
       flag["positional"] = option->get_positional();
       flag["repeats"] = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
     }
+  }
+  for (const traces::Key& key : traces::job_keys()) {
+    Json& entry = description["job_keys"][std::string(key.name)] = {{"value", key.value}, {"choices", Json::array()}};
+    for (const std::string_view choice : key.choices) entry["choices"].push_back(choice);
+    if (key.range.high > 0) entry["range"] = {key.range.low, key.range.high};
   }
   return description.dump(2);
 }

@@ -127,6 +127,9 @@ Answer run_collective(Request& request) { return answer_and_warn(request, examin
 }  // namespace
 
 Command collective_command() {
+  static const std::string kAlgorithmHelp =
+      "auto (NCCL's choice), best, all, or one of\n" +
+      listed({cost_models::kAlgorithmNames.begin(), cost_models::kAlgorithmNames.end()}, "and");
   return {
       .name = "collective",
       .summary = "Predict an nccl-tests sweep over every GPU",
@@ -136,9 +139,7 @@ Command collective_command() {
       .flags = {{"op", "NAME",
                  "all_reduce (the default), all_gather, reduce_scatter, all_to_all,\nbroadcast, reduce or send_recv"},
                 {"sizes", "LIST", "A,B,... or MIN:MAX, doubling (8:8G)"},
-                {"algorithm", "NAME",
-                 "auto (NCCL's choice), best, all, or one of ring, tree, nvls,\nnvls-tree, collnet, pat, hierarchical "
-                 "and direct"},
+                {"algorithm", "NAME", kAlgorithmHelp},
                 {"protocol", "NAME", "ll, ll128 or simple"},
                 {"channels", "N", "Channels, each of which takes an SM"},
                 {"launch", "NAME", "process (one for each GPU), thread or single-thread"},

@@ -143,7 +143,7 @@ Answer run_plan(Request& request) {
   const Prediction& best = result.plans.front();
   std::string notes;
   for (const std::string& note : notes_on(best, scenario)) notes += paragraph(note);
-  if (best.job.schedule >= traces::Schedule::zb1p && !scenario.job_file.has("schedule"))
+  if (!traits_of(best.job.schedule).fills_and_drains && !scenario.job_file.has("schedule"))
     notes += paragraph(fmt::format("Not every framework has {}; --schedule interleaved or 1f1b holds to a common one.",
                                    name_of(best.job.schedule)));
   answer.text +=

@@ -10,7 +10,9 @@ Json = dict[str, Any]
 class Program:
     def __init__(self, path: str) -> None:
         self.path = path
-        self.commands: Json = json.loads(self.run("--describe").stdout)["commands"]
+        description = json.loads(self.run("--describe").stdout)
+        self.commands: Json = description["commands"]
+        self.job_keys: Json = description["job_keys"]
         listed = json.loads(self.run("list", "--json").stdout)
         self.presets = {kind: [entry["name"] for entry in listed[kind + "s"]] for kind in ("cluster", "model", "gpu")}
 

@@ -1,7 +1,8 @@
-"""JSON Schemas, found by showing each file's reader what it must refuse.
+"""JSON Schemas. A job's comes from the program's table of keys.
 
-A complaint names what was expected: the keys, a type, a range or the choices. So the readers stay the one place that
-says what a file may hold, and only the nesting and the descriptions are written here.
+Those of clusters and models are found by showing each file's reader what it must refuse. A complaint names what was
+expected: the keys, a type, a range or the choices. So the readers stay the one place that says what a file may hold,
+and only the nesting and the descriptions are written here.
 """
 
 import copy
@@ -60,7 +61,7 @@ def choices(message: str) -> list[str]:
     return found[1].split(", ") if found else []
 
 
-def bound(text: str) -> float:
+def bound(text: str | float) -> float:
     return int(float(text)) if float(text).is_integer() else float(text)
 
 
@@ -78,6 +79,16 @@ def value_schema(program: Program, samples: list[Sample], key: str) -> Json:
     return schema
 
 
+def closed_object(properties: Json, required: list[str]) -> Json:
+    in_any_file = {"description": {}, "$schema": {"type": "string"}, "format_version": {"type": "integer"}}
+    return {
+        "type": "object",
+        "properties": properties | in_any_file,
+        "required": required,
+        "additionalProperties": False,
+    }
+
+
 def object_schema(program: Program, samples: list[Sample], meanings: dict[str, str], nested: Json) -> Json:
     """Its keys are those of any sample, and it needs those that no sample can do without."""
     allowed = [choices(complaint(program, sample, NONSENSE, 0)) for sample in samples]
@@ -91,12 +102,10 @@ def object_schema(program: Program, samples: list[Sample], meanings: dict[str, s
         properties[key] = meaning | (nested.get(key) or value_schema(program, readers, key))
         if readers == samples and all(complaint(program, each, key, None) == "this is required" for each in samples):
             required.append(key)
-    properties |= {"description": {}, "$schema": {"type": "string"}, "format_version": {"type": "integer"}}
-    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    return closed_object(properties, required)
 
 
 JOB = {"seq_len": 16, "global_batch": 8}
-JOB_KINDS: list[Json] = [{}, {"phase": "decode"}]
 SMALL_MODEL = {"layers": 1, "hidden": 64, "ffn_hidden": 64, "heads": 1, "vocab": 64}
 DENSE = SMALL_MODEL | {"layers": 4096, "heads": 4096, "head_dim": 1}
 SPARSE = DENSE | {"experts": 4096, "top_k": 1, "expert_ffn_hidden": 1, "ffn_hidden": None}
@@ -155,20 +164,34 @@ def cluster_schema(program: Program) -> Json:
     }
 
 
-def schemas(program: Program) -> dict[str, Json]:
+def job_key_schema(key: Json) -> Json:
+    if key["choices"]:
+        return {"enum": key["choices"]}
+    limits = dict(zip(("minimum", "maximum"), map(bound, key.get("range", [])), strict=False))
+    if key["value"] == "LIST":
+        return TYPES["expected numbers" if limits else "expected text"]
+    expected = {"N": "a whole number", "X": "a number", "SIZE": "a size", "BOOL": "true or false", "FILE": "text"}
+    return TYPES["expected " + expected[key["value"]]] | limits
+
+
+def job_schema(program: Program) -> Json:
     helps = {name: flag["help"] for name, flag in program.commands["simulate"]["flags"].items() if flag["help"]}
-    models = [Sample("model", file) for file in (DENSE, SPARSE, LATENT, HYBRID)]
-    job = object_schema(program, [Sample("job", JOB | keys) for keys in JOB_KINDS], helps, {})
+    properties = {name: {"description": helps[name]} | job_key_schema(key) for name, key in program.job_keys.items()}
     # These two are read ahead of the rest, and are not flags of the same meaning.
-    job["properties"] |= {
+    properties |= {
         "model": {"description": helps["model"], "type": "string"},
         "nodes": {"description": "For compare: the nodes to run on, such as 0-3,8-11", "type": ["string", "integer"]},
     }
+    # Flags may give what a job file lacks.
+    return closed_object(properties, [])
+
+
+def schemas(program: Program) -> dict[str, Json]:
+    models = [Sample("model", file) for file in (DENSE, SPARSE, LATENT, HYBRID)]
     found = {
         "cluster": cluster_schema(program),
         "model": object_schema(program, models, MEANINGS["model"], {}),
-        # Flags may give what a job file lacks.
-        "job": job | {"required": []},
+        "job": job_schema(program),
     }
     draft = "http://json-schema.org/draft-07/schema#"
     return {kind: {"$schema": draft, "title": f"hopcast {kind} file"} | schema for kind, schema in found.items()}

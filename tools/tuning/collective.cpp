@@ -28,12 +28,6 @@ Json choice_json(const cost_models::BenchmarkPoint& point) {
           {"time_us", point.time.microseconds()}};
 }
 
-// hopcast's collnet is the chain.
-std::string_view plugin_name(cost_models::Algorithm algorithm) {
-  if (algorithm == cost_models::Algorithm::collnet) return "collnet_chain";
-  return algorithm == cost_models::Algorithm::nvls_tree ? "nvls_tree" : name_of(algorithm);
-}
-
 // Each size speaks for those up to half-way to its neighbours, and no farther than a half of itself.
 std::string plugin_rows(CollectiveOp op, const std::vector<TunedSize>& sizes,
                         const cost_models::CommunicatorLayout& comm) {
@@ -55,7 +49,7 @@ std::string plugin_rows(CollectiveOp op, const std::vector<TunedSize>& sizes,
       ++last;
     // NCCL counts an NVLink domain as one node, however many hosts it has.
     rows += fmt::format("{},{},{},{},{},{},{},{}\n", op_name, reach(first, first - 1, 0.75) + 1,
-                        reach(last, last + 1, 1.5), plugin_name(choice.algorithm), name_of(choice.protocol),
+                        reach(last, last + 1, 1.5), traits_of(choice.algorithm).nccl_name, name_of(choice.protocol),
                         choice.channels, comm.domains.size(), comm.size);
   }
   return rows;
@@ -101,7 +95,7 @@ Answer tune_collective(Request& request) {
   if (cost_models::is_pairwise(ops[0]))
     flags.fail("op", "NCCL runs this as sends and receives, which a tuner has no say in");
   const cost_models::BenchmarkOptions held = cost_models::read_benchmark_options(flags);
-  if (held.algorithm >= cost_models::Algorithm::direct)
+  if (held.algorithm && !is_of_nccl(*held.algorithm))
     flags.fail("algorithm", "a tuner can choose only among NCCL's own algorithms");
   std::vector<sim::Bytes> sizes = read_sizes(flags, "1K:8G");
   std::ranges::sort(sizes);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/cost_models/collectives/choice.hpp"
+#include "hopcast/tools/commands/format.hpp"
 #include "hopcast/tools/commands/layer_report.hpp"
 #include "hopcast/tools/tuning/subjects.hpp"
 
@@ -22,7 +24,16 @@ std::vector<Flag> job_flags() {
   return flags;
 }
 
+std::string nccl_algorithms() {
+  std::vector<std::string> names;
+  for (const cost_models::AlgorithmTraits& algorithm : cost_models::kAlgorithmTraits) {
+    if (is_of_nccl(algorithm.value)) names.emplace_back(algorithm.name);
+  }
+  return listed(names, "or");
+}
+
 std::vector<Subject> subjects() {
+  static const std::string kNcclAlgorithms = nccl_algorithms();
   std::vector<Flag> of_layer = layer_flags();
   of_layer.push_back({"max_latency_us", "X", "Most time within which 99% of tokens must arrive"});
   std::vector<Flag> of_collective = collective_command().flags;
@@ -30,7 +41,7 @@ std::vector<Subject> subjects() {
   for (Flag& flag : of_collective) {
     if (flag.name == "op") flag.help = "all_reduce, all_gather, reduce_scatter, broadcast or reduce (the first three)";
     if (flag.name == "sizes") flag.help = "A,B,... or MIN:MAX, doubling (1K:8G)";
-    if (flag.name == "algorithm") flag.help = "ring, tree, nvls, nvls-tree, collnet or pat";
+    if (flag.name == "algorithm") flag.help = kNcclAlgorithms;
   }
   of_collective.push_back(output_flag("output", "Write the table for the NCCL tuner plugin here"));
   return {{"moe", "tune moe, with --model and the routing and exchange flags of Experts", of_layer, tune_moe},

@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/sim/symmetry.hpp"
+#include "hopcast/traces/job/key_table.hpp"
 
 namespace hopcast::traces {
 namespace {
@@ -113,26 +114,22 @@ RoutingSpec read_routing(const input::Object& keys) {
   for (std::size_t kind = 1; kind < kOwnKeys.size(); ++kind) {
     if (keys.has(kOwnKeys[kind]) && spec.skew == Skew::balanced) spec.skew = static_cast<Skew>(kind);
   }
-  spec.skew = keys.choice<Skew>("routing", kSkewNames, spec.skew);
+  read_each_key(keys, spec);
   for (std::size_t kind = 1; kind < kOwnKeys.size(); ++kind) {
     if (!keys.has(kOwnKeys[kind]) || spec.skew == static_cast<Skew>(kind)) continue;
     keys.fail(kOwnKeys[kind], fmt::format("this is for routing '{}', but the routing is '{}'; keep one",
                                           kSkewNames[kind], name_of(spec.skew)));
   }
-  spec.zipf = keys.number("zipf", {0, 10}, 1);
-  if (spec.skew == Skew::hot_rank) spec.hot_share = keys.number("hot_share", {0, 1});
+  const std::string_view own_key = kOwnKeys.at(static_cast<int>(spec.skew));
+  if ((spec.skew == Skew::hot_rank || spec.skew == Skew::measured) && !keys.has(own_key))
+    keys.fail(own_key, "this is required");
   if (spec.skew == Skew::measured) {
-    spec.expert_load = keys.text("expert_load");
     spec.counts = input::Object::load(spec.expert_load).rows("logical_count", {0, 1e18});
     spec.load_layer = keys.count("load_layer", {0, spec.counts.size() - 1.0}, -1);
   } else if (keys.has("load_layer")) {
     keys.fail("load_layer", "this picks a layer of expert_load, which is not given");
   }
-  spec.seed = keys.count("seed", {0, 1e9}, 0);
-  spec.redundant_experts = keys.count("redundant_experts", {0, 4096}, 0);
-  spec.even_placement = keys.flag("even_placement", false) || spec.redundant_experts > 0;
-  spec.capacity_factor = keys.number("capacity_factor", {0, 1000}, 0);
-  spec.pad_to_capacity = keys.flag("pad_to_capacity", false);
+  if (spec.redundant_experts > 0) spec.even_placement = true;
   if (spec.pad_to_capacity && spec.capacity_factor == 0)
     keys.fail("pad_to_capacity", "this needs a capacity_factor, such as 1.25");
   return spec;

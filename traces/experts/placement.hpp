@@ -22,6 +22,7 @@ inline constexpr std::array<std::string_view, 4> kSkewNames = {"balanced", "zipf
 constexpr std::string_view name_of(Skew value) { return kSkewNames[static_cast<int>(value)]; }
 
 struct Fanout;
+class Routing;
 
 // What ExpertTraffic has sampled of one routing, which a whole search shares. A copy starts empty.
 struct FanoutMemo {
@@ -30,10 +31,16 @@ struct FanoutMemo {
   FanoutMemo() = default;
   FanoutMemo(const FanoutMemo& /*other*/) {}
   // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): forgetting is always safe
-  FanoutMemo& operator=(const FanoutMemo& /*other*/) { return fanouts.clear(), *this; }
+  FanoutMemo& operator=(const FanoutMemo& /*other*/) {
+    fanouts.clear();
+    last_sample = {};
+    return *this;
+  }
 
   std::mutex mutex;
   std::map<Key, std::shared_ptr<const Fanout>> fanouts;
+  // The waves of a layer are counted on one sample of tokens. Its key has no wave.
+  std::pair<Key, std::shared_ptr<const Routing>> last_sample;
 };
 
 struct RoutingSpec {

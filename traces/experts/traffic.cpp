@@ -9,9 +9,15 @@ const Fanout& ExpertTraffic::fanout(const std::vector<int>& node_of_rank, double
                                routing_->capacity_factor > 0 ? tokens : 0};
   const std::scoped_lock lock(routing_->memo.mutex);
   std::shared_ptr<const Fanout>& known = routing_->memo.fanouts[key];
-  if (!known)
-    known = std::make_shared<Fanout>(
-        Routing(place_experts(*routing_, experts_, ep_, tokens), experts_, node_of_rank).fanout(wave));
+  if (known) return *known;
+  FanoutMemo::Key of_sample = key;
+  std::get<0>(of_sample) = {experts_.count, experts_.top_k, experts_.node_limit};
+  auto& [sampled, sample] = routing_->memo.last_sample;
+  if (sampled != of_sample) {
+    sample = std::make_shared<Routing>(place_experts(*routing_, experts_, ep_, tokens), experts_, node_of_rank);
+    sampled = of_sample;
+  }
+  known = std::make_shared<Fanout>(sample->fanout(wave));
   return *known;
 }
 

@@ -30,9 +30,8 @@ void shard_operation(LayerGraph& graph, Operation& operation, const Job& job) {
     // In serving every rank already has each sequence's last token.
     if (job.serves()) linear->split = ops::Split::none;
     // Tied embeddings are held once if one stage has both ends of the model, and otherwise at each end.
-    const bool has_both_ends = job.stages() == 1 || job.is_v_shaped();
     const bool is_prediction = graph.operations[0].as<ops::Lookup>() != nullptr;
-    if (!has_both_ends && !is_prediction) operation.shares_weights = false;
+    if (!job.has_both_ends() && !is_prediction) operation.shares_weights = false;
   }
 }
 

@@ -6,14 +6,10 @@
 
 #include "hopcast/traces/experts/exchange.hpp"
 #include "hopcast/traces/job/job_options.hpp"
+#include "hopcast/traces/job/schedule_traits.hpp"
 #include "hopcast/traces/kernel.hpp"
 
 namespace hopcast::traces {
-
-enum class Schedule { gpipe, one_f_one_b, interleaved, zb1p, zb2p, dualpipe, dualpipev };
-inline constexpr std::array<std::string_view, 7> kScheduleNames = {"gpipe", "1f1b",     "interleaved", "zb1p",
-                                                                   "zb2p",  "dualpipe", "dualpipev"};
-constexpr std::string_view name_of(Schedule value) { return kScheduleNames[static_cast<int>(value)]; }
 
 enum class Recompute { none, selective, full };
 inline constexpr std::array<std::string_view, 3> kRecomputeNames = {"none", "selective", "full"};
@@ -39,6 +35,8 @@ struct SupportedOptions {
   unsigned cp_modes = ~0U;
   unsigned backends = ~0U;
   unsigned overlap_ep = ~0U;
+
+  auto operator<=>(const SupportedOptions&) const = default;
 };
 
 // What a framework does that no job key changes. Weights always take two bytes.
@@ -56,6 +54,8 @@ struct Framework {
   bool narrow_activations = false;  // in fp8: 8 bits for dispatch and MLPs' activations, 12 for attention's
   bool scatter_gather = false;      // each tensor rank sends a slice between stages, and the receivers gather it
   SupportedOptions runs;
+
+  auto operator<=>(const Framework&) const = default;
 };
 
 // Routed experts have fewer replicas than the other weights, and so data-parallel groups of their own.
@@ -96,6 +96,9 @@ struct Job {
   int expert_waves = 1;  // these two are of serving
   Precision kv_dtype = Precision::bf16;
 
+  // Two jobs have the same routing only if they share it.
+  auto operator<=>(const Job&) const = default;
+
   bool serves() const { return phase != Workload::train; }
   // Of each sequence, in a step.
   int new_tokens() const { return phase == Workload::decode ? 1 : seq_len; }
@@ -113,11 +116,14 @@ struct Job {
 
   // DualPipe is two V-shaped pipelines that mirror each other, each of half the ranks and half the micro-batches.
   // They hold the same weights, so they count as replicas, and a "stage" is a rank of each.
-  bool is_v_shaped() const { return schedule >= Schedule::dualpipe; }
-  int halves() const { return schedule == Schedule::dualpipe ? 2 : 1; }
+  bool is_v_shaped() const { return traits_of(schedule).placement != ChunkPlacement::round_robin; }
+  int halves() const { return traits_of(schedule).placement == ChunkPlacement::mirrored_v ? 2 : 1; }
   int stages() const { return pp / halves(); }
   int chunks() const { return is_v_shaped() ? 2 : virtual_stages; }  // of each stage
   int slots() const { return stages() * chunks(); }                  // in the model
+
+  // Whether one stage holds the embedding and the loss.
+  bool has_both_ends() const { return stages() == 1 || is_v_shaped(); }
 
   // The ranks that hold the same weights, and into how many shards they cut a kind of state.
   int replicas(int gpus, Family family = kCommon) const {

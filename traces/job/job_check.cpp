@@ -85,7 +85,7 @@ Complaint explain_shards(const Job& job, int gpus) {
 std::optional<Rule> broken_rule(const Model& model, const Job& job, int gpus) {
   if (const std::optional<Rule> rule = broken_degree(model, job, gpus)) return rule;
   if (job.global_batch / job.dp(gpus) % job.micro_batch != 0) return Rule::micro_batch_divides_batch;
-  if (job.virtual_stages > 1 && job.schedule != Schedule::interleaved) return Rule::chunks_need_interleaving;
+  if (job.virtual_stages > 1 && !traits_of(job.schedule).interleaves) return Rule::chunks_need_interleaving;
   if (job.virtual_stages > 1 && job.pp == 1) return Rule::chunks_need_pipeline;
   if (job.pp % job.halves() != 0) return Rule::dualpipe_needs_halves;
   const int layers = model.layers + model.mtp_layers;
@@ -98,7 +98,7 @@ std::optional<Rule> broken_rule(const Model& model, const Job& job, int gpus) {
   const int micro_batches = job.micro_batches(gpus);
   if (job.virtual_stages > 1 && micro_batches % job.pp != 0) return Rule::pp_divides_micro_batches;
   if (job.serves() && job.pairs_passes() && micro_batches % 2 != 0) return Rule::pairs_have_micro_batches;
-  if (job.is_v_shaped() && (micro_batches < 2 * job.pp || micro_batches % job.halves() != 0))
+  if (micro_batches < traits_of(job.schedule).least_rounds * job.pp || micro_batches % job.halves() != 0)
     return Rule::v_has_micro_batches;
   return std::nullopt;
 }
@@ -146,7 +146,8 @@ Complaint explain(Rule rule, const Model& model, const Job& job, int gpus) {
     case Rule::v_has_micro_batches:
       return complain("global_batch", &Job::global_batch, most_batch * job.micro_batch, rule,
                       fmt::format("{} needs {}at least {} micro-batches, and a replica has {}", name_of(job.schedule),
-                                  job.halves() > 1 ? "an even count of " : "", 2 * job.pp, job.micro_batches(gpus)));
+                                  job.halves() > 1 ? "an even count of " : "",
+                                  traits_of(job.schedule).least_rounds * job.pp, job.micro_batches(gpus)));
     case Rule::pp_divides_gpus:
       return complain(
           "pp", &Job::pp, slots, Rule::pp_has_layers,

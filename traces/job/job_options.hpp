@@ -20,6 +20,8 @@ struct StateSharding {
   int shards = 0;    // zero to follow `zero`
   sim::Bytes chunk;  // the most that moves at once; zero for no limit
   bool offload = false;
+
+  auto operator<=>(const StateSharding&) const = default;
 };
 
 enum class ShardPlacement { even, bandwidth, chunks };
@@ -37,6 +39,8 @@ struct Sharding {
     return planes[state].chunk == sim::Bytes() && placement == ShardPlacement::chunks ? sim::mebibytes(16)
                                                                                       : planes[state].chunk;
   }
+
+  auto operator<=>(const Sharding&) const = default;
 };
 
 enum class SyncAlgorithm { automatic, ring, tree, hierarchical };
@@ -51,13 +55,17 @@ struct GradientSync {
   bool by_deadline = false;
   Grouping grouping = Grouping::tensor;
 
-  bool is_sparse() const { return compression >= Compression::top_k; }
+  bool is_sparse() const { return compression == Compression::top_k || compression == Compression::threshold; }
+
+  auto operator<=>(const GradientSync&) const = default;
 };
 
 struct FineTuning {
   int lora_rank = 0;
   int frozen_layers = 0;                           // the first ones, and the embedding with them
   WeightFormat base_weights = WeightFormat::bf16;  // of whatever is not trained
+
+  auto operator<=>(const FineTuning&) const = default;
 };
 
 enum class Storage { memory, nvme, network, object };
@@ -68,6 +76,8 @@ struct InputPipeline {
   double cache_hit_rate = 0;
   int prefetch = 2;   // micro-batches
   sim::Bytes sample;  // of one sequence; zero for four bytes a token
+
+  auto operator<=>(const InputPipeline&) const = default;
 };
 
 struct Balancing {
@@ -76,6 +86,8 @@ struct Balancing {
   int rebalance_interval = 0;  // steps; zero for never
   double rebalance_threshold = 0.05;
   bool work_stealing = false;
+
+  auto operator<=>(const Balancing&) const = default;
 };
 
 struct JobOptions {
@@ -85,6 +97,8 @@ struct JobOptions {
   FineTuning tuning;
   InputPipeline input;
   Balancing balancing;
+
+  auto operator<=>(const JobOptions&) const = default;
 };
 
 std::vector<Key> option_keys();

@@ -37,8 +37,7 @@ std::vector<Pass> megatron_order(const Job& job, int micro_batches, int stage) {
 
 // ZB-H1 and ZB-H2 of arXiv:2401.10241. A later stage has less in flight, and spends that memory on putting off its
 // weight gradients, which then fill the end of the step.
-std::vector<Pass> zero_bubble_order(const Job& job, int micro_batches, int stage) {
-  const int depth = job.schedule == Schedule::zb1p ? 1 : 2;
+std::vector<Pass> zero_bubble_order(const Job& job, int micro_batches, int stage, int depth) {
   const int lead = std::min(micro_batches, depth * (job.pp - stage - 1));
   const int delay = depth * stage;
   std::vector<Pass> passes;
@@ -110,9 +109,20 @@ int stage_of(const Job& job, int slot) {
 }
 
 std::vector<Pass> passes_of(const Job& job, int micro_batches, int stage) {
-  if (job.is_v_shaped()) return v_shaped_order(job, micro_batches, stage);
-  return job.schedule >= Schedule::zb1p ? zero_bubble_order(job, micro_batches, stage)
-                                        : megatron_order(job, micro_batches, stage);
+  switch (job.schedule) {
+    case Schedule::gpipe:
+    case Schedule::one_f_one_b:
+    case Schedule::interleaved:
+      break;
+    case Schedule::zb1p:
+      return zero_bubble_order(job, micro_batches, stage, 1);
+    case Schedule::zb2p:
+      return zero_bubble_order(job, micro_batches, stage, 2);
+    case Schedule::dualpipe:
+    case Schedule::dualpipev:
+      return v_shaped_order(job, micro_batches, stage);
+  }
+  return megatron_order(job, micro_batches, stage);
 }
 
 }  // namespace hopcast::traces

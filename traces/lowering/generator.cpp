@@ -79,7 +79,7 @@ class Generator {
     std::map<std::pair<PassKey, std::optional<PassKey>>, std::vector<Call>> bodies;
   };
 
-  bool is_staggered() const { return job_.schedule == Schedule::zb2p && job_.pp > 1; }
+  bool is_staggered() const { return traits_of(job_.schedule).is_staggered && job_.pp > 1; }
 
   int block_of(Part part, PassKind kind) {
     const auto [known, is_new] = part_blocks_.try_emplace({part, kind});
@@ -102,7 +102,8 @@ class Generator {
     const decltype(Op::action) action =
         from == to ? decltype(Op::action)(Collective{group, CollectiveOp::send_recv, size}) : Send{group, size};
     // Megatron overlaps these only when it interleaves. The later schedules are built on overlapping them.
-    if (job_.schedule >= Schedule::zb1p || (job_.overlap_pp && (job_.virtual_stages > 1 || job_.pairs_passes()))) {
+    if (traits_of(job_.schedule).sends_beside_compute ||
+        (job_.overlap_pp && (job_.virtual_stages > 1 || job_.pairs_passes()))) {
       out.fork(backward ? kBackwardStream : kForwardStream, "send " + cargo, action);
     } else {
       out.add("send " + cargo, action);
@@ -187,7 +188,7 @@ class Generator {
     return calls;
   }
 
-  // Under ZB2P no stage waits for another at the end of a step.
+  // Under a staggered schedule no stage waits for another at the end of a step.
   Block tied_gradients(int stage) {
     BlockBuilder out("");
     const int last = stage_of(job_, job_.slots() - 1);
@@ -196,8 +197,7 @@ class Generator {
     const double table = matrix_weights(embedding, embedding.operations[0]);
     const Collective sum = {builder_.pairs("tied embeddings", 0, last), CollectiveOp::all_reduce,
                             Bytes(table * job_.framework.gradient_bytes)};
-    if (job_.schedule == Schedule::zb2p) out.fork(kInputStream, "embedding all_reduce", sum);
-    if (job_.schedule != Schedule::zb2p) out.add("embedding all_reduce", sum);
+    is_staggered() ? out.fork(kInputStream, "embedding all_reduce", sum) : out.add("embedding all_reduce", sum);
     return out.take();
   }
 

@@ -91,7 +91,8 @@ void StateMover::reduce(OpList& op_list, CollectiveOp op, int size, int stride, 
   const double bytes = elements * coding.wire_bytes;
   op_list.coding += Bytes(elements * job_.framework.gradient_bytes * coding.passes);
   op_list.kernels += static_cast<int>(coding.passes);
-  if (sync.compression < Compression::bits8) return transmit(op_list, kGradientState, op, size, stride, bytes);
+  if (sync.compression == Compression::none || sync.compression == Compression::bits16)
+    return transmit(op_list, kGradientState, op, size, stride, bytes);
   // How many pass a threshold is known only afterwards.
   if (sync.compression == Compression::threshold)
     transmit(op_list, kGradientState, CollectiveOp::all_gather, size, stride, 8.0 * size);

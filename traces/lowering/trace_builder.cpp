@@ -55,9 +55,11 @@ int TraceBuilder::expert_tensor_group() {
 }
 
 int TraceBuilder::data_group(Family family, int size, int stride, Axis axis) {
-  return communicator(
-      fmt::format("{}{}: {} replicas, {} apart", family == kRouted ? "expert " : "", name_of(axis), size, stride), axis,
-      size, [&] { return layout_.data_groups(family, size, stride); });
+  const auto [known, is_new] = data_groups_.try_emplace({family, size, stride, axis});
+  if (!is_new) return known->second;
+  const std::string name =
+      fmt::format("{}{}: {} replicas, {} apart", family == kRouted ? "expert " : "", name_of(axis), size, stride);
+  return known->second = communicator(name, axis, size, [&] { return layout_.data_groups(family, size, stride); });
 }
 
 int TraceBuilder::pairs(const std::string& cargo, int from_stage, int to_stage) {

@@ -54,6 +54,7 @@ class TraceBuilder {
   Layout layout_;
   Trace trace_;
   std::map<std::string, int> communicators_;
+  std::map<std::tuple<Family, int, int, Axis>, int> data_groups_;  // asked for by every bucket
 };
 
 }  // namespace hopcast::traces

@@ -118,7 +118,9 @@ class Stager {
     const traces::CollectiveOp as = !is_broadcast(exchange.backend)       ? traces::CollectiveOp::all_to_all
                                     : exchange.phase == traces::kDispatch ? traces::CollectiveOp::all_gather
                                                                           : traces::CollectiveOp::reduce_scatter;
-    if (exchange.backend > traces::Backend::all_gather || traffic.routing().skew != traces::Skew::balanced) {
+    const bool is_of_nccl =
+        exchange.backend == traces::Backend::all_to_all || exchange.backend == traces::Backend::all_gather;
+    if (!is_of_nccl || traffic.routing().skew != traces::Skew::balanced) {
       unconfirmed_.insert(
           fmt::format("the {} back end and any skew, for which an even collective of their bytes stands in",
                       name_of(exchange.backend)));
@@ -130,7 +132,7 @@ class Stager {
   }
 
   void stand_in(std::vector<Op>& ops, const Op& op, const traces::HostTransfer& transfer) {
-    if (transfer.work <= traces::HostWork::download)
+    if (transfer.work == traces::HostWork::upload || transfer.work == traces::HostWork::download)
       return ops.push_back({std::string(name_of(transfer.work)), op.stream, transfer});
     unconfirmed_.emplace(transfer.work == traces::HostWork::update ? "the optimizer's step on the CPU"
                                                                    : "reading samples");

@@ -125,7 +125,7 @@ class ScriptWriter {
                    {"communicators", Script::array()}});
     for (const traces::Communicator& communicator : trace_.communicators) {
       Script groups = Script::array();
-      const bool needs_nccl = communicator.axis < traces::Axis::offload;
+      const bool needs_nccl = communicator.axis != traces::Axis::offload && communicator.axis != traces::Axis::input;
       for (int index = 0; index < communicator.group_count() && needs_nccl; ++index)
         groups.push_back(std::vector(communicator.group(index).begin(), communicator.group(index).end()));
       script["communicators"].push_back(std::move(groups));

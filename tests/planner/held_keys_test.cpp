@@ -1,0 +1,48 @@
+// What a C++ caller sets in a job holds, as a key of its file does.
+#include "hopcast/planner/questions/capacity.hpp"
+#include "hopcast/planner/search/search.hpp"
+#include "tests/planner/scenarios.hpp"
+
+namespace hopcast::planner {
+namespace {
+
+Scenario small_job(const std::string& keys = "") {
+  return testing::scenario(R"("gpu": "h100-sxm", "gpus_per_node": 4)",
+                           R"("layers": 4, "hidden": 1024, "ffn_hidden": 4096, "heads": 8, "vocab": 8000)",
+                           R"("seq_len": 512, "global_batch": 8)" + keys);
+}
+
+std::vector<traces::Job> plans_for(const Scenario& scenario) {
+  std::vector<traces::Job> jobs;
+  for (const Prediction& plan : search(scenario, {scenario.cluster, scenario.profile}, {.top = 4}).plans) {
+    jobs.push_back(plan.job);
+    jobs.back().routing = nullptr;
+  }
+  REQUIRE(!jobs.empty());
+  return jobs;
+}
+
+TEST_CASE("A member that a caller sets holds in a search, as its key in a file does") {
+  Scenario edited = small_job();
+  REQUIRE(plans_for(edited)[0].tp != 4);
+  edited.job.tp = 4;
+  edited.job.recompute = traces::Recompute::full;
+  const std::vector<traces::Job> expected = plans_for(small_job(R"(, "tp": 4, "recompute": "full")"));
+  CHECK(plans_for(edited) == expected);
+  CHECK(with_nodes(edited, 2).job.tp == 4);
+
+  // It wins over the file, and holds in a scenario that had none.
+  Scenario overruled = small_job(R"(, "tp": 2, "recompute": "full")");
+  overruled.job.tp = 4;
+  CHECK(plans_for(overruled) == expected);
+  CHECK(plans_for({edited.cluster, edited.profile, edited.model, edited.job, input::Object()}) == expected);
+
+  Scenario unchanged = small_job();
+  hold(unchanged, "micro_batch");
+  CHECK(plans_for(unchanged) == plans_for(small_job(R"(, "micro_batch": 1)")));
+  CHECK(plans_for(unchanged) != plans_for(small_job()));
+  CHECK_THROWS_WITH(hold(unchanged, "tensor"), testing::contains("no such key"));
+}
+
+}  // namespace
+}  // namespace hopcast::planner
