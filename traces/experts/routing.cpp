@@ -1,6 +1,7 @@
 #include "hopcast/traces/experts/routing.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <numeric>
@@ -26,6 +27,7 @@ class Sampler {
   Sampler(const std::vector<double>& weights, const std::vector<int>& node_of_slot, int node_limit)
       : weights_(weights), node_of_slot_(node_of_slot), node_limit_(node_limit), sums_(weights.size()) {
     std::partial_sum(weights.begin(), weights.end(), sums_.begin());
+    for (std::size_t part = 0; part < kGuides; ++part) guides_[part] = slot_at(sums_, 1.0 * part / kGuides);
   }
 
   std::vector<int> draw(int tokens, int top_k) {
@@ -49,26 +51,39 @@ class Sampler {
            (static_cast<int>(nodes_.size()) < node_limit_ || std::ranges::count(nodes_, node_of_slot_[slot]) > 0);
   }
 
-  int at(const std::vector<double>& sums) {
-    return static_cast<int>(std::upper_bound(sums.begin(), sums.end() - 1, uniform(0, ++draws_) * sums.back()) -
-                            sums.begin());
+  // The slot in which a share of the total weight falls.
+  static int slot_at(const std::vector<double>& sums, double share) {
+    return static_cast<int>(std::upper_bound(sums.begin(), sums.end() - 1, share * sums.back()) - sums.begin());
   }
+
+  // The same as slot_at(sums_, share), by Chen and Asau's guide table.
+  int guided_slot_at(double share) const {
+    const double weight = share * sums_.back();
+    int slot = guides_[static_cast<std::size_t>(share * kGuides)];
+    while (slot + 1 < std::ssize(sums_) && sums_[slot] <= weight) ++slot;
+    return slot;
+  }
+
+  double next_share() { return uniform(0, ++draws_); }
 
   int next() {
     constexpr int kMostTries = 32;
     for (int tries = 0; tries < kMostTries; ++tries) {
-      if (const int slot = at(sums_); is_open(slot)) return slot;
+      if (const int slot = guided_slot_at(next_share()); is_open(slot)) return slot;
     }
     std::vector<double> open(weights_.size());
     double sum = 0;
     for (std::size_t slot = 0; slot < open.size(); ++slot) open[slot] = sum += is_open(slot) ? weights_[slot] : 0;
-    return at(sum > 0 ? open : sums_);
+    return slot_at(sum > 0 ? open : sums_, next_share());
   }
+
+  static constexpr std::size_t kGuides = 1024;
 
   const std::vector<double>& weights_;
   const std::vector<int>& node_of_slot_;
   int node_limit_;
   std::vector<double> sums_;
+  std::array<int, kGuides> guides_ = {};  // the slot at which each equal part of the total weight begins
   std::uint64_t draws_ = 0;
   std::vector<int> slots_;  // of the token in hand
   std::vector<int> nodes_;

@@ -67,6 +67,7 @@ LayerType layer_type(const Model& model, int layer) {
 }
 
 int Model::sparse_layers() const {
+  if (feed_forwards.empty()) return experts.count > 0 ? std::max(0, layers - experts.dense_layers) : 0;
   int count = 0;
   for (int layer = 0; layer < layers; ++layer) {
     if (layer_type(*this, layer).feed_forward == FeedForward::experts) ++count;
