@@ -72,7 +72,7 @@ std::vector<int> deal_layers(const traces::Model& model, const Job& job, const s
 }
 
 // Every boundary between slots shifts at once, and each layer takes its weights and optimizer state along.
-void price_move(Balance& balance, const Scenario& scenario, const cost_models::Nccl& nccl, const Job& from,
+void price_move(Balance& balance, const Scenario& scenario, const cost_models::Platform& platform, const Job& from,
                 const Job& to) {
   const std::vector<int> before = layer_split(scenario.model, from);
   const int gpus = scenario.cluster.gpu_count();
@@ -93,24 +93,25 @@ void price_move(Balance& balance, const Scenario& scenario, const cost_models::N
   }
   const std::vector<traces::Rank> pairs = traces::Layout(to, gpus).pairs(0, 1);
   balance.move_time =
-      PricedGroup(nccl, std::span(pairs).first(2)).price(traces::Send{0, balance.moved}, {}).timing.alone;
+      PricedGroup(platform, std::span(pairs).first(2)).price(traces::Send{0, balance.moved}, {}).timing.alone;
 }
 
 // Every rank tells the others its time, and the host waits to hear.
-sim::Duration monitoring_time(const cost_models::Nccl& nccl, const Job& job) {
-  std::vector<traces::Rank> ranks(nccl.cluster().gpu_count());
+sim::Duration monitoring_time(const cost_models::Platform& platform, const Job& job) {
+  std::vector<traces::Rank> ranks(platform.cluster().gpu_count());
   std::iota(ranks.begin(), ranks.end(), 0);
-  const cost_models::HostCosts host = cost_models::host_costs(nccl.machine().profile(), job.framework.constants);
+  const cost_models::HostCosts host = cost_models::host_costs(platform.machine().profile(), job.framework.constants);
   if (ranks.size() == 1) return host.pass;
   return host.collective + host.pass +
-         PricedGroup(nccl, ranks)
+         PricedGroup(platform, ranks)
              .price(traces::Collective{0, traces::CollectiveOp::all_reduce, sim::Bytes(8.0 * ranks.size())}, {})
              .timing.alone;
 }
 
 }  // namespace
 
-Balance rebalance(ResolvedJob& resolved, const Scenario& scenario, const cost_models::Nccl& nccl, Fidelity fidelity) {
+Balance rebalance(ResolvedJob& resolved, const Scenario& scenario, const cost_models::Platform& platform,
+                  Fidelity fidelity) {
   const ResolvedJob given = resolved;
   const traces::Balancing& policy = given.job.options.balancing;
   const int gpus = scenario.cluster.gpu_count();
@@ -125,7 +126,7 @@ Balance rebalance(ResolvedJob& resolved, const Scenario& scenario, const cost_mo
   };
   Balance kept = {.unbalanced = given.step.time};
   const auto consider = [&](ResolvedJob other, const Balance& balance) {
-    other.step = replay(generate_trace(scenario.model, other.job, gpus, other.arrangement), nccl, fidelity);
+    other.step = replay(generate_trace(scenario.model, other.job, gpus, other.arrangement), platform, fidelity);
     if (balance.layers_moved > 0) charge(other.step, balance.move_time);
     if (other.step.time >= resolved.step.time) return;
     resolved = std::move(other);
@@ -145,12 +146,12 @@ Balance rebalance(ResolvedJob& resolved, const Scenario& scenario, const cost_mo
     ResolvedJob split = given;
     split.job.layer_split = deal_layers(scenario.model, given.job, paces.stages);
     Balance balance = {.unbalanced = given.step.time};
-    price_move(balance, scenario, nccl, given.job, split.job);
+    price_move(balance, scenario, platform, given.job, split.job);
     if (balance.layers_moved > 0 &&
         estimate_memory(scenario.model, split.job, scenario.profile, scenario.cluster).fits())
       consider(split, balance);
   }
-  if (policy.rebalance_interval > 0) charge(resolved.step, monitoring_time(nccl, given.job));
+  if (policy.rebalance_interval > 0) charge(resolved.step, monitoring_time(platform, given.job));
   return kept;
 }
 

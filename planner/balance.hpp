@@ -23,6 +23,7 @@ struct Balance {
 };
 
 // Changes the job if that pays, and adds to its step what monitoring and moving cost.
-Balance rebalance(ResolvedJob& resolved, const Scenario& scenario, const cost_models::Nccl& nccl, Fidelity fidelity);
+Balance rebalance(ResolvedJob& resolved, const Scenario& scenario, const cost_models::Platform& platform,
+                  Fidelity fidelity);
 
 }  // namespace hopcast::planner

@@ -69,15 +69,15 @@ double model_flops_per_token(const traces::Model& model, const traces::Job& job)
   return training_flops_per_token(model, job.seq_len) * (frozen + (1 - frozen) * (tuning.lora_rank > 0 ? 2 : 3)) / 3;
 }
 
-Prediction predict(const Scenario& scenario, const cost_models::Nccl& nccl, const traces::Job& job, Fidelity fidelity,
-                   bool samples_jitter) {
-  PriceBook book(nccl);
+Prediction predict(const Scenario& scenario, const cost_models::Platform& platform, const traces::Job& job,
+                   Fidelity fidelity, bool samples_jitter) {
+  PriceBook book(platform);
   return predict(scenario, book, job, fidelity, samples_jitter);
 }
 
 Prediction predict(const Scenario& scenario, PriceBook& book, const traces::Job& job, Fidelity fidelity,
                    bool samples_jitter) {
-  const cost_models::Nccl& nccl = book.nccl();
+  const cost_models::Platform& platform = book.platform();
   const topology::Cluster& cluster = scenario.cluster;
   check_job(scenario, job);
   check_size(scenario.model, job, cluster.gpu_count());
@@ -85,11 +85,11 @@ Prediction predict(const Scenario& scenario, PriceBook& book, const traces::Job&
   Prediction prediction = {job};
   const traces::Balancing& balancing = job.options.balancing;
   if (balancing.rebalance_interval > 0 || balancing.work_stealing)
-    prediction.balance = rebalance(resolved, scenario, nccl, fidelity);
+    prediction.balance = rebalance(resolved, scenario, platform, fidelity);
   if (balancing.jitter > 0 && samples_jitter) {
     prediction.spread =
         spread_of(sample_steps(generate_trace(scenario.model, resolved.job, cluster.gpu_count(), resolved.arrangement),
-                               nccl, fidelity, {balancing.jitter, balancing.jitter_steps, job.routing->seed}));
+                               platform, fidelity, {balancing.jitter, balancing.jitter_steps, job.routing->seed}));
   }
   prediction.step = std::move(resolved.step);
   prediction.memory = estimate_memory(scenario.model, resolved.job, scenario.profile, cluster);

@@ -36,8 +36,8 @@ struct Prediction {
 // Throws TooLarge, before its trace is built, for a job that no replay could hold.
 void check_size(const traces::Model& model, const traces::Job& job, int gpus);
 
-// `nccl` is that of the scenario's cluster and profile. Throws input::Error for a job that check_job refuses.
-Prediction predict(const Scenario& scenario, const cost_models::Nccl& nccl, const traces::Job& job,
+// `platform` is that of the scenario's cluster and profile. Throws input::Error for a job that check_job refuses.
+Prediction predict(const Scenario& scenario, const cost_models::Platform& platform, const traces::Job& job,
                    Fidelity fidelity = Fidelity::folded, bool samples_jitter = true);
 // With the groups that earlier predictions of the scenario have priced.
 Prediction predict(const Scenario& scenario, PriceBook& book, const traces::Job& job,

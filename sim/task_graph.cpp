@@ -8,8 +8,8 @@
 namespace hopcast::sim {
 
 WorkId TaskGraph::define(Work work) {
-  factory_.push_back(std::move(work));
-  return factory_.size() - 1;
+  works_.push_back(std::move(work));
+  return works_.size() - 1;
 }
 
 StreamId TaskGraph::add_stream(std::string name) {
@@ -78,7 +78,7 @@ void TaskGraph::start_if_ready(TaskId id) {
 
 void TaskGraph::start(TaskId id) {
   Span& span = timeline_.spans[id];
-  const Work& work = factory_[span.work];
+  const Work& work = works_[span.work];
   tasks_[id].state = State::running;
   span.start = engine_.now();
   if (work.hold != kNone) tasks_[id].hold = engine_.start(work.hold, kUnlimited, {});
@@ -91,7 +91,7 @@ void TaskGraph::start(TaskId id) {
 }
 
 void TaskGraph::move(TaskId id) {
-  const Work& work = factory_[timeline_.spans[id].work];
+  const Work& work = works_[timeline_.spans[id].work];
   if (work.demand != kNone) {
     engine_.start(work.demand, work.amount, [this, id] { finish(id); });
   } else if (work.body) {
@@ -131,7 +131,7 @@ std::string TaskGraph::describe(TaskId id) const {
     const std::vector<TaskId>& tasks = timeline_.streams[stream];
     if (std::find(tasks.begin(), tasks.end(), id) != tasks.end()) streams.push_back(stream_names_[stream]);
   }
-  const std::string& name = factory_[timeline_.spans[id].work].name;
+  const std::string& name = works_[timeline_.spans[id].work].name;
   return streams.empty() ? fmt::format("'{}'", name) : fmt::format("'{}' on {}", name, fmt::join(streams, " and "));
 }
 

@@ -77,7 +77,7 @@ class TaskGraph {
   std::string deadlock_report() const;
 
   Engine& engine_;
-  std::deque<Work> factory_;
+  std::deque<Work> works_;
   std::vector<std::string> stream_names_;
   std::deque<Task> tasks_;
   std::vector<Edge> edges_;

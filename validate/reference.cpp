@@ -153,8 +153,8 @@ std::vector<Observation> collective_observations(const std::string& folder, bool
         {entry["id"], source_of(entry), points,
          [cluster = cluster_of(entry), op = options.choice<traces::CollectiveOp>("op", traces::kCollectiveOpNames),
           how = cost_models::read_benchmark_options(options), sizes](const Profile& profile) {
-           const cost_models::Nccl nccl(*cluster, profile);
-           cost_models::CollectiveBenchmark benchmark(nccl, op);
+           const cost_models::Platform platform(*cluster, profile);
+           cost_models::CollectiveBenchmark benchmark(platform, op);
            std::vector<double> times;
            times.reserve(sizes.size());
            for (const sim::Bytes size : sizes) times.push_back(benchmark.run(size, how).time.microseconds());
@@ -177,8 +177,8 @@ std::vector<Observation> moe_observations(const std::string& folder) {
                             {{entry["measured"]["dispatch_us"], 0.05, 4}, {entry["measured"]["combine_us"], 0.05, 4}},
                             [cluster, setup = planner::read_layer_setup(keys, input::Object(), *cluster, warnings)](
                                 const Profile& profile) {
-                              const cost_models::Nccl nccl(*cluster, profile);
-                              const planner::MoeLayer layer(nccl, setup);
+                              const cost_models::Platform platform(*cluster, profile);
+                              const planner::MoeLayer layer(platform, setup);
                               return std::vector{layer.alone(setup.setting, traces::kDispatch).time.microseconds(),
                                                  layer.alone(setup.setting, traces::kCombine).time.microseconds()};
                             }});

@@ -12,26 +12,27 @@ namespace {
 
 using topology::Place;
 
-TransportPath connect_within(const Nccl& nccl, const Domain& domain, Rank from, Rank to) {
-  return connect_locally(nccl, from, to, static_cast<int>(domain.ranks.size()));
+TransportPath connect_within(const Platform& platform, const Domain& domain, Rank from, Rank to) {
+  return connect_locally(platform, from, to, static_cast<int>(domain.ranks.size()));
 }
 
 // How a ring leaves its domain from `last`: by the NICs that it came in by, to stay on one rail, directly if they are
 // near and else by PXN. Failing both it takes the GPU's own.
-Gateway exit_of(const Nccl& nccl, const Gateway& entry, Rank last) {
-  const Place place = nccl.cluster().place(last);
-  const Place head = nccl.cluster().place(entry.gpu);
+Gateway exit_of(const Platform& platform, const Gateway& entry, Rank last) {
+  const Place place = platform.cluster().place(last);
+  const Place head = platform.cluster().place(entry.gpu);
   const int nic = entry.nics[0];
   const bool same_node = place.node == head.node;
-  if (same_node && reach_to_nic(nccl.cluster(), place, nic) <= reach_to_nic(nccl.cluster(), head, nic))
+  if (same_node && reach_to_nic(platform.cluster(), place, nic) <= reach_to_nic(platform.cluster(), head, nic))
     return {last, entry.nics};
-  if (same_node && nccl.settings().pxn && uses_nvlink(nccl, place, head) && uses_gpudirect(nccl, head, nic))
+  if (same_node && platform.library().settings().pxn && uses_nvlink(platform, place, head) &&
+      uses_gpudirect(platform, head, nic))
     return entry;
-  return {last, nccl.settings().cross_nic || !same_node ? nics_of(nccl, place) : entry.nics};
+  return {last, platform.library().settings().cross_nic || !same_node ? nics_of(platform, place) : entry.nics};
 }
 
 // A rooted operation is a chain from the first rank: the ring without its last hop.
-void add_rings(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op) {
+void add_rings(AlgorithmGraph& graph, const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op) {
   graph.volume = bus_factor(op, comm.size);
   graph.lanes = comm.lanes;
   graph.ring_steps = is_rooted(op) ? 0 : (op == CollectiveOp::all_reduce ? 2 : 1) * (comm.size - 1);
@@ -40,15 +41,15 @@ void add_rings(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout
     std::size_t root = 0;
     for (std::size_t d = 0; d < comm.domains.size(); ++d) {
       const Domain& domain = comm.domains[d];
-      const std::vector<Rank> order = ring_order(nccl, comm, domain, ring_index);
+      const std::vector<Rank> order = ring_order(platform, comm, domain, ring_index);
       if (d == 0) root = std::ranges::find(order, comm.first()) - order.begin();
       for (std::size_t i = 0; i + 1 < order.size(); ++i)
-        hops.push_back(connect_within(nccl, domain, order[i], order[i + 1]));
+        hops.push_back(connect_within(platform, domain, order[i], order[i + 1]));
       const Domain& next = comm.domains[(d + 1) % comm.domains.size()];
       hops.push_back(!comm.is_networked()
-                         ? connect_within(nccl, domain, order.back(), order[0])
-                         : connect_remotely(nccl, order.back(),
-                                            exit_of(nccl, gateway_of(comm, domain, ring_index), order.back()),
+                         ? connect_within(platform, domain, order.back(), order[0])
+                         : connect_remotely(platform, order.back(),
+                                            exit_of(platform, gateway_of(comm, domain, ring_index), order.back()),
                                             gateway_of(comm, next, ring_index), ring_index));
     }
     const int base = graph.add_junctions(comm.size);
@@ -60,12 +61,12 @@ void add_rings(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout
 }
 
 // One half of a NIC's path, for a reduction in the switches. A path to itself has both, split at the ports.
-TransportPath to_switch(const Nccl& nccl, const Gateway& gateway, bool up) {
+TransportPath to_switch(const Platform& platform, const Gateway& gateway, bool up) {
   TransportPath transport_path = {Transport::network, {}, up ? gateway.gpu : -1};
   for (const int nic : gateway.nics) {
     const Gateway single = {gateway.gpu, {nic}};
-    Path half = connect_remotely(nccl, gateway.gpu, single, single, std::nullopt).path;
-    const ResourceId inbound = nccl.cluster().port_wire(nccl.cluster().place(gateway.gpu), nic, false);
+    Path half = connect_remotely(platform, gateway.gpu, single, single, std::nullopt).path;
+    const ResourceId inbound = platform.cluster().port_wire(platform.cluster().place(gateway.gpu), nic, false);
     const auto middle = std::ranges::find(half.loads, inbound, &Load::resource);
     half.loads.erase(up ? middle : half.loads.begin(), up ? half.loads.end() : middle);
     transport_path.path.add_strand(half, 1.0 / gateway.nics.size());
@@ -74,15 +75,15 @@ TransportPath to_switch(const Nccl& nccl, const Gateway& gateway, bool up) {
 }
 
 // The NVSwitch reads every GPU and sums for the head, or copies the head's write to every GPU.
-TransportPath in_nvswitch(const Nccl& nccl, const Domain& domain, Rank head, bool reduces) {
-  const topology::Cluster& cluster = nccl.cluster();
+TransportPath in_nvswitch(const Platform& platform, const Domain& domain, Rank head, bool reduces) {
+  const topology::Cluster& cluster = platform.cluster();
   TransportPath transport_path = {Transport::nvls};
   transport_path.path.loads.reserve(2 * domain.ranks.size() + 2);
   for (const Rank rank : domain.ranks)
-    add_nvswitch_hop(transport_path.path, nccl.machine(), cluster.place(rank), reduces, kByKernel);
-  add_nvswitch_hop(transport_path.path, nccl.machine(), cluster.place(head), !reduces, kByKernel);
-  transport_path.path.latency = nccl.machine().links().nvlink_hop * 2;
-  const double share = nccl.constants().nvls_share[static_cast<int>(cluster.gpu(head).generation)];
+    add_nvswitch_hop(transport_path.path, platform.machine(), cluster.place(rank), reduces, kByKernel);
+  add_nvswitch_hop(transport_path.path, platform.machine(), cluster.place(head), !reduces, kByKernel);
+  transport_path.path.latency = platform.machine().links().nvlink_hop * 2;
+  const double share = platform.library().constants().nvls_share[static_cast<int>(cluster.gpu(head).generation)];
   for (Load& load : transport_path.path.loads) load.per_byte /= share;
   return transport_path;
 }
@@ -90,9 +91,10 @@ TransportPath in_nvswitch(const Nccl& nccl, const Domain& domain, Rank head, boo
 // One ring of an algorithm that gathers each domain at a head, joins the heads, and spreads the result again.
 class HeadedRing {
  public:
-  HeadedRing(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout& comm, int ring_index, bool by_nvswitch)
+  HeadedRing(AlgorithmGraph& graph, const Platform& platform, const CommunicatorLayout& comm, int ring_index,
+             bool by_nvswitch)
       : graph_(graph),
-        nccl_(nccl),
+        platform_(platform),
         comm_(comm),
         ring_index_(ring_index),
         by_nvswitch_(by_nvswitch),
@@ -115,8 +117,8 @@ class HeadedRing {
 
   void join_in_network() {
     const int fabric = graph_.add_junctions(1);
-    for (int d = 0; d < domains(); ++d) add(gathered_ + d, fabric, to_switch(nccl_, gateway(d), true));
-    for (int d = 0; d < domains(); ++d) add(fabric, finished(d), to_switch(nccl_, gateway(d), false));
+    for (int d = 0; d < domains(); ++d) add(gathered_ + d, fabric, to_switch(platform_, gateway(d), true));
+    for (int d = 0; d < domains(); ++d) add(fabric, finished(d), to_switch(platform_, gateway(d), false));
   }
 
  private:
@@ -124,7 +126,7 @@ class HeadedRing {
   int finished(int domain) const { return (domain == root_ ? gathered_ : finished_) + domain; }
   const Gateway& gateway(int domain) const { return gateway_of(comm_, comm_.domains[domain], ring_index_); }
   TransportPath between(int from, int to) const {
-    return connect_remotely(nccl_, gateway(from).gpu, gateway(from), gateway(to), gathered_);
+    return connect_remotely(platform_, gateway(from).gpu, gateway(from), gateway(to), gathered_);
   }
   void add(int from, int to, TransportPath transport_path) {
     graph_.connections.push_back({from, to, std::move(transport_path), 1 / graph_.lanes});
@@ -137,23 +139,23 @@ class HeadedRing {
       if (by_nvswitch_) {
         const int rest = graph_.add_junctions(1);
         const Rank rank = comm_.is_networked() ? gateway(d).gpu : domain.ranks[ring_index_];
-        add(inwards ? rest : head, inwards ? head : rest, in_nvswitch(nccl_, domain, rank, inwards));
+        add(inwards ? rest : head, inwards ? head : rest, in_nvswitch(platform_, domain, rank, inwards));
         continue;
       }
-      const std::vector<Rank> order = ring_order(nccl_, comm_, domain, ring_index_);
+      const std::vector<Rank> order = ring_order(platform_, comm_, domain, ring_index_);
       const int last = static_cast<int>(order.size()) - 1;
       const int base = graph_.add_junctions(last) - 1;
       const auto junction = [&](int position) { return position == 0 ? head : base + position; };
       for (int i = 0; i < last; ++i) {
         const int from = inwards ? last - i : i;
         const int to = inwards ? from - 1 : from + 1;
-        add(junction(from), junction(to), connect_within(nccl_, domain, order[from], order[to]));
+        add(junction(from), junction(to), connect_within(platform_, domain, order[from], order[to]));
       }
     }
   }
 
   AlgorithmGraph& graph_;
-  const Nccl& nccl_;
+  const Platform& platform_;
   const CommunicatorLayout& comm_;
   int ring_index_;
   bool by_nvswitch_;
@@ -162,7 +164,7 @@ class HeadedRing {
   int root_ = -1;
 };
 
-void add_headed(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op,
+void add_headed(AlgorithmGraph& graph, const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op,
                 Algorithm algorithm) {
   const bool by_nvswitch = traits_of(algorithm).uses_nvswitch;
   const bool by_tree = algorithm == Algorithm::tree || algorithm == Algorithm::nvls_tree;
@@ -170,7 +172,7 @@ void add_headed(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayou
   const int trees = by_tree && comm.is_networked() ? 2 : 1;
   graph.lanes = lanes * trees;
   for (int index = 0; index < lanes * trees; ++index) {
-    HeadedRing ring(graph, nccl, comm, index / trees, by_nvswitch);
+    HeadedRing ring(graph, platform, comm, index / trees, by_nvswitch);
     if (op != CollectiveOp::all_gather) ring.gather();
     if (by_tree || !comm.is_networked()) {
       ring.join_by_tree(index % trees == 1);
@@ -182,7 +184,7 @@ void add_headed(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayou
 }
 
 // Parallel aggregated trees: in round d each rank sends 2^d parts to the rank that many from the farthest.
-void add_pat(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout& comm) {
+void add_pat(AlgorithmGraph& graph, const Platform& platform, const CommunicatorLayout& comm) {
   const int size = comm.size;
   const int rounds = std::bit_width(static_cast<unsigned>(size - 1));
   graph.add_junctions((rounds + 1) * size);
@@ -194,7 +196,7 @@ void add_pat(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout& 
       const int peer = (i + (1 << (rounds - 1 - round))) % size;
       const Gateway& from = comm.domains[i].gateways[0];
       graph.connections.push_back({round * size + i, (round + 1) * size + peer,
-                                   connect_remotely(nccl, from.gpu, from, comm.domains[peer].gateways[0], 0),
+                                   connect_remotely(platform, from.gpu, from, comm.domains[peer].gateways[0], 0),
                                    static_cast<double>(parts) / size});
     }
   }
@@ -223,7 +225,7 @@ std::vector<std::pair<int, double>> peer_offsets(const CommunicatorLayout& comm,
   return offsets;
 }
 
-void add_direct(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op,
+void add_direct(AlgorithmGraph& graph, const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op,
                 bool every_pair) {
   std::vector<Rank> ranks;
   for (const Domain& domain : comm.domains) ranks.insert(ranks.end(), domain.ranks.begin(), domain.ranks.end());
@@ -237,7 +239,7 @@ void add_direct(AlgorithmGraph& graph, const Nccl& nccl, const CommunicatorLayou
   for (const Domain& domain : comm.domains) {
     for (const Rank from : domain.ranks) {
       for (const auto& [offset, weight] : offsets) {
-        TransportPath transport_path = connect_peers(nccl, domain, from, ranks[(index + offset) % ranks.size()],
+        TransportPath transport_path = connect_peers(platform, domain, from, ranks[(index + offset) % ranks.size()],
                                                      weight == 1 ? std::optional<std::uint64_t>(from) : std::nullopt);
         // A sample loads the links for all whom it stands for, but takes the time of one.
         for (Load& load : transport_path.path.loads) load.per_byte *= weight;
@@ -267,22 +269,25 @@ std::vector<std::pair<int, int>> binary_tree(int count, bool second) {
 }
 
 // With PXN a message first crosses NVLink to the GPU on the receiver's rail, if that GPU is in the communicator.
-TransportPath connect_peers(const Nccl& nccl, const Domain& home, Rank from, Rank to,
+TransportPath connect_peers(const Platform& platform, const Domain& home, Rank from, Rank to,
                             std::optional<std::uint64_t> flow) {
-  if (std::ranges::binary_search(home.ranks, to)) return connect_within(nccl, home, from, to);
-  const Place sender = nccl.cluster().place(from);
-  const Place receiver = nccl.cluster().place(to);
+  if (std::ranges::binary_search(home.ranks, to)) return connect_within(platform, home, from, to);
+  const Place sender = platform.cluster().place(from);
+  const Place receiver = platform.cluster().place(to);
   Rank relay = from - sender.gpu + receiver.gpu;
-  if (!nccl.settings().pxn || !std::ranges::binary_search(home.ranks, relay) ||
-      nccl.cluster().place(relay).node != sender.node || !uses_nvlink(nccl, sender, nccl.cluster().place(relay))) {
+  if (!platform.library().settings().pxn || !std::ranges::binary_search(home.ranks, relay) ||
+      platform.cluster().place(relay).node != sender.node ||
+      !uses_nvlink(platform, sender, platform.cluster().place(relay))) {
     relay = from;
   }
-  Gateway exit = {relay, nics_of(nccl, nccl.cluster().place(relay))};
-  if (!uses_gpudirect(nccl, nccl.cluster().place(relay), exit.nics[0])) exit = {from, nics_of(nccl, sender)};
-  return connect_remotely(nccl, from, exit, {to, nics_of(nccl, receiver)}, flow);
+  Gateway exit = {relay, nics_of(platform, platform.cluster().place(relay))};
+  if (!uses_gpudirect(platform, platform.cluster().place(relay), exit.nics[0]))
+    exit = {from, nics_of(platform, sender)};
+  return connect_remotely(platform, from, exit, {to, nics_of(platform, receiver)}, flow);
 }
 
-std::string_view obstacle(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op, Algorithm algorithm) {
+std::string_view obstacle(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op,
+                          Algorithm algorithm) {
   constexpr std::size_t kMostNvlsArity = 32;  // NCCL_MAX_NVLS_ARITY
   if (is_pairwise(op) != (algorithm == Algorithm::direct))
     return "all_to_all and send_recv, and only they, are 'direct'";
@@ -291,9 +296,9 @@ std::string_view obstacle(const Nccl& nccl, const CommunicatorLayout& comm, Coll
   const auto all_domains = [&](const auto& holds) { return std::ranges::all_of(comm.domains, holds); };
   const std::size_t local = comm.domains[0].ranks.size();
   const bool has_sharp =
-      nccl.cluster().spec().fabric.in_network_reduction && nccl.machine().network() != topology::Network::tcp;
+      platform.cluster().spec().fabric.in_network_reduction && platform.machine().network() != topology::Network::tcp;
   const bool has_nvls = all_domains([&](const Domain& domain) {
-    const topology::Generation generation = nccl.cluster().gpu(domain.ranks[0]).generation;
+    const topology::Generation generation = platform.cluster().gpu(domain.ranks[0]).generation;
     return domain.on_nvswitch && domain.ranks.size() > 2 && compute_capability(generation) >= 90;
   });
   if (algorithm != Algorithm::tree && algorithm != Algorithm::nvls && !comm.is_networked())
@@ -324,49 +329,49 @@ std::string_view obstacle(const Nccl& nccl, const CommunicatorLayout& comm, Coll
   return in_network && !has_sharp ? "across nodes it needs switches that reduce; set cluster.sharp=true" : "";
 }
 
-AlgorithmGraph wire(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op, Algorithm algorithm,
+AlgorithmGraph wire(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op, Algorithm algorithm,
                     bool every_pair) {
   sim::check_in();
   AlgorithmGraph graph;
   switch (algorithm) {
     case Algorithm::ring:
-      add_rings(graph, nccl, comm, op);
+      add_rings(graph, platform, comm, op);
       break;
     case Algorithm::direct:
-      add_direct(graph, nccl, comm, op, every_pair);
+      add_direct(graph, platform, comm, op, every_pair);
       break;
     case Algorithm::pat:
-      add_pat(graph, nccl, comm);
+      add_pat(graph, platform, comm);
       break;
     case Algorithm::tree:
     case Algorithm::nvls:
     case Algorithm::nvls_tree:
     case Algorithm::collnet:
     case Algorithm::hierarchical:
-      add_headed(graph, nccl, comm, op, algorithm);
+      add_headed(graph, platform, comm, op, algorithm);
       break;
   }
-  summarise(graph, nccl.machine());
+  summarise(graph, platform.machine());
   return graph;
 }
 
-AlgorithmGraph wire_rings(const Nccl& nccl, std::span<const CommunicatorLayout> comms, CollectiveOp op) {
+AlgorithmGraph wire_rings(const Platform& platform, std::span<const CommunicatorLayout> comms, CollectiveOp op) {
   AlgorithmGraph graph;
-  for (const CommunicatorLayout& comm : comms) add_rings(graph, nccl, comm, op);
-  summarise(graph, nccl.machine());
+  for (const CommunicatorLayout& comm : comms) add_rings(graph, platform, comm, op);
+  summarise(graph, platform.machine());
   return graph;
 }
 
-AlgorithmGraph wire_send(const Nccl& nccl, Rank from, Rank to) {
-  const Place a = nccl.cluster().place(from);
-  const Place b = nccl.cluster().place(to);
+AlgorithmGraph wire_send(const Platform& platform, Rank from, Rank to) {
+  const Place a = platform.cluster().place(from);
+  const Place b = platform.cluster().place(to);
   AlgorithmGraph graph = {.junctions = 2};
   graph.connections.push_back(
       {0, 1,
-       a.node == b.node || uses_nvlink(nccl, a, b)
-           ? connect_locally(nccl, from, to, 2)
-           : connect_remotely(nccl, from, {from, nics_of(nccl, a)}, {to, nics_of(nccl, b)}, from)});
-  summarise(graph, nccl.machine());
+       a.node == b.node || uses_nvlink(platform, a, b)
+           ? connect_locally(platform, from, to, 2)
+           : connect_remotely(platform, from, {from, nics_of(platform, a)}, {to, nics_of(platform, b)}, from)});
+  summarise(graph, platform.machine());
   return graph;
 }
 

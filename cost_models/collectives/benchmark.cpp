@@ -18,21 +18,21 @@ constexpr double kIterations = 20;  // nccl-tests' default
 constexpr double kMostExactFlows = 5e7;
 constexpr int kMostExactPeers = 1024;
 
-CommunicatorLayout everyone(const Nccl& nccl) {
-  std::vector<Rank> ranks(nccl.cluster().gpu_count());
+CommunicatorLayout everyone(const Platform& platform) {
+  std::vector<Rank> ranks(platform.cluster().gpu_count());
   if (ranks.size() < 2) throw input::Error("--cluster", "a collective needs at least 2 GPUs");
   std::iota(ranks.begin(), ranks.end(), 0);
-  return lay_out_communicator(nccl, ranks);
+  return lay_out_communicator(platform, ranks);
 }
 
-Duration step_by_step(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing) {
+Duration step_by_step(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing) {
   if (const double flows = timing.steps * graph.connections.size(); flows > kMostExactFlows) {
     throw input::Error("--exact",
                        fmt::format("this would take {:.3g} flows; the limit is {:.3g}", flows, kMostExactFlows));
   }
   sim::Engine engine;
-  ResourceMap resources(nccl.machine(), engine);
-  const StepwiseCollective collective(nccl, graph, timing, engine, resources);
+  ResourceMap resources(platform.machine(), engine);
+  const StepwiseCollective collective(platform, graph, timing, engine, resources);
   collective.run([] {});
   engine.run();
   return timing.fixed + engine.now();
@@ -49,23 +49,23 @@ BenchmarkOptions read_benchmark_options(const input::Object& flags) {
   return options;
 }
 
-CollectiveBenchmark::CollectiveBenchmark(const Nccl& nccl, CollectiveOp op)
-    : nccl_(nccl), op_(op), comm_(everyone(nccl)), tuner_(nccl, comm_) {}
+CollectiveBenchmark::CollectiveBenchmark(const Platform& platform, CollectiveOp op)
+    : platform_(platform), op_(op), comm_(everyone(platform)), tuner_(platform.library().tuner(platform, comm_)) {}
 
 // Reduce-scatter within each node, the operation itself among the GPUs of each rail, and all-gather within.
 std::vector<CollectiveBenchmark::Phase> CollectiveBenchmark::hierarchical_phases() const {
   const std::size_t local = comm_.domains[0].ranks.size();
   std::vector<CommunicatorLayout> nodes;
   std::vector<CommunicatorLayout> rails;
-  for (const Domain& domain : comm_.domains) nodes.push_back(lay_out_communicator(nccl_, domain.ranks));
+  for (const Domain& domain : comm_.domains) nodes.push_back(lay_out_communicator(platform_, domain.ranks));
   for (std::size_t rail = 0; rail < local; ++rail) {
     std::vector<Rank> ranks;
     for (const Domain& domain : comm_.domains) ranks.push_back(domain.ranks[rail]);
-    rails.push_back(lay_out_communicator(nccl_, ranks));
+    rails.push_back(lay_out_communicator(platform_, ranks));
   }
   std::vector<Phase> list;
   const auto add = [&](CollectiveOp op, double share, const std::vector<CommunicatorLayout>& comms) {
-    list.push_back({op, share, comms[0], wire_rings(nccl_, comms, op)});
+    list.push_back({op, share, comms[0], wire_rings(platform_, comms, op)});
   };
   if (op_ != CollectiveOp::all_gather) add(CollectiveOp::reduce_scatter, 1, nodes);
   add(op_, 1.0 / local, rails);
@@ -82,20 +82,21 @@ const std::vector<CollectiveBenchmark::Phase>& CollectiveBenchmark::phases(Algor
   if (list.empty())
     list.push_back(
         {op_, 1, comm_,
-         exact ? wire(nccl_, comm_, op_, algorithm, true) : extrapolated_graph(nccl_, comm_, op_, algorithm)});
+         exact ? wire(platform_, comm_, op_, algorithm, true) : extrapolated_graph(platform_, comm_, op_, algorithm)});
   return list;
 }
 
 Duration CollectiveBenchmark::host_time(Launch launch) const {
-  const Profile& profile = nccl_.machine().profile();
+  const Profile& profile = platform_.machine().profile();
   const int calls = op_ == CollectiveOp::all_to_all ? comm_.size : op_ == CollectiveOp::send_recv ? 1 : 0;
-  const int gpus = launch == Launch::single_thread ? nccl_.cluster().type(nccl_.cluster().place(0)).gpu_count() : 1;
+  const int gpus =
+      launch == Launch::single_thread ? platform_.cluster().type(platform_.cluster().place(0)).gpu_count() : 1;
   return sim::microseconds(gpus * (profile.get("nccl.issue_us") + calls * profile.get("nccl.issue_peer_us")));
 }
 
 BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions& options) {
   if (options.algorithm) {
-    const std::string_view cause = obstacle(nccl_, comm_, op_, *options.algorithm);
+    const std::string_view cause = obstacle(platform_, comm_, op_, *options.algorithm);
     if (!cause.empty())
       throw input::Error("--algorithm",
                          fmt::format("'{}' cannot run this {}: {}", name_of(*options.algorithm), name_of(op_), cause));
@@ -109,19 +110,21 @@ BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions&
   const bool is_hierarchical = options.algorithm == Algorithm::hierarchical;
   BenchmarkPoint point = {.size = size};
   const Algorithm algorithm =
-      is_hierarchical ? fixed : tuner_.choose(op_, size, options.algorithm, options.protocol).algorithm;
+      is_hierarchical ? fixed : tuner_->choose(op_, size, options.algorithm, options.protocol).algorithm;
   Duration longest;
   const std::vector<Phase>& list = phases(algorithm, options.exact);
   for (const Phase& phase : list) {
     const sim::Bytes part = size * phase.size_share;
-    Choice choice = is_hierarchical ? Tuner(nccl_, phase.comm).choose(phase.op, part, Algorithm::ring, options.protocol)
-                                    : tuner_.choose(op_, size, options.algorithm, options.protocol);
+    Choice choice = is_hierarchical ? platform_.library()
+                                          .tuner(platform_, phase.comm)
+                                          ->choose(phase.op, part, Algorithm::ring, options.protocol)
+                                    : tuner_->choose(op_, size, options.algorithm, options.protocol);
     if (options.channels) {
-      const int most = is_pairwise(op_) ? *options.channels : tuner_.most_channels(phase.op, choice.protocol, part);
+      const int most = is_pairwise(op_) ? *options.channels : tuner_->most_channels(phase.op, choice.protocol, part);
       choice.channels = std::min(*options.channels, most);
     }
-    const Timing timing = time_collective(nccl_, phase.comm, phase.graph, phase.op, choice, part);
-    Duration time = options.exact ? step_by_step(nccl_, phase.graph, timing) : timing.alone;
+    const Timing timing = time_collective(platform_, phase.comm, phase.graph, phase.op, choice, part);
+    Duration time = options.exact ? step_by_step(platform_, phase.graph, timing) : timing.alone;
     // Calls follow each other down a single chain, so all the iterations together fill it only once.
     if (is_rooted(op_) && (comm_.lanes == 1 || choice.channels == 1)) {
       const Duration fill = timing.latency - timing.fixed;
@@ -131,9 +134,9 @@ BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions&
     if (time < longest) continue;
     longest = time;
     point.choice = {algorithm, choice.protocol, choice.channels};
-    point.limit = limit_of(nccl_, phase.graph, timing);
+    point.limit = limit_of(platform_, phase.graph, timing);
     point.limiting_link =
-        point.limit == "latency" || point.limit == "channels" ? "" : nccl_.machine().name(phase.graph.bottleneck);
+        point.limit == "latency" || point.limit == "channels" ? "" : platform_.machine().name(phase.graph.bottleneck);
   }
   // The calls are issued back to back, so the slower of the host and the GPUs sets the pace.
   if (const Duration host = host_time(options.launch) * list.size(); host > point.time) {
@@ -148,7 +151,7 @@ std::vector<std::string> CollectiveBenchmark::link_kinds() const {
   std::set<std::string_view> kinds;
   for (const auto& [way, list] : phases_) {
     for (const Phase& phase : list) {
-      for (const sim::Use& load : phase.graph.loads) kinds.insert(nccl_.machine().kind(load.resource));
+      for (const sim::Use& load : phase.graph.loads) kinds.insert(platform_.machine().kind(load.resource));
     }
   }
   return {kinds.begin(), kinds.end()};
@@ -159,12 +162,12 @@ std::vector<BenchmarkPoint> CollectiveBenchmark::run_all(sim::Bytes size, Benchm
   std::vector<BenchmarkPoint> points;
   for (std::size_t index = 0; index < kAlgorithmNames.size(); ++index) {
     const auto algorithm = static_cast<Algorithm>(index);
-    if (!obstacle(nccl_, comm_, op_, algorithm).empty() || (given && !Tuner::supports(algorithm, *given))) continue;
+    if (!obstacle(platform_, comm_, op_, algorithm).empty() || (given && !Tuner::supports(algorithm, *given))) continue;
     options.algorithm = algorithm;
     options.protocol = given;
     BenchmarkPoint best = run(size, options);
     for (const Protocol protocol : {Protocol::ll, Protocol::ll128, Protocol::simple}) {
-      if (given || !Tuner::supports(algorithm, protocol) || !tuner_.is_safe(protocol)) continue;
+      if (given || !Tuner::supports(algorithm, protocol) || !tuner_->is_safe(protocol)) continue;
       options.protocol = protocol;
       if (BenchmarkPoint other = run(size, options); other.time < best.time) best = std::move(other);
     }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -36,10 +37,10 @@ struct BenchmarkPoint {
   std::string limiting_link;  // in full, if the limit is one
 };
 
-// Refers to `nccl`, which must outlive it. Each algorithm is wired once, for all sizes.
+// Refers to `platform`, which must outlive it. Each algorithm is wired once, for all sizes.
 class CollectiveBenchmark {
  public:
-  CollectiveBenchmark(const Nccl& nccl, CollectiveOp op);
+  CollectiveBenchmark(const Platform& platform, CollectiveOp op);
   CollectiveBenchmark(const CollectiveBenchmark&) = delete;
 
   // Throws input::Error if the machine cannot run it that way.
@@ -48,7 +49,7 @@ class CollectiveBenchmark {
   // Each algorithm that the machine can run, with its fastest protocol unless one is given.
   std::vector<BenchmarkPoint> run_all(sim::Bytes size, BenchmarkOptions options);
   const CommunicatorLayout& comm() const { return comm_; }
-  const Tuner& tuner() const { return tuner_; }
+  const Tuner& tuner() const { return *tuner_; }
   // Those that the runs so far have put traffic on.
   std::vector<std::string> link_kinds() const;
 
@@ -64,10 +65,10 @@ class CollectiveBenchmark {
   std::vector<Phase> hierarchical_phases() const;
   sim::Duration host_time(Launch launch) const;
 
-  const Nccl& nccl_;
+  const Platform& platform_;
   CollectiveOp op_;
   CommunicatorLayout comm_;
-  Tuner tuner_;
+  std::unique_ptr<const Tuner> tuner_;
   std::map<std::pair<Algorithm, bool>, std::vector<Phase>> phases_;
 };
 

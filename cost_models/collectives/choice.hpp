@@ -68,6 +68,8 @@ enum class Protocol { ll, ll128, simple };
 inline constexpr std::array<std::string_view, 3> kProtocolNames = {"ll", "ll128", "simple"};
 constexpr std::string_view name_of(Protocol value) { return kProtocolNames[static_cast<int>(value)]; }
 
+using ByProtocol = std::array<double, kProtocolNames.size()>;
+
 // Bytes sent for each byte of payload: LL's flags take 4 bytes in 8, and LL128's 8 in 128.
 constexpr double inflation(Protocol protocol) { return std::array{2.0, 128.0 / 120, 1.0}[static_cast<int>(protocol)]; }
 

@@ -11,16 +11,17 @@ using topology::Reach;
 
 constexpr int kMostDistinctRings = 32;
 
-void find_rings(const Nccl& nccl, Domain& domain) {
-  const topology::Cluster& cluster = nccl.cluster();
+void find_rings(const Platform& platform, Domain& domain) {
+  const topology::Cluster& cluster = platform.cluster();
   const std::vector<Rank>& ranks = domain.ranks;
   domain.rings = {ranks};
   if (ranks.size() == 1) return;
   const Place first = cluster.place(ranks[0]);
-  domain.on_nvswitch = uses_nvlink(nccl, first, cluster.place(ranks[1])) && std::ranges::all_of(ranks, [&](Rank rank) {
-                         const Place place = cluster.place(rank);
-                         return cluster.type(place).nvswitch_hop(place.gpu).has_value();
-                       });
+  domain.on_nvswitch =
+      uses_nvlink(platform, first, cluster.place(ranks[1])) && std::ranges::all_of(ranks, [&](Rank rank) {
+        const Place place = cluster.place(rank);
+        return cluster.type(place).nvswitch_hop(place.gpu).has_value();
+      });
   domain.rings_on_nvlink = domain.on_nvswitch;
   if (domain.on_nvswitch) return;
 
@@ -30,10 +31,10 @@ void find_rings(const Nccl& nccl, Domain& domain) {
     for (std::size_t b = 0; b < ranks.size(); ++b) {
       const Place from = cluster.place(ranks[a]);
       const Place to = cluster.place(ranks[b]);
-      if (uses_nvlink(nccl, from, to)) links[a][b] = type.link(type.nvlink_route(from.gpu, to.gpu).hops[0]).nvlinks;
+      if (uses_nvlink(platform, from, to)) links[a][b] = type.link(type.nvlink_route(from.gpu, to.gpu).hops[0]).nvlinks;
     }
   }
-  const Rings& packed = nccl.rings(links);
+  const Rings& packed = platform.rings(links);
   if (packed.empty()) {
     // Otherwise a ring walks the PCIe tree, always to the nearest GPU left, so that it crosses each uplink once.
     std::vector<Rank>& ring = domain.rings[0];
@@ -42,8 +43,8 @@ void find_rings(const Nccl& nccl, Domain& domain) {
       const auto nearest = std::ranges::min_element(next, ring.end(), {}, [&](Rank rank) {
         const Place to = cluster.place(rank);
         const topology::Route& route = type.host_route(type.gpu_device(from.gpu), type.gpu_device(to.gpu));
-        return uses_nvlink(nccl, from, to) ? std::pair(Reach::nvlink, std::size_t())
-                                           : std::pair(route.reach, route.hops.size());
+        return uses_nvlink(platform, from, to) ? std::pair(Reach::nvlink, std::size_t())
+                                               : std::pair(route.reach, route.hops.size());
       });
       std::rotate(next, nearest, nearest + 1);
     }
@@ -57,13 +58,13 @@ void find_rings(const Nccl& nccl, Domain& domain) {
 }
 
 // The GPUs that are nearest to a NIC serve as gateways. Those with the same NICs deal them out between them.
-void find_gateways(const Nccl& nccl, Domain& domain) {
+void find_gateways(const Platform& platform, Domain& domain) {
   std::map<std::pair<int, std::vector<int>>, std::vector<Rank>> users;  // by node and NICs
   Reach best = Reach::socket_link;
   for (const Rank rank : domain.ranks) {
-    const Place place = nccl.cluster().place(rank);
-    std::vector<int> nics = nics_of(nccl, place);
-    const Reach reach = reach_to_nic(nccl.cluster(), place, nics[0]);
+    const Place place = platform.cluster().place(rank);
+    std::vector<int> nics = nics_of(platform, place);
+    const Reach reach = reach_to_nic(platform.cluster(), place, nics[0]);
     if (reach < best) users.clear();
     best = std::min(best, reach);
     if (reach == best) users[{place.node, std::move(nics)}].push_back(rank);
@@ -98,15 +99,15 @@ void deal_rings(const CommunicatorLayout& comm, Domain& domain) {
 
 }  // namespace
 
-CommunicatorLayout lay_out_communicator(const Nccl& nccl, std::span<const Rank> ranks) {
-  const topology::Cluster& cluster = nccl.cluster();
+CommunicatorLayout lay_out_communicator(const Platform& platform, std::span<const Rank> ranks) {
+  const topology::Cluster& cluster = platform.cluster();
   std::vector<Rank> sorted(ranks.begin(), ranks.end());
   std::ranges::sort(sorted);
   CommunicatorLayout comm = {.size = static_cast<int>(ranks.size())};
   Place last;
   for (const Rank rank : sorted) {
     const Place place = cluster.place(rank);
-    if (comm.domains.empty() || (place.node != last.node && !uses_nvlink(nccl, last, place)))
+    if (comm.domains.empty() || (place.node != last.node && !uses_nvlink(platform, last, place)))
       comm.domains.emplace_back();
     comm.domains.back().ranks.push_back(rank);
     last = place;
@@ -114,8 +115,8 @@ CommunicatorLayout lay_out_communicator(const Nccl& nccl, std::span<const Rank> 
 
   comm.lanes = kMostDistinctRings;
   for (Domain& domain : comm.domains) {
-    find_rings(nccl, domain);
-    if (comm.is_networked()) find_gateways(nccl, domain);
+    find_rings(platform, domain);
+    if (comm.is_networked()) find_gateways(platform, domain);
     comm.lanes = std::min<int>(comm.lanes, comm.is_networked() ? domain.gateways.size() : domain.rings.size());
     // A second ring over PCIe would only share the links of the first.
     if (!domain.rings_on_nvlink) comm.lanes = 1;
@@ -128,7 +129,8 @@ const Gateway& gateway_of(const CommunicatorLayout& comm, const Domain& domain, 
   return domain.gateways[ring_index * domain.gateways.size() / comm.lanes];
 }
 
-std::vector<Rank> ring_order(const Nccl& nccl, const CommunicatorLayout& comm, const Domain& domain, int ring_index) {
+std::vector<Rank> ring_order(const Platform& platform, const CommunicatorLayout& comm, const Domain& domain,
+                             int ring_index) {
   std::vector<Rank> order = domain.rings[domain.ring_of_lane[ring_index]];
   if (!comm.is_networked()) return order;
   const Gateway& gateway = gateway_of(comm, domain, ring_index);
@@ -136,10 +138,10 @@ std::vector<Rank> ring_order(const Nccl& nccl, const CommunicatorLayout& comm, c
   // Where any order will do, it goes round the way that ends nearer to the gateway's NICs.
   if (domain.on_nvswitch) {
     const auto distance = [&](Rank rank) {
-      const Place place = nccl.cluster().place(rank);
-      return place.node != nccl.cluster().place(gateway.gpu).node
+      const Place place = platform.cluster().place(rank);
+      return place.node != platform.cluster().place(gateway.gpu).node
                  ? Reach::socket_link
-                 : reach_to_nic(nccl.cluster(), place, gateway.nics[0]);
+                 : reach_to_nic(platform.cluster(), place, gateway.nics[0]);
     };
     if (distance(order[1]) < distance(order.back())) std::reverse(order.begin() + 1, order.end());
   }

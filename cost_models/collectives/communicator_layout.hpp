@@ -32,11 +32,12 @@ struct CommunicatorLayout {
 };
 
 // At least two ranks.
-CommunicatorLayout lay_out_communicator(const Nccl& nccl, std::span<const Rank> ranks);
+CommunicatorLayout lay_out_communicator(const Platform& platform, std::span<const Rank> ranks);
 
 const Gateway& gateway_of(const CommunicatorLayout& comm, const Domain& domain, int ring_index);
 
 // The domain's ranks in the order of a ring, from its gateway on.
-std::vector<Rank> ring_order(const Nccl& nccl, const CommunicatorLayout& comm, const Domain& domain, int ring_index);
+std::vector<Rank> ring_order(const Platform& platform, const CommunicatorLayout& comm, const Domain& domain,
+                             int ring_index);
 
 }  // namespace hopcast::cost_models

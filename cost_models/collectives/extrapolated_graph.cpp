@@ -13,14 +13,14 @@ struct Journey {
   auto operator<=>(const Journey&) const = default;
 };
 
-Journey journey_of(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op, Algorithm algorithm) {
+Journey journey_of(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op, Algorithm algorithm) {
   const int count = static_cast<int>(comm.domains.size());
   const auto then = [&](Journey journey, int from, int to) {
     const auto port = [&](int domain) {
-      return topology::Port{nccl.cluster().place(gateway_of(comm, comm.domains[domain], 0).gpu).node};
+      return topology::Port{platform.cluster().place(gateway_of(comm, comm.domains[domain], 0).gpu).node};
     };
     return Journey{journey.hops + 1,
-                   journey.switches + nccl.cluster().fabric().cross(port(from), port(to), std::nullopt).switches};
+                   journey.switches + platform.cluster().fabric().cross(port(from), port(to), std::nullopt).switches};
   };
   Journey journey;
   if (algorithm == Algorithm::ring) {
@@ -39,8 +39,8 @@ Journey journey_of(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveO
   return journey;
 }
 
-bool is_regular(const Nccl& nccl, const CommunicatorLayout& comm) {
-  const topology::Cluster& cluster = nccl.cluster();
+bool is_regular(const Platform& platform, const CommunicatorLayout& comm) {
+  const topology::Cluster& cluster = platform.cluster();
   const auto is_like_first = [&](const Domain& domain) { return domain.ranks.size() == comm.domains[0].ranks.size(); };
   return comm.size == cluster.gpu_count() && cluster.spec().groups.size() == 1 && cluster.flaws().links == 0 &&
          cluster.fabric().uplink_count() == 0 && std::ranges::all_of(comm.domains, is_like_first);
@@ -53,10 +53,10 @@ CommunicatorLayout first_domains(const CommunicatorLayout& comm, int count) {
 }
 
 // To cross as many switches as the mean hop of the whole does.
-void lengthen_hops(AlgorithmGraph& graph, const Nccl& nccl, Journey part, Journey whole) {
+void lengthen_hops(AlgorithmGraph& graph, const Platform& platform, Journey part, Journey whole) {
   const double switches = whole.switches / whole.hops - part.switches / part.hops;
   for (Stage& stage : graph.stages) {
-    if (stage.transport == Transport::network) stage.latency += nccl.machine().links().switch_latency * switches;
+    if (stage.transport == Transport::network) stage.latency += platform.machine().links().switch_latency * switches;
   }
 }
 
@@ -74,14 +74,14 @@ void add_peers(AlgorithmGraph& graph, double few, double all, double local) {
 
 // A tree's lowest and highest levels are not like the rest, so what each further level adds is found as the difference
 // between two small trees. A chain's time is linear in its counts, so the smaller one is taken off as negative counts.
-AlgorithmGraph extrapolated_tree(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op, Algorithm algorithm,
-                                 int kept) {
-  const Journey whole = journey_of(nccl, comm, op, algorithm);
+AlgorithmGraph extrapolated_tree(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op,
+                                 Algorithm algorithm, int kept) {
+  const Journey whole = journey_of(platform, comm, op, algorithm);
   const auto wire_first = [&](int count) {
     const CommunicatorLayout few = first_domains(comm, count);
-    const Journey part = journey_of(nccl, few, op, algorithm);
-    AlgorithmGraph graph = wire(nccl, few, op, algorithm);
-    lengthen_hops(graph, nccl, part, whole);
+    const Journey part = journey_of(platform, few, op, algorithm);
+    AlgorithmGraph graph = wire(platform, few, op, algorithm);
+    lengthen_hops(graph, platform, part, whole);
     return std::pair(std::move(graph), part.hops);
   };
   auto [graph, hops] = wire_first(kept);
@@ -94,23 +94,23 @@ AlgorithmGraph extrapolated_tree(const Nccl& nccl, const CommunicatorLayout& com
 
 }  // namespace
 
-AlgorithmGraph extrapolated_graph(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op,
+AlgorithmGraph extrapolated_graph(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op,
                                   Algorithm algorithm) {
   const bool is_all_to_all = op == CollectiveOp::all_to_all;
   const int kept = is_all_to_all ? 8 : 16;
   const int local = static_cast<int>(comm.domains[0].ranks.size());
   // Without NVLink, an all-to-all's local peers share links with the remote ones.
-  if (std::ssize(comm.domains) <= 2L * kept || !traits_of(algorithm).extrapolates || !is_regular(nccl, comm) ||
+  if (std::ssize(comm.domains) <= 2L * kept || !traits_of(algorithm).extrapolates || !is_regular(platform, comm) ||
       (is_all_to_all && local > 1 && !comm.domains[0].on_nvswitch))
-    return wire(nccl, comm, op, algorithm);
+    return wire(platform, comm, op, algorithm);
 
   if (algorithm == Algorithm::tree || algorithm == Algorithm::nvls_tree)
-    return extrapolated_tree(nccl, comm, op, algorithm, kept);
+    return extrapolated_tree(platform, comm, op, algorithm, kept);
   const CommunicatorLayout few = first_domains(comm, kept);
-  AlgorithmGraph graph = wire(nccl, few, op, algorithm);
-  const Journey part = journey_of(nccl, few, op, algorithm);
-  const Journey whole = journey_of(nccl, comm, op, algorithm);
-  lengthen_hops(graph, nccl, part, whole);
+  AlgorithmGraph graph = wire(platform, few, op, algorithm);
+  const Journey part = journey_of(platform, few, op, algorithm);
+  const Journey whole = journey_of(platform, comm, op, algorithm);
+  lengthen_hops(graph, platform, part, whole);
   if (is_rooted(op)) {
     // A chain from a root lacks the ring's last hop, which may be of either kind.
     double remote = 0;

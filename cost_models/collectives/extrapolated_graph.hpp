@@ -9,7 +9,7 @@
 namespace hopcast::cost_models {
 
 // Enough of an algorithm graph to time the collective alone, but not to run it or to share its links.
-AlgorithmGraph extrapolated_graph(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op,
+AlgorithmGraph extrapolated_graph(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op,
                                   Algorithm algorithm);
 
 }  // namespace hopcast::cost_models

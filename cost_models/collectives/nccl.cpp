@@ -1,49 +1,59 @@
 #include "hopcast/cost_models/collectives/nccl.hpp"
 
+#include "hopcast/cost_models/collectives/tuner.hpp"
+
 namespace hopcast::cost_models {
+namespace {
 
-Nccl::Nccl(const topology::Cluster& cluster, const Profile& profile)
+NcclConstants nccl_constants(const Profile& profile, topology::Network network) {
+  const bool has_plugin = stack_of(network) != stack_of(topology::Network::infiniband);
+  const double plugin_message_us = has_plugin ? profile.get("nccl.plugin_message_us", name_of(network)) : 0;
+  return {
+      .base_us = profile.get("nccl.base_us", kProtocolNames),
+      .nvlink_step_us = profile.get("nccl.nvlink_step_us", kProtocolNames),
+      .pcie_step_us = profile.get("nccl.pcie_step_us", kProtocolNames),
+      .tree_step_share = profile.get("nccl.tree_step_share", kProtocolNames),
+      .proxy_us = profile.get("nccl.proxy_us", kProtocolNames),
+      .channel_gb_s = profile.get("nccl.channel_gb_s", kProtocolNames),
+      .host_channel_gb_s = profile.get("nccl.host_channel_gb_s", kProtocolNames),
+      .network_channel_gb_s = profile.get("nccl.network_channel_gb_s", kProtocolNames),
+      .latency_scale = profile.get("nccl.latency_scale", topology::kGenerationNames),
+      .channel_scale = profile.get("nccl.channel_scale", topology::kGenerationNames),
+      .nvls_channel_gb_s = profile.get("nccl.nvls_channel_gb_s", topology::kGenerationNames),
+      .nvls_share = profile.get("nccl.nvls_share", topology::kGenerationNames),
+      .memory_share = profile.get("kernel.memory_share", topology::kGenerationNames),
+      .gather_copy_exposed = profile.get("nccl.gather_copy_exposed", topology::kGenerationNames),
+      .drain_scale = profile.get("nccl.drain_scale", topology::kGenerationNames),
+      .flush_us = profile.get("nccl.flush_us"),
+      .ll128_pack_us = profile.get("nccl.ll128_pack_us"),
+      .nvls_step_us = profile.get("nccl.nvls_step_us"),
+      .drain_chunks = profile.get("nccl.drain_chunks"),
+      .nvls_drain_chunks = profile.get("nccl.nvls_drain_chunks"),
+      .channel_drift = profile.get("nccl.channel_drift"),
+      .eager_bytes = profile.get("nccl.eager_bytes"),
+      .send_drain_chunks = profile.get("nccl.send_drain_chunks"),
+      .send_chunk_us = profile.get("nccl.send_chunk_us"),
+      .proxy_message_us = profile.get("nccl.verbs_message_us") + plugin_message_us,
+      .local_peer_us = profile.get("nccl.local_peer_us"),
+      .remote_peer_us = profile.get("nccl.remote_peer_us"),
+  };
+}
+
+}  // namespace
+
+NcclLibrary::NcclLibrary(const topology::Cluster& cluster, const Profile& profile)
     : settings_(read_nccl_settings(cluster.spec().file)),
-      machine_(cluster, profile, settings_.rdma ? cluster.spec().fabric.network : topology::Network::tcp),
-      constants_{
-          .base_us = profile.get("nccl.base_us", kProtocolNames),
-          .nvlink_step_us = profile.get("nccl.nvlink_step_us", kProtocolNames),
-          .pcie_step_us = profile.get("nccl.pcie_step_us", kProtocolNames),
-          .tree_step_share = profile.get("nccl.tree_step_share", kProtocolNames),
-          .proxy_us = profile.get("nccl.proxy_us", kProtocolNames),
-          .channel_gb_s = profile.get("nccl.channel_gb_s", kProtocolNames),
-          .host_channel_gb_s = profile.get("nccl.host_channel_gb_s", kProtocolNames),
-          .network_channel_gb_s = profile.get("nccl.network_channel_gb_s", kProtocolNames),
-          .latency_scale = profile.get("nccl.latency_scale", topology::kGenerationNames),
-          .channel_scale = profile.get("nccl.channel_scale", topology::kGenerationNames),
-          .nvls_channel_gb_s = profile.get("nccl.nvls_channel_gb_s", topology::kGenerationNames),
-          .nvls_share = profile.get("nccl.nvls_share", topology::kGenerationNames),
-          .memory_share = profile.get("kernel.memory_share", topology::kGenerationNames),
-          .gather_copy_exposed = profile.get("nccl.gather_copy_exposed", topology::kGenerationNames),
-          .drain_scale = profile.get("nccl.drain_scale", topology::kGenerationNames),
-          .flush_us = profile.get("nccl.flush_us"),
-          .ll128_pack_us = profile.get("nccl.ll128_pack_us"),
-          .nvls_step_us = profile.get("nccl.nvls_step_us"),
-          .drain_chunks = profile.get("nccl.drain_chunks"),
-          .nvls_drain_chunks = profile.get("nccl.nvls_drain_chunks"),
-          .channel_drift = profile.get("nccl.channel_drift"),
-          .eager_bytes = profile.get("nccl.eager_bytes"),
-          .send_drain_chunks = profile.get("nccl.send_drain_chunks"),
-          .send_chunk_us = profile.get("nccl.send_chunk_us"),
-          .proxy_message_us = profile.get("nccl.verbs_message_us") +
-                              (stack_of(machine_.network()) == "verbs"
-                                   ? 0
-                                   : profile.get("nccl.plugin_message_us", name_of(machine_.network()))),
+      constants_(nccl_constants(profile, network_in_use(cluster, settings_))) {}
 
-          .local_peer_us = profile.get("nccl.local_peer_us"),
-          .remote_peer_us = profile.get("nccl.remote_peer_us"),
-      } {}
+const TunerTables& NcclLibrary::tables() const {
+  static const TunerTables kTables = read_tuner_tables(
+#include "nccl_tuner.json.inc"
+  );
+  return kTables;
+}
 
-const Rings& Nccl::rings(const LinkCounts& links) const {
-  const std::scoped_lock lock(mutex_);
-  const auto [known, is_new] = rings_.try_emplace(links);
-  if (is_new) known->second = pack_rings(links);
-  return known->second;
+std::unique_ptr<const Tuner> NcclLibrary::tuner(const Platform& platform, const CommunicatorLayout& comm) const {
+  return std::make_unique<Tuner>(platform, comm);
 }
 
 }  // namespace hopcast::cost_models

@@ -34,7 +34,7 @@ std::vector<std::string> split(const std::string& text, char separator) {
 
 template <class Value>
 Value look_up(const input::Object& env, std::string_view key, const std::string& word,
-              const std::map<std::string_view, Value>& table) {
+              const std::map<std::string, Value>& table) {
   if (table.contains(word)) return table.at(word);
   input::Names names;
   for (const auto& [name, value] : table) names.push_back(name);
@@ -43,13 +43,12 @@ Value look_up(const input::Object& env, std::string_view key, const std::string&
 
 // "ring,tree", "^ll128", or by operation as in "ring;allreduce:tree".
 template <class Enum, class Bans>
-void read_list(const input::Object& env, std::string_view key, const std::map<std::string_view, Enum>& names,
-               Bans& bans) {
-  const std::map<std::string_view, CollectiveOp> ops = {{"allreduce", CollectiveOp::all_reduce},
-                                                        {"allgather", CollectiveOp::all_gather},
-                                                        {"reducescatter", CollectiveOp::reduce_scatter},
-                                                        {"broadcast", CollectiveOp::broadcast},
-                                                        {"reduce", CollectiveOp::reduce}};
+void read_list(const input::Object& env, std::string_view key, const std::map<std::string, Enum>& names, Bans& bans) {
+  const std::map<std::string, CollectiveOp> ops = {{"allreduce", CollectiveOp::all_reduce},
+                                                   {"allgather", CollectiveOp::all_gather},
+                                                   {"reducescatter", CollectiveOp::reduce_scatter},
+                                                   {"broadcast", CollectiveOp::broadcast},
+                                                   {"reduce", CollectiveOp::reduce}};
   for (const std::string& clause : split(plain(env.text(key, "")), ';')) {
     const std::size_t colon = clause.find(':');
     const std::string list = clause.substr(colon + 1);
@@ -61,6 +60,16 @@ void read_list(const input::Object& env, std::string_view key, const std::map<st
     if (colon == std::string::npos) bans.fill(listed);
     if (colon != std::string::npos) bans[static_cast<int>(look_up(env, key, clause.substr(0, colon), ops))] = listed;
   }
+}
+
+// NCCL's two kinds of CollNet are modelled as one.
+std::map<std::string, Algorithm> algorithms_by_name() {
+  std::map<std::string, Algorithm> algorithms = {{"collnet", Algorithm::collnet},
+                                                 {"collnetdirect", Algorithm::collnet}};
+  for (const AlgorithmTraits& traits : kAlgorithmTraits) {
+    if (is_of_nccl(traits.value)) algorithms[plain(traits.nccl_name)] = traits.value;
+  }
+  return algorithms;
 }
 
 Level read_level(const input::Object& env, std::string_view key) {
@@ -111,18 +120,7 @@ NcclSettings read_nccl_settings(const input::Object& cluster_file) {
   };
   const auto is_on = [&](std::string_view key, bool fallback) { return count(key, {0, 2}, fallback ? 1 : 0) != 0; };
 
-  if (has("NCCL_ALGO")) {
-    read_list<Algorithm>(env, "NCCL_ALGO",
-                         {{"ring", Algorithm::ring},
-                          {"tree", Algorithm::tree},
-                          {"nvls", Algorithm::nvls},
-                          {"nvlstree", Algorithm::nvls_tree},
-                          {"collnet", Algorithm::collnet},
-                          {"collnetchain", Algorithm::collnet},
-                          {"collnetdirect", Algorithm::collnet},
-                          {"pat", Algorithm::pat}},
-                         settings.banned_algorithms);
-  }
+  if (has("NCCL_ALGO")) read_list(env, "NCCL_ALGO", algorithms_by_name(), settings.banned_algorithms);
   settings.protocols_given = has("NCCL_PROTO");
   read_list<Protocol>(env, "NCCL_PROTO",
                       {{"ll", Protocol::ll}, {"ll128", Protocol::ll128}, {"simple", Protocol::simple}},
@@ -158,6 +156,10 @@ NcclSettings read_nccl_settings(const input::Object& cluster_file) {
     settings.warnings.push_back(env.where(key) + " is not modelled, and has no effect on the prediction");
   }
   return settings;
+}
+
+topology::Network network_in_use(const topology::Cluster& cluster, const NcclSettings& settings) {
+  return settings.rdma ? cluster.spec().fabric.network : topology::Network::tcp;
 }
 
 }  // namespace hopcast::cost_models

@@ -9,7 +9,7 @@
 
 #include "hopcast/cost_models/collectives/choice.hpp"
 #include "hopcast/input/object.hpp"
-#include "hopcast/topology/node.hpp"
+#include "hopcast/topology/cluster.hpp"
 
 namespace hopcast::cost_models {
 
@@ -42,5 +42,8 @@ struct NcclSettings {
 };
 
 NcclSettings read_nccl_settings(const input::Object& cluster_file);
+
+// The fabric's own, unless the settings turn RDMA off.
+topology::Network network_in_use(const topology::Cluster& cluster, const NcclSettings& settings);
 
 }  // namespace hopcast::cost_models

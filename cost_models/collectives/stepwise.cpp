@@ -54,7 +54,7 @@ struct StepwiseCollective::Run {
   }
 };
 
-StepwiseCollective::StepwiseCollective(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing,
+StepwiseCollective::StepwiseCollective(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing,
                                        sim::Engine& engine, ResourceMap& resources)
     : engine_(engine),
       steps_(static_cast<std::int64_t>(timing.steps)),
@@ -62,11 +62,11 @@ StepwiseCollective::StepwiseCollective(const Nccl& nccl, const AlgorithmGraph& g
       inputs_(graph.junctions),
       outputs_(graph.junctions) {
   for (const Connection& connection : graph.connections) {
-    const StepCosts costs = step_costs(nccl, timing.generation, connection.conduit.transport, timing.choice);
+    const StepCosts costs = step_costs(platform, timing.generation, connection.conduit.transport, timing.choice);
     sim::Demand demand = demand_of(connection.conduit.path);
     demand.weight = timing.choice.channels / graph.lanes;
     const double bytes = timing.volume.count() * connection.share;
-    if (bytes > 0) demand.cap = bytes / least_seconds(nccl, graph, timing, graph.stages[connection.stage]);
+    if (bytes > 0) demand.cap = bytes / least_seconds(platform, graph, timing, graph.stages[connection.stage]);
     outputs_[connection.from].push_back(links_.size());
     inputs_[connection.to].push_back(links_.size());
     links_.push_back({connection.from, connection.to, resources.add_demand(std::move(demand)), bytes / timing.steps,

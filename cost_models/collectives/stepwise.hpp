@@ -11,7 +11,7 @@ namespace hopcast::cost_models {
 // Can be run any number of times, one after another or at once. It must outlive its runs.
 class StepwiseCollective {
  public:
-  StepwiseCollective(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing, sim::Engine& engine,
+  StepwiseCollective(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing, sim::Engine& engine,
                      ResourceMap& resources);
 
   // The steps alone, without Timing::fixed.

@@ -13,9 +13,9 @@ bool uses_nvls(Choice choice) { return traits_of(choice.algorithm).uses_nvswitch
 
 // The most payload that a channel moves in one step. Pipelines shrink it for a small message, so that more of their
 // stages work at once. The rules are those of calcCollChunking in NCCL's src/enqueue.cc.
-Bytes chunk_size(const Nccl& nccl, const CommunicatorLayout& comm, const AlgorithmGraph& graph, Choice choice,
+Bytes chunk_size(const Platform& platform, const CommunicatorLayout& comm, const AlgorithmGraph& graph, Choice choice,
                  Bytes per_channel) {
-  const NcclSettings& settings = nccl.settings();
+  const NcclSettings& settings = platform.library().settings();
   Bytes chunk = choice.protocol == Protocol::ll      ? sim::kibibytes(32)
                 : choice.protocol == Protocol::ll128 ? sim::kibibytes(562.5)
                                                      : settings.buffer / (graph.ring_steps > 0 ? 2 : 8);
@@ -49,9 +49,10 @@ Bytes chunk_size(const Nccl& nccl, const CommunicatorLayout& comm, const Algorit
 }
 
 // Outside the steps: the launch, visiting every peer, and copying the rank's own part.
-Duration start_time(const Nccl& nccl, const CommunicatorLayout& comm, CollectiveOp op, Choice choice, Bytes size) {
-  const NcclConstants& constants = nccl.constants();
-  const topology::Gpu& gpu = nccl.cluster().gpu(comm.first());
+Duration start_time(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op, Choice choice,
+                    Bytes size) {
+  const NcclConstants& constants = platform.library().constants();
+  const topology::Gpu& gpu = platform.cluster().gpu(comm.first());
   const auto generation = static_cast<int>(gpu.generation);
   double us = constants.base_us[static_cast<int>(choice.protocol)];
   if (op == CollectiveOp::all_to_all) {
@@ -67,8 +68,8 @@ Duration start_time(const Nccl& nccl, const CommunicatorLayout& comm, Collective
 
 // Simple stages its data, so the last chunk is still to be copied out when the links fall idle. And channels drift
 // apart as in a random walk, so the last has to catch up alone.
-Duration drain_time(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing, Bytes per_channel) {
-  const NcclConstants& constants = nccl.constants();
+Duration drain_time(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing, Bytes per_channel) {
+  const NcclConstants& constants = platform.library().constants();
   const Choice& choice = timing.choice;
   const Bytes chunk = std::min(timing.chunk, per_channel / timing.steps);
   if (choice.protocol != Protocol::simple || chunk == Bytes()) return {};
@@ -76,15 +77,15 @@ Duration drain_time(const Nccl& nccl, const AlgorithmGraph& graph, const Timing&
                       : choice.algorithm == Algorithm::direct ? constants.send_drain_chunks
                                                               : constants.drain_chunks;
   const double loops = std::max(1.0, per_channel / chunk / std::max(1, graph.ring_steps));
-  const double rate = step_costs(nccl, timing.generation, Transport::nvlink, choice).channel_rate;
+  const double rate = step_costs(platform, timing.generation, Transport::nvlink, choice).channel_rate;
   return sim::seconds((last + constants.channel_drift * std::sqrt(loops - 1)) * chunk.count() / rate) *
          constants.drain_scale[static_cast<int>(timing.generation)];
 }
 
 }  // namespace
 
-StepCosts step_costs(const Nccl& nccl, topology::Generation generation, Transport transport, Choice choice) {
-  const NcclConstants& constants = nccl.constants();
+StepCosts step_costs(const Platform& platform, topology::Generation generation, Transport transport, Choice choice) {
+  const NcclConstants& constants = platform.library().constants();
   const auto g = static_cast<int>(generation);
   const auto p = static_cast<int>(choice.protocol);
   double sync_us = constants.nvlink_step_us[p];
@@ -109,21 +110,21 @@ StepCosts step_costs(const Nccl& nccl, topology::Generation generation, Transpor
     // Before Hopper a NIC's writes may land after its completion does. LL and LL128 carry flags in the data instead.
     if (choice.protocol == Protocol::simple && compute_capability(generation) < 90) delay_us += constants.flush_us;
     gb_s = std::min(gb_s, constants.network_channel_gb_s[p]);
-    if (nccl.machine().network() == topology::Network::tcp)
-      gb_s = std::min(gb_s, nccl.machine().links().socket_rate.gigabytes_per_second());
+    if (platform.machine().network() == topology::Network::tcp)
+      gb_s = std::min(gb_s, platform.machine().links().socket_rate.gigabytes_per_second());
   }
   return {sim::microseconds(sync_us), sim::microseconds(delay_us), 1e9 * gb_s,
           choice.algorithm == Algorithm::tree && choice.protocol == Protocol::ll && transport != Transport::network};
 }
 
-double least_seconds(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing, const Stage& stage) {
+double least_seconds(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing, const Stage& stage) {
   const Choice& choice = timing.choice;
   // Every NVLS channel has a connection for each head, in one of the two trees.
   const bool is_shared = uses_nvls(choice) && stage.transport == Transport::network;
   const double channels = choice.channels / (is_shared ? 2 : graph.lanes);
   const double payload = timing.volume.count() / inflation(choice.protocol) * stage.share / channels;
-  double by_channels = payload / step_costs(nccl, timing.generation, stage.transport, choice).channel_rate;
-  const NcclConstants& constants = nccl.constants();
+  double by_channels = payload / step_costs(platform, timing.generation, stage.transport, choice).channel_rate;
+  const NcclConstants& constants = platform.library().constants();
   const bool is_simple_ring = graph.ring_steps > 0 && choice.protocol == Protocol::simple;
   // After a ring's last step the channel still has to take in what it received.
   if (is_simple_ring) by_channels *= (timing.steps + 1) / timing.steps;
@@ -141,12 +142,12 @@ double least_seconds(const Nccl& nccl, const AlgorithmGraph& graph, const Timing
   return std::max(timing.volume.count() * stage.capped, by_channels);
 }
 
-Timing time_collective(const Nccl& nccl, const CommunicatorLayout& comm, const AlgorithmGraph& graph, CollectiveOp op,
-                       Choice choice, Bytes size) {
+Timing time_collective(const Platform& platform, const CommunicatorLayout& comm, const AlgorithmGraph& graph,
+                       CollectiveOp op, Choice choice, Bytes size) {
   const Bytes per_channel = size * graph.volume / choice.channels;
   Timing timing = {.choice = choice,
-                   .generation = nccl.cluster().gpu(comm.first()).generation,
-                   .chunk = chunk_size(nccl, comm, graph, choice, per_channel),
+                   .generation = platform.cluster().gpu(comm.first()).generation,
+                   .chunk = chunk_size(platform, comm, graph, choice, per_channel),
                    .volume = size * graph.volume * inflation(choice.protocol)};
   // Slices overlap the loops of a long ring, so its latency is paid once.
   if (graph.ring_steps > 0) timing.steps = graph.ring_steps;
@@ -162,8 +163,8 @@ Timing time_collective(const Nccl& nccl, const CommunicatorLayout& comm, const A
   double by_caps = 0;
   const double volume = timing.volume.count();
   for (const Stage& stage : graph.stages) {
-    const StepCosts costs = step_costs(nccl, timing.generation, stage.transport, choice);
-    const double capped = least_seconds(nccl, graph, timing, stage);
+    const StepCosts costs = step_costs(platform, timing.generation, stage.transport, choice);
+    const double capped = least_seconds(platform, graph, timing, stage);
     const double busy = costs.sync.seconds() + std::max(volume * stage.alone, capped) / timing.steps;
     const double hop = busy + (costs.delay + stage.latency).seconds();
     const double overlapped = costs.cuts_through ? busy - costs.sync.seconds() : 0;
@@ -181,7 +182,8 @@ Timing time_collective(const Nccl& nccl, const CommunicatorLayout& comm, const A
   const double flowing = std::max(by_links, by_caps);
   // Channels with time to spare do part of their draining while the links are still busy.
   const double exposed = flowing > 0 ? by_caps / flowing : 0;
-  timing.fixed = start_time(nccl, comm, op, choice, size) + drain_time(nccl, graph, timing, per_channel) * exposed;
+  timing.fixed =
+      start_time(platform, comm, op, choice, size) + drain_time(platform, graph, timing, per_channel) * exposed;
   timing.latency = timing.fixed + sim::seconds(std::max(0.0, stepping - flowing));
   timing.cap = by_caps > 0 ? volume / by_caps : sim::kUnlimited;
   timing.alone = timing.latency + sim::seconds(flowing);
@@ -189,10 +191,10 @@ Timing time_collective(const Nccl& nccl, const CommunicatorLayout& comm, const A
   return timing;
 }
 
-std::string limit_of(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing) {
+std::string limit_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing) {
   if (timing.latency / timing.alone > 0.5) return "latency";
   if (!timing.is_link_bound) return "channels";
-  return std::string(nccl.machine().kind(graph.bottleneck));
+  return std::string(platform.machine().kind(graph.bottleneck));
 }
 
 }  // namespace hopcast::cost_models

@@ -16,7 +16,7 @@ struct StepCosts {
   bool cuts_through = false;
 };
 
-StepCosts step_costs(const Nccl& nccl, topology::Generation generation, Transport transport, Choice choice);
+StepCosts step_costs(const Platform& platform, topology::Generation generation, Transport transport, Choice choice);
 
 struct Timing {
   Choice choice;
@@ -34,13 +34,13 @@ struct Timing {
 };
 
 // The seconds that a connection needs for all its chunks, however fast its links are.
-double least_seconds(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing, const Stage& stage);
+double least_seconds(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing, const Stage& stage);
 
 // `size` as nccl-tests counts it.
-Timing time_collective(const Nccl& nccl, const CommunicatorLayout& comm, const AlgorithmGraph& graph, CollectiveOp op,
-                       Choice choice, sim::Bytes size);
+Timing time_collective(const Platform& platform, const CommunicatorLayout& comm, const AlgorithmGraph& graph,
+                       CollectiveOp op, Choice choice, sim::Bytes size);
 
 // What takes most of the time of a collective alone: a kind of link, "channels" or "latency".
-std::string limit_of(const Nccl& nccl, const AlgorithmGraph& graph, const Timing& timing);
+std::string limit_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing);
 
 }  // namespace hopcast::cost_models

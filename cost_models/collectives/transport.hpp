@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "hopcast/cost_models/collectives/nccl.hpp"
 #include "hopcast/cost_models/links/paths.hpp"
+#include "hopcast/cost_models/platform.hpp"
 
 namespace hopcast::cost_models {
 
@@ -27,18 +27,18 @@ struct Gateway {
   std::vector<int> nics;
 };
 
-bool uses_nvlink(const Nccl& nccl, const topology::Place& from, const topology::Place& to);
-bool uses_gpudirect(const Nccl& nccl, const topology::Place& gpu, int nic);
+bool uses_nvlink(const Platform& platform, const topology::Place& from, const topology::Place& to);
+bool uses_gpudirect(const Platform& platform, const topology::Place& gpu, int nic);
 topology::Reach reach_to_nic(const topology::Cluster& cluster, const topology::Place& gpu, int nic);
 // Those nearest to the GPU that NCCL may use.
-std::vector<int> nics_of(const Nccl& nccl, const topology::Place& gpu);
+std::vector<int> nics_of(const Platform& platform, const topology::Place& gpu);
 
 // Within a node or an NVLink domain, of whose GPUs `local_ranks` are in the communicator.
-TransportPath connect_locally(const Nccl& nccl, Rank from, Rank to, int local_ranks);
+TransportPath connect_locally(const Platform& platform, Rank from, Rank to, int local_ranks);
 
 // From `sender`, over NVLink to the gateway's GPU if that is another (PXN), and across the network.
 // For `flow` see Fabric::cross.
-TransportPath connect_remotely(const Nccl& nccl, Rank sender, const Gateway& from, const Gateway& to,
+TransportPath connect_remotely(const Platform& platform, Rank sender, const Gateway& from, const Gateway& to,
                                std::optional<std::uint64_t> flow);
 
 }  // namespace hopcast::cost_models

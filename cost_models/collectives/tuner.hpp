@@ -1,5 +1,6 @@
-// What NCCL would choose. It ranks by an estimate of its own, which is not the time that the choice then takes.
-// The figures are those of NCCL 2.30.7: src/graph/search.cc, connect.cc and tuning.cc, and src/enqueue.cc.
+// What a collective library would choose. It ranks by an estimate of its own, which is not the time that the choice
+// then takes. The rules are those of NCCL 2.30.7: src/graph/search.cc, connect.cc and tuning.cc, and src/enqueue.cc.
+// The figures come from the library's TunerTables.
 #pragma once
 
 #include <optional>
@@ -18,13 +19,15 @@ struct Estimate {
 class Tuner {
  public:
   // Refers to both, which must outlive it.
-  Tuner(const Nccl& nccl, const CommunicatorLayout& comm);
+  Tuner(const Platform& platform, const CommunicatorLayout& comm);
+  virtual ~Tuner() = default;
 
   static bool supports(Algorithm algorithm, Protocol protocol);
   // Whether the links deliver its flags and data together, so that NCCL allows it by default.
   bool is_safe(Protocol protocol) const;
   // Whether NCCL's version and settings let it run so. A tuner plugin can choose only among these.
   bool allows(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
+  // Throws std::invalid_argument for an algorithm that the library does not rank.
   Estimate estimate(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
   // Fewer for a small message.
   int channels(CollectiveOp op, Algorithm algorithm, Protocol protocol, sim::Bytes size) const;
@@ -32,8 +35,9 @@ class Tuner {
   int most_channels(CollectiveOp op, Protocol protocol, sim::Bytes size) const;
 
   // What is given is held fixed, over NCCL's settings. Throws input::Error if the settings leave no choice.
-  Choice choose(CollectiveOp op, sim::Bytes size, std::optional<Algorithm> algorithm = {},
-                std::optional<Protocol> protocol = {}) const;
+  // A library that departs from the ranking for some calls overrides this.
+  virtual Choice choose(CollectiveOp op, sim::Bytes size, std::optional<Algorithm> algorithm = {},
+                        std::optional<Protocol> protocol = {}) const;
 
  private:
   // The outcome of NCCL's search: `count` channels, each of `intra` GB/s in a node and `inter` between nodes.
@@ -44,21 +48,28 @@ class Tuner {
   };
 
   double local_capacity() const;
+  // Of a table by the number of nodes.
+  double for_nodes(const GpuTuning::ByNodes& values) const;
   void search();
   void split(Graph& graph) const;
   bool is_enabled(CollectiveOp op, Algorithm algorithm) const;
   bool is_enabled(CollectiveOp op, Protocol protocol) const;
   double bandwidth(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
+  double nvls_bandwidth(CollectiveOp op, Algorithm algorithm) const;
+  double ring_latency(CollectiveOp op, Protocol protocol) const;
   double latency(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
   double time_us(CollectiveOp op, Algorithm algorithm, Protocol protocol, sim::Bytes size) const;
   int peer_channels() const;
 
-  const Nccl& nccl_;
+  const Platform& platform_;
   const CommunicatorLayout& comm_;
+  const NcclSettings& settings_;
+  const TunerTables& tables_;
   int capability_;
+  const GpuTuning& gpu_;
+  const CpuTuning& cpu_;
   int nodes_;
   int local_;  // ranks in a node
-  topology::CpuVendor cpu_;
   bool on_nvlink_;
   bool nics_near_ = true;
   Graph ring_;

@@ -9,7 +9,7 @@ namespace hopcast::cost_models {
 namespace {
 
 bool has_peer_access(const ExpertGroup& group) {
-  const topology::Cluster& cluster = group.nccl().cluster();
+  const topology::Cluster& cluster = group.platform().cluster();
   return std::ranges::all_of(group.comm().domains, [&](const Domain& domain) {
     const topology::Place first = cluster.place(domain.ranks[0]);
     return cluster.type(first).spec().p2p || std::all_of(domain.ranks.begin() + 1, domain.ranks.end(), [&](Rank rank) {
@@ -19,7 +19,7 @@ bool has_peer_access(const ExpertGroup& group) {
 }
 
 bool has_rdma(const ExpertGroup& group) {
-  const topology::Cluster& cluster = group.nccl().cluster();
+  const topology::Cluster& cluster = group.platform().cluster();
   return group.machine().network() != topology::Network::tcp &&
          std::ranges::all_of(group.comm().domains, [&](const Domain& domain) {
            return cluster.type(cluster.place(domain.ranks[0])).spec().gpudirect;
@@ -29,7 +29,7 @@ bool has_rdma(const ExpertGroup& group) {
 }  // namespace
 
 std::string_view obstacle(const ExpertGroup& group, const traces::ExchangeSpec& exchange) {
-  const topology::Cluster& cluster = group.nccl().cluster();
+  const topology::Cluster& cluster = group.platform().cluster();
   if (exchange.backend == traces::Backend::thunderep) {
     return cluster.place(group.rank(0)).node == cluster.place(group.rank(group.size() - 1)).node
                ? ""

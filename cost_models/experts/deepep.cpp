@@ -12,7 +12,7 @@ namespace {
 
 // Kernels write to their peers whatever NCCL's rules would allow.
 Path peer_write(const ExpertGroup& group, Rank from, Rank to) {
-  const topology::Cluster& cluster = group.nccl().cluster();
+  const topology::Cluster& cluster = group.platform().cluster();
   const topology::Place a = cluster.place(from);
   const topology::Place b = cluster.place(to);
   const topology::NodeType& type = cluster.type(a);
@@ -27,8 +27,8 @@ Path peer_write(const ExpertGroup& group, Rank from, Rank to) {
 
 Path rdma_write(const ExpertGroup& group, Rank from, Rank to) {
   const auto end = [&](Rank rank) {
-    const topology::Place place = group.nccl().cluster().place(rank);
-    const std::vector<int>& nics = group.nccl().cluster().type(place).nearest_nics(place.gpu);
+    const topology::Place place = group.platform().cluster().place(rank);
+    const std::vector<int>& nics = group.platform().cluster().type(place).nearest_nics(place.gpu);
     return NetworkEnd{place, nics[place.gpu % nics.size()]};
   };
   Path path;
@@ -88,7 +88,7 @@ double chunk_share(const Profile& profile, const ExchangeRequest& request, int s
 sim::Duration low_latency_unpacking(const ExpertGroup& group, const ExchangeRequest& request) {
   const Profile& profile = group.machine().profile();
   const std::vector<double> bytes = request.bytes(request.to_rank);
-  const topology::Gpu& gpu = group.nccl().cluster().gpu(group.rank(0));
+  const topology::Gpu& gpu = group.platform().cluster().gpu(group.rank(0));
   const double received = request.phase == traces::kDispatch ? std::ranges::max(bytes) * group.size() : sum_of(bytes);
   const double passes = profile.get("deepep.low_latency_passes", traces::kPhaseNames[request.phase]);
   return sim::microseconds(group.comm().is_networked() ? profile.get("deepep.low_latency_post_us") : 0) +
@@ -151,7 +151,7 @@ AggregateFlow deepep_flow(const ExpertGroup& group, const ExchangeRequest& reque
       request.tokens * passes *
       (1e-6 * profile.get("deepep.sm_token_us") + request.token.count() / (1e9 * profile.get("deepep.sm_gb_s")));
 
-  const double most_sms = std::max(2, group.nccl().cluster().gpu(group.rank(0)).sms / 2);
+  const double most_sms = std::max(2, group.platform().cluster().gpu(group.rank(0)).sms / 2);
   const double enough = 2 * std::ceil(sm_seconds / std::max({network_seconds, peer_seconds, 1e-12}) / 2);
   flow.sms = sms > 0 ? sms : static_cast<int>(std::min(std::max<double>(traces::kUsualDeepEpSms, enough), most_sms));
   flow.least_seconds = sm_seconds / flow.sms;

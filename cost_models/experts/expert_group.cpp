@@ -8,8 +8,8 @@ std::vector<double> ExchangeRequest::bytes(const std::vector<double>& copies) co
   return sizes;
 }
 
-ExpertGroup::ExpertGroup(const Nccl& nccl, std::vector<Rank> ranks)
-    : nccl_(nccl), ranks_(std::move(ranks)), comm_(lay_out_communicator(nccl, ranks_)) {
+ExpertGroup::ExpertGroup(const Platform& platform, std::vector<Rank> ranks)
+    : platform_(platform), ranks_(std::move(ranks)), comm_(lay_out_communicator(platform, ranks_)) {
   for (std::size_t node = 0; node < comm_.domains.size(); ++node)
     nodes_.insert(nodes_.end(), comm_.domains[node].ranks.size(), node);
 }

@@ -26,14 +26,14 @@ struct ExchangeRequest {
   std::vector<double> bytes(const std::vector<double>& copies) const;
 };
 
-// Refers to `nccl`, which must outlive it. Safe to share between threads.
+// Refers to `platform`, which must outlive it. Safe to share between threads.
 class ExpertGroup {
  public:
   // At least two, in order.
-  ExpertGroup(const Nccl& nccl, std::vector<Rank> ranks);
+  ExpertGroup(const Platform& platform, std::vector<Rank> ranks);
 
-  const Nccl& nccl() const { return nccl_; }
-  const Machine& machine() const { return nccl_.machine(); }
+  const Platform& platform() const { return platform_; }
+  const Machine& machine() const { return platform_.machine(); }
   const CommunicatorLayout& comm() const { return comm_; }
   int size() const { return comm_.size; }
   Rank rank(int member) const { return ranks_[member]; }
@@ -55,7 +55,7 @@ class ExpertGroup {
                                        const std::function<Path(int, int)>& connect) const;
 
  private:
-  const Nccl& nccl_;
+  const Platform& platform_;
   std::vector<Rank> ranks_;
   CommunicatorLayout comm_;
   std::vector<int> nodes_;

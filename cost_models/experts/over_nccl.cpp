@@ -21,19 +21,19 @@ struct Chosen {
 };
 
 Chosen as_nccl_chooses(const ExpertGroup& group, CollectiveOp op, sim::Bytes size) {
-  const Choice choice = Tuner(group.nccl(), group.comm()).choose(op, size);
+  const Choice choice = group.platform().library().tuner(group.platform(), group.comm())->choose(op, size);
   const auto& wired = group.remember<Wired>(std::string(name_of(op)).append(name_of(choice.algorithm)), [&] {
-    Wired made = {wire(group.nccl(), group.comm(), op, choice.algorithm)};
+    Wired made = {wire(group.platform(), group.comm(), op, choice.algorithm)};
     made.paths.begin_destination();
     for (const Connection& connection : std::exchange(made.graph.connections, {}))
       made.paths.add(connection.conduit.path, connection.share);
     return made;
   });
-  return {wired, time_collective(group.nccl(), group.comm(), wired.graph, op, choice, size)};
+  return {wired, time_collective(group.platform(), group.comm(), wired.graph, op, choice, size)};
 }
 
 Path nccl_path(const ExpertGroup& group, int from, int to) {
-  return connect_peers(group.nccl(), group.domain(from), group.rank(from), group.rank(to), group.rank(from)).path;
+  return connect_peers(group.platform(), group.domain(from), group.rank(from), group.rank(to), group.rank(from)).path;
 }
 
 // The busiest rank's channels are as busy as in an even all-to-all of its size.

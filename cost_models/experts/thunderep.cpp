@@ -12,7 +12,7 @@ namespace {
 
 // Up to the sender's host memory, and down from it.
 std::array<Path, 2> bounce(const ExpertGroup& group, int from, int to, Access access) {
-  const topology::Cluster& cluster = group.nccl().cluster();
+  const topology::Cluster& cluster = group.platform().cluster();
   const topology::Place sender = cluster.place(group.rank(from));
   const topology::DeviceId owner = cluster.type(sender).gpu_device(sender.gpu);
   std::array<Path, 2> legs;

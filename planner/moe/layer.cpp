@@ -19,9 +19,9 @@ constexpr double kAffordableCopyCost = 3e5;
 constexpr double kMostCopyCost = 2e9;
 
 // Every group runs the layer at once. Those that could slow the first share its last node, or a leaf that can fill.
-std::deque<ExpertGroup> groups_on(const cost_models::Nccl& nccl, int ep) {
+std::deque<ExpertGroup> groups_on(const cost_models::Platform& platform, int ep) {
   constexpr int kMostRanks = 1024;
-  const topology::Cluster& cluster = nccl.cluster();
+  const topology::Cluster& cluster = platform.cluster();
   const topology::FabricSpec& fabric = cluster.spec().fabric;
   std::deque<ExpertGroup> groups;
   for (topology::Rank first = 0; first + ep <= std::min(kMostRanks, cluster.gpu_count()); first += ep) {
@@ -31,7 +31,7 @@ std::deque<ExpertGroup> groups_on(const cost_models::Nccl& nccl, int ep) {
     if (cluster.place(first).node / span > cluster.place(ep - 1).node / span) break;
     std::vector<topology::Rank> ranks(ep);
     std::iota(ranks.begin(), ranks.end(), first);
-    groups.emplace_back(nccl, std::move(ranks));
+    groups.emplace_back(platform, std::move(ranks));
     if (groups.back().nodes() != groups.front().nodes()) groups.pop_back();
   }
   return groups;
@@ -52,10 +52,10 @@ void check_backend(const ExpertGroup& group, const traces::ExchangeSpec& exchang
 
 }  // namespace
 
-MoeLayer::MoeLayer(const cost_models::Nccl& nccl, LayerSetup setup)
-    : nccl_(nccl),
+MoeLayer::MoeLayer(const cost_models::Platform& platform, LayerSetup setup)
+    : platform_(platform),
       setup_(std::move(setup)),
-      groups_(groups_on(nccl, setup_.ep)),
+      groups_(groups_on(platform, setup_.ep)),
       placement_(place_experts(setup_.routing, setup_.model.experts, setup_.ep, setup_.tokens)) {}
 
 LayerPlan MoeLayer::plan(const LayerSetting& setting, int batches, int waves) const {
@@ -118,7 +118,7 @@ LayerResult MoeLayer::simulate(LayerSetting setting) const {
 PhaseTime MoeLayer::alone(LayerSetting setting, traces::Phase phase) const {
   setting.exchange.phase_lock = false;
   const LayerPlan layer = plan(setting, 1, 1);
-  const cost_models::FlowTime steady = time_flow(nccl_.machine(), layer.slices[0].consignments[phase].haul);
+  const cost_models::FlowTime steady = time_flow(platform_.machine(), layer.slices[0].consignments[phase].haul);
   if (setting.exchange.backend != Backend::aggregated) return {steady.alone, steady.limit};
   return {run_plan(layer, groups_, setting.exchange, phase).end, steady.limit};
 }

@@ -44,10 +44,10 @@ struct PhaseTime {
   std::string limit;
 };
 
-// Refers to `nccl`, which must outlive it. Safe to share between threads.
+// Refers to `platform`, which must outlive it. Safe to share between threads.
 class MoeLayer {
  public:
-  MoeLayer(const cost_models::Nccl& nccl, LayerSetup setup);
+  MoeLayer(const cost_models::Platform& platform, LayerSetup setup);
 
   const LayerSetup& setup() const { return setup_; }
   const traces::Placement& placement() const { return placement_; }
@@ -63,7 +63,7 @@ class MoeLayer {
  private:
   LayerPlan plan(const LayerSetting& setting, int batches, int waves) const;
 
-  const cost_models::Nccl& nccl_;
+  const cost_models::Platform& platform_;
   LayerSetup setup_;
   std::deque<cost_models::ExpertGroup> groups_;
   traces::Placement placement_;

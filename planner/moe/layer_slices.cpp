@@ -13,7 +13,7 @@ traces::Job prefill_of(const LayerSetup& setup, const traces::ExchangeSpec& exch
                        const cost_models::ExpertGroup& group) {
   bool has_fp8 = setup.model.experts.weights != traces::WeightFormat::bf16;
   for (int member = 0; member < group.size(); ++member)
-    has_fp8 = has_fp8 && group.nccl().cluster().gpu(group.rank(member)).fp8_flops > 0;
+    has_fp8 = has_fp8 && group.platform().cluster().gpu(group.rank(member)).fp8_flops > 0;
   return {.seq_len = static_cast<int>(setup.tokens),
           .global_batch = setup.ep,
           .ep = setup.ep,
@@ -39,7 +39,7 @@ LayerSlicer::LayerSlicer(const traces::Model& model, const traces::Job& job, con
   const cost_models::ExpertGroup& group = groups[0];
   const topology::Gpu* last = nullptr;
   for (int member = 0; member < group.size(); ++member) {
-    const topology::Gpu& gpu = group.nccl().cluster().gpu(group.rank(member));
+    const topology::Gpu& gpu = group.platform().cluster().gpu(group.rank(member));
     const bool is_like_last = last != nullptr && *last == gpu;
     gpus_.push_back(is_like_last ? gpus_.back() : cost_models::KernelModel(gpu, group.machine().profile()));
     last = &gpu;
@@ -52,7 +52,7 @@ sim::Duration LayerSlicer::time_on(int member, const std::vector<traces::Kernel>
   for (const traces::Kernel& kernel : kernels) time += gpus_[member].time(kernel);
   double speed = 1;
   for (const cost_models::ExpertGroup& group : groups_)
-    speed = std::min(speed, group.nccl().cluster().speed(group.rank(member)));
+    speed = std::min(speed, group.platform().cluster().speed(group.rank(member)));
   return time * (1 / speed);
 }
 

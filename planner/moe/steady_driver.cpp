@@ -76,7 +76,7 @@ class SteadyDriver : public ExchangeDriver {
   sim::DemandId hold_of(int sms) const {
     if (sms == 0) return sim::kNone;
     const cost_models::ExpertGroup& group = context_.groups[0];
-    const double share = sm_share(group.nccl().cluster().gpu(group.rank(0)), {.channels = sms});
+    const double share = sm_share(group.platform().cluster().gpu(group.rank(0)), {.channels = sms});
     sim::Demand hold = {.cap = 1, .priority = 1};
     for (const sim::ResourceId resource : context_.sms) hold.uses.push_back({resource, share});
     return context_.engine.add_demand(std::move(hold));

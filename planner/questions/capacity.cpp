@@ -78,7 +78,7 @@ class Ladder {
     if (options_.progress) options_.progress(1 - std::exp(-tried_++ / 5.0));
     try {
       const Scenario sized = with_nodes(scenario_, nodes);
-      SearchResult result = search(sized, cost_models::Nccl(sized.cluster, sized.profile), options);
+      SearchResult result = search(sized, cost_models::Platform(sized.cluster, sized.profile), options);
       if (!result.plans.empty()) {
         TrainingSize size = {nodes, gpus, std::move(result.plans[0]), goodput(goal_.reliability, gpus)};
         size.days = steps_ * size.plan.step.time.seconds() / size.goodput.share / 86400;

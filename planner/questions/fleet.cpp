@@ -20,7 +20,7 @@ bool is_within(const Prediction& plan, const ServingGoal& goal) {
 }
 
 // The fastest plan within the latency, or else the one with the least.
-std::optional<Prediction> plan_batch(Scenario scenario, const cost_models::Nccl& nccl, int batch,
+std::optional<Prediction> plan_batch(Scenario scenario, const cost_models::Platform& platform, int batch,
                                      const ServingGoal& goal, SearchOptions options, std::string& obstacle) {
   scenario.job.global_batch = batch;
   // Micro-batches too large to fill a pipeline need later batches behind them, so the instance would hold more requests
@@ -31,7 +31,7 @@ std::optional<Prediction> plan_batch(Scenario scenario, const cost_models::Nccl&
     };
   }
   try {
-    const SearchResult result = search(scenario, nccl, options);
+    const SearchResult result = search(scenario, platform, options);
     const auto plan = std::ranges::find_if(result.plans, [&](const Prediction& each) { return is_within(each, goal); });
     if (plan != result.plans.end()) return *plan;
     if (!result.plans.empty()) return std::ranges::min(result.plans, {}, &Prediction::latency);
@@ -46,11 +46,11 @@ std::optional<Prediction> plan_batch(Scenario scenario, const cost_models::Nccl&
 std::optional<Prediction> best_batch(const Scenario& scenario, const ServingGoal& goal, const SearchOptions& options,
                                      std::string& obstacle) {
   constexpr int kMostRequestsPerGpu = 8;  // before which some layout must have had a plan
-  const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
-  if (goal.holds_batch) return plan_batch(scenario, nccl, scenario.job.global_batch, goal, options, obstacle);
+  const cost_models::Platform platform(scenario.cluster, scenario.profile);
+  if (goal.holds_batch) return plan_batch(scenario, platform, scenario.job.global_batch, goal, options, obstacle);
   std::optional<Prediction> best;
   const auto improves = [&](int batch) {
-    std::optional<Prediction> plan = plan_batch(scenario, nccl, batch, goal, options, obstacle);
+    std::optional<Prediction> plan = plan_batch(scenario, platform, batch, goal, options, obstacle);
     if (!plan || (best && (!is_within(*plan, goal) || plan->tokens_per_s < best->tokens_per_s * kWorthwhile)))
       return false;
     best = std::move(plan);
@@ -71,9 +71,10 @@ std::optional<Prediction> best_batch(const Scenario& scenario, const ServingGoal
 
 }  // namespace
 
-std::vector<Prediction> batch_curve(const Scenario& scenario, const cost_models::Nccl& nccl, const traces::Job& job) {
+std::vector<Prediction> batch_curve(const Scenario& scenario, const cost_models::Platform& platform,
+                                    const traces::Job& job) {
   const int gpus = scenario.cluster.gpu_count();
-  PriceBook book(nccl);
+  PriceBook book(platform);
   std::vector<Prediction> curve;
   for (int power = -3; power <= 3 && (curve.empty() || curve.back().memory.fits()); ++power) {
     const double batch = std::ldexp(job.global_batch, power);

@@ -10,7 +10,8 @@
 namespace hopcast::planner {
 
 // The same layout at an eighth of the batch up to eight times it, as far as the first that does not fit.
-std::vector<Prediction> batch_curve(const Scenario& scenario, const cost_models::Nccl& nccl, const traces::Job& job);
+std::vector<Prediction> batch_curve(const Scenario& scenario, const cost_models::Platform& platform,
+                                    const traces::Job& job);
 
 struct ServingGoal {
   double tokens_per_s = 0;

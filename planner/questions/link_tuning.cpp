@@ -66,10 +66,10 @@ CopyTuning tune_copy(const cost_models::Machine& machine, const CopyRequest& giv
   return tuning;
 }
 
-std::vector<TunedSize> tune_collective(const cost_models::Nccl& nccl, traces::CollectiveOp op,
+std::vector<TunedSize> tune_collective(const cost_models::Platform& platform, traces::CollectiveOp op,
                                        const std::vector<sim::Bytes>& sizes,
                                        const cost_models::BenchmarkOptions& held) {
-  cost_models::CollectiveBenchmark benchmark(nccl, op);
+  cost_models::CollectiveBenchmark benchmark(platform, op);
   if (held.algorithm) benchmark.run(sizes[0], held);  // to refuse one that cannot run
   // The largest message takes all the channels that there are.
   std::map<Algorithm, int> most_channels;

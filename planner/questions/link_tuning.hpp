@@ -33,7 +33,7 @@ struct TunedSize {
 
 // Among what a tuner plugin can choose: what NCCL's version and settings allow, with no more channels than it has set
 // up or would use at that size.
-std::vector<TunedSize> tune_collective(const cost_models::Nccl& nccl, traces::CollectiveOp op,
+std::vector<TunedSize> tune_collective(const cost_models::Platform& platform, traces::CollectiveOp op,
                                        const std::vector<sim::Bytes>& sizes, const cost_models::BenchmarkOptions& held);
 
 }  // namespace hopcast::planner

@@ -48,12 +48,12 @@ void add_blocks(Trace& whole, const Trace& part) {
 }
 
 // The mean step of each.
-std::vector<sim::Duration> run_placed(const std::vector<const Placed*>& parts, const cost_models::Nccl& nccl,
+std::vector<sim::Duration> run_placed(const std::vector<const Placed*>& parts, const cost_models::Platform& platform,
                                       Fidelity fidelity, std::vector<LinkUse>* links = nullptr) {
   Trace whole = {.framework = parts[0]->trace.framework,
                  .streams = parts[0]->trace.streams,
                  .programs = {{"idle"}},
-                 .program_of_rank = std::vector<int>(nccl.cluster().gpu_count())};
+                 .program_of_rank = std::vector<int>(platform.cluster().gpu_count())};
   for (const Placed* part : parts) {
     const Trace& trace = part->trace;
     for (std::size_t rank = 0; rank < part->ranks.size(); ++rank)
@@ -71,7 +71,7 @@ std::vector<sim::Duration> run_placed(const std::vector<const Placed*>& parts, c
       whole.communicators.push_back(std::move(communicator));
     }
   }
-  const Replay run = replay(whole, nccl, fidelity);
+  const Replay run = replay(whole, platform, fidelity);
   if (links != nullptr) *links = run.links;
   std::vector<sim::Duration> steps;
   auto ends = run.ends.begin() + 1;
@@ -144,10 +144,10 @@ topology::Cluster part_of(const topology::Cluster& cluster, const std::vector<in
   return topology::Cluster(std::move(spec));
 }
 
-SharedRun run_together(const std::vector<Tenant>& tenants, const cost_models::Nccl& nccl, Fidelity fidelity) {
+SharedRun run_together(const std::vector<Tenant>& tenants, const cost_models::Platform& platform, Fidelity fidelity) {
   constexpr double kMostSteps = 200;
-  const std::vector<Rank> firsts = first_ranks(nccl.cluster());
-  std::vector<const Tenant*> owners(nccl.cluster().node_count());
+  const std::vector<Rank> firsts = first_ranks(platform.cluster());
+  std::vector<const Tenant*> owners(platform.cluster().node_count());
   std::vector<Placed> parts;
   std::vector<sim::Duration> single;
   for (const Tenant& tenant : tenants) {
@@ -157,7 +157,7 @@ SharedRun run_together(const std::vector<Tenant>& tenants, const cost_models::Nc
                                       fmt::format("node {} is taken by {}", node, owner->scenario.job_file.source()));
     }
     parts.push_back(place_tenant(tenant, firsts));
-    single.push_back(run_placed({&parts.back()}, nccl, fidelity)[0]);
+    single.push_back(run_placed({&parts.back()}, platform, fidelity)[0]);
   }
   SharedRun run;
   std::vector<const Placed*> all;
@@ -165,9 +165,9 @@ SharedRun run_together(const std::vector<Tenant>& tenants, const cost_models::Nc
     parts[index].steps =
         static_cast<int>(std::min(kMostSteps, std::round(2 * (std::ranges::max(single) / single[index]))));
     all.push_back(&parts[index]);
-    run.tenants.push_back({run_placed({all.back()}, nccl, fidelity)[0]});
+    run.tenants.push_back({run_placed({all.back()}, platform, fidelity)[0]});
   }
-  const std::vector<sim::Duration> together = run_placed(all, nccl, fidelity, &run.links);
+  const std::vector<sim::Duration> together = run_placed(all, platform, fidelity, &run.links);
   for (std::size_t index = 0; index < parts.size(); ++index) run.tenants[index].together = together[index];
   return run;
 }

@@ -29,6 +29,6 @@ struct SharedRun {
 };
 
 // All start at once, and each repeats its step for about as long as the slowest takes for two. No node may be in two.
-SharedRun run_together(const std::vector<Tenant>& tenants, const cost_models::Nccl& nccl, Fidelity fidelity);
+SharedRun run_together(const std::vector<Tenant>& tenants, const cost_models::Platform& platform, Fidelity fidelity);
 
 }  // namespace hopcast::planner

@@ -88,8 +88,8 @@ std::vector<Upgrade> rank_upgrades(const Scenario& scenario, const Prediction& p
     Scenario changed = scenario;
     changed.cluster = changed_cluster(scenario.cluster, change);
     if (change.of_host) changed.profile = with_faster_host(scenario.profile, present.job.framework.constants);
-    const cost_models::Nccl nccl(changed.cluster, changed.profile);
-    upgrades[index] = {change.resource, predict(changed, nccl, present.job, fidelity, false).step.time};
+    const cost_models::Platform platform(changed.cluster, changed.profile);
+    upgrades[index] = {change.resource, predict(changed, platform, present.job, fidelity, false).step.time};
   });
   std::ranges::stable_sort(upgrades, {}, &Upgrade::step);
   return upgrades;

@@ -259,13 +259,13 @@ std::vector<LinkUse> link_uses(const cost_models::Machine& machine, const Foldin
 
 }  // namespace
 
-Replay account(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding,
+Replay account(const traces::Trace& trace, const cost_models::Platform& platform, const Folding& folding,
                const TaskFactory& factory, const sim::Timeline& timeline) {
   Accountant accountant(trace, folding, factory, timeline);
   const Duration time = accountant.step_time();
   Replay result = {.time = time,
                    .critical_path = accountant.critical_split(),
-                   .links = link_uses(nccl.machine(), folding, factory, time),
+                   .links = link_uses(platform.machine(), folding, factory, time),
                    .simulated_ranks = static_cast<int>(folding.ranks.size()),
                    .ends = std::vector<Duration>(trace.programs.size())};
   for (int id = 0; id < result.simulated_ranks; ++id) {
@@ -282,7 +282,7 @@ Replay account(const traces::Trace& trace, const cost_models::Nccl& nccl, const 
     for (std::size_t axis = 0; axis < split.exposed.size(); ++axis)
       result.split.exposed[axis] += split.exposed[axis] * share;
   }
-  result.traffic = accountant.traffic(nccl.machine());
+  result.traffic = accountant.traffic(platform.machine());
   return result;
 }
 

@@ -7,7 +7,7 @@
 namespace hopcast::planner {
 
 // The timeline has the trace's streams for each class of ranks in turn.
-Replay account(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding,
+Replay account(const traces::Trace& trace, const cost_models::Platform& platform, const Folding& folding,
                const TaskFactory& factory, const sim::Timeline& timeline);
 
 }  // namespace hopcast::planner

@@ -122,7 +122,7 @@ class Folder {
 
   // Prices all that the members do in their group.
   Pattern make_pattern(int communicator, std::span<const Rank> members, Colour shape) {
-    Pattern pattern = {merge_ ? book_.group(shape, members) : std::make_shared<PricedGroup>(book_.nccl(), members),
+    Pattern pattern = {merge_ ? book_.group(shape, members) : std::make_shared<PricedGroup>(book_.platform(), members),
                        Colour(communicator)};
     int last_program = -1;
     for (const Rank member : members) {
@@ -162,7 +162,7 @@ class Folder {
   }
 
   void colour_ranks() {
-    const topology::Cluster& cluster = book_.nccl().cluster();
+    const topology::Cluster& cluster = book_.platform().cluster();
     std::vector<const topology::Gpu*> kinds;
     for (const auto& [type, count] : cluster.spec().groups) {
       std::vector<Colour> own;
@@ -212,7 +212,7 @@ class Folder {
         book_.units().resource_at({by_units_.first[units] - first_site, resource_index.index});
     const auto [known, is_new] = link_vertices_.try_emplace(link, colours_.size());
     if (!is_new) return known->second;
-    const cost_models::Machine& machine = book_.nccl().machine();
+    const cost_models::Machine& machine = book_.platform().machine();
     colours_.push_back(
         blend(blend(kLink, std::hash<std::string_view>()(machine.kind(link))), fact(machine.capacity(link))));
     counts_.push_back(by_units_.size[units]);

@@ -8,25 +8,25 @@
 
 namespace hopcast::planner {
 
-// One priced group of each shape, for any number of traces of one model. Refers to `nccl`. Safe to share between
+// One priced group of each shape, for any number of traces of one model. Refers to `platform`. Safe to share between
 // threads.
 class PriceBook {
  public:
-  explicit PriceBook(const cost_models::Nccl& nccl) : nccl_(nccl), units_(nccl.machine()) {}
+  explicit PriceBook(const cost_models::Platform& platform) : platform_(platform), units_(platform.machine()) {}
 
-  const cost_models::Nccl& nccl() const { return nccl_; }
+  const cost_models::Platform& platform() const { return platform_; }
   const TopologyUnits& units() const { return units_; }
 
   // The first group that was asked for under `shape`.
   std::shared_ptr<PricedGroup> group(sim::Colour shape, std::span<const traces::Rank> members) {
     const std::scoped_lock lock(mutex_);
     std::shared_ptr<PricedGroup>& known = groups_[shape];
-    if (!known) known = std::make_shared<PricedGroup>(nccl_, members);
+    if (!known) known = std::make_shared<PricedGroup>(platform_, members);
     return known;
   }
 
  private:
-  const cost_models::Nccl& nccl_;
+  const cost_models::Platform& platform_;
   TopologyUnits units_;
   std::mutex mutex_;
   std::unordered_map<sim::Colour, std::shared_ptr<PricedGroup>> groups_;

@@ -34,7 +34,7 @@ StepExchange step_exchange(const cost_models::ExpertGroup& group, const traces::
   const traces::ExpertTraffic& traffic = traffic_of(exchange, trace);
   sim::Duration packing;
   if (exchange.packing.kernels > 0) {
-    const topology::Gpu& gpu = group.nccl().cluster().gpu(group.rank(0));
+    const topology::Gpu& gpu = group.platform().cluster().gpu(group.rank(0));
     packing = cost_models::KernelModel(gpu, group.machine().profile(), trace.framework).time(exchange.packing);
   }
   const traces::Wave wave = exchange.wave;
@@ -72,8 +72,8 @@ std::optional<CommunicatorUse> use_of(const traces::Op& op) {
 
 Price PricedGroup::over_nccl(CollectiveOp op, sim::Bytes size, traces::Pattern pattern, bool one_way) {
   if (!tuner_) {
-    comm_ = lay_out_communicator(nccl_, members_);
-    tuner_.emplace(nccl_, comm_);
+    comm_ = lay_out_communicator(platform_, members_);
+    tuner_ = platform_.library().tuner(platform_, comm_);
   }
   std::optional<Algorithm> wanted;
   if (pattern != traces::Pattern::automatic)
@@ -84,28 +84,28 @@ Price PricedGroup::over_nccl(CollectiveOp op, sim::Bytes size, traces::Pattern p
       choice.algorithm == Algorithm::ring && cost_models::is_sharded(op) ? CollectiveOp::all_gather : op;
   const cost_models::AlgorithmGraph*& graph = graph_of_[{choice.algorithm, wired, one_way}];
   if (graph == nullptr)
-    graph = &graphs_.emplace_back(one_way ? wire_send(nccl_, members_[0], members_[1])
-                                          : wire(nccl_, comm_, wired, choice.algorithm));
-  const cost_models::Timing timing = time_collective(nccl_, comm_, *graph, op, choice, size);
+    graph = &graphs_.emplace_back(one_way ? wire_send(platform_, members_[0], members_[1])
+                                          : wire(platform_, comm_, wired, choice.algorithm));
+  const cost_models::Timing timing = time_collective(platform_, comm_, *graph, op, choice, size);
   return {graph,
           timing,
           one_way ? "send" : name_of(op),
           name_of(choice.algorithm),
           size,
           size * (one_way ? 0.5 : cost_models::bus_factor(op, comm_.size)),
-          limit_of(nccl_, *graph, timing)};
+          limit_of(platform_, *graph, timing)};
 }
 
 // Its volume is what it puts on its busiest link, so that it competes as a collective of as many channels would.
 Price PricedGroup::of_flow(const cost_models::AggregateFlow& flow) {
-  const cost_models::FlowTime time = time_flow(nccl_.machine(), flow);
+  const cost_models::FlowTime time = time_flow(platform_.machine(), flow);
   cost_models::AlgorithmGraph& graph = graphs_.emplace_back(cost_models::AlgorithmGraph{.loads = demand_of(flow).uses});
   double volume = 1;
   double longest = 0;
   for (const sim::Use& load : graph.loads) {
     // A GPU's own resources need not count in bytes.
-    if (load.resource >= nccl_.cluster().wire_count()) continue;
-    const double seconds = load.per_unit / nccl_.machine().capacity(load.resource);
+    if (load.resource >= platform_.cluster().wire_count()) continue;
+    const double seconds = load.per_unit / platform_.machine().capacity(load.resource);
     if (seconds > longest * (1 + 1e-9)) std::tie(longest, volume) = std::pair(seconds, load.per_unit);
   }
   for (sim::Use& load : graph.loads) load.per_unit /= volume;
@@ -119,7 +119,7 @@ Price PricedGroup::of_flow(const cost_models::AggregateFlow& flow) {
 }
 
 Price PricedGroup::of_experts(const traces::ExpertExchange& exchange, const traces::Trace& trace) {
-  if (!experts_) experts_.emplace(nccl_, members_);
+  if (!experts_) experts_.emplace(platform_, members_);
   const traces::ExchangeSpec& spec = traffic_of(exchange, trace).exchange();
   if (const std::string_view cause = obstacle(*experts_, spec); !cause.empty()) {
     throw Unrunnable("moe_backend",
@@ -148,7 +148,7 @@ const Price& PricedGroup::price(const Exchange& exchange, const traces::Trace& t
   } else if (const auto* send = std::get_if<traces::Send>(&exchange)) {
     price = over_nccl(CollectiveOp::send_recv, send->bytes, traces::Pattern::automatic, true);
   } else if (const auto* transfer = std::get_if<traces::HostTransfer>(&exchange)) {
-    price = of_flow(host_flow(nccl_.machine(), members_, *transfer, trace.input));
+    price = of_flow(host_flow(platform_.machine(), members_, *transfer, trace.input));
     price.op = name_of(transfer->work);
     price.size = transfer->bytes;
     price.sent = transfer->work == traces::HostWork::update ? sim::Bytes() : transfer->bytes;

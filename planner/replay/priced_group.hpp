@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <variant>
 
@@ -41,11 +42,12 @@ struct Price {
   std::string limit;
 };
 
-// One group of a communicator on the machine. Refers to `nccl`, which must outlive it. Safe to share between threads.
+// One group of a communicator on the machine. Refers to `platform`, which must outlive it. Safe to share between
+// threads.
 class PricedGroup {
  public:
-  PricedGroup(const cost_models::Nccl& nccl, std::span<const traces::Rank> members)
-      : nccl_(nccl), members_(members.begin(), members.end()) {}
+  PricedGroup(const cost_models::Platform& platform, std::span<const traces::Rank> members)
+      : platform_(platform), members_(members.begin(), members.end()) {}
   PricedGroup(const PricedGroup&) = delete;
 
   // Remembered, so every trace must have the same model and input, and its routing must outlive this.
@@ -64,10 +66,10 @@ class PricedGroup {
   Price of_experts(const traces::ExpertExchange& exchange, const traces::Trace& trace);
   Price of_flow(const cost_models::AggregateFlow& flow);
 
-  const cost_models::Nccl& nccl_;
+  const cost_models::Platform& platform_;
   std::vector<traces::Rank> members_;
   cost_models::CommunicatorLayout comm_;
-  std::optional<cost_models::Tuner> tuner_;
+  std::unique_ptr<const cost_models::Tuner> tuner_;
   std::optional<cost_models::ExpertGroup> experts_;
   std::deque<cost_models::AlgorithmGraph> graphs_;
   std::map<std::tuple<cost_models::Algorithm, traces::CollectiveOp, bool>, const cost_models::AlgorithmGraph*>

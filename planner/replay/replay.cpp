@@ -196,8 +196,8 @@ Folding checked_fold(const traces::Trace& trace, PriceBook& book, Fidelity fidel
   return folding;
 }
 
-Replay run_folded(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding, Fidelity fidelity,
-                  std::span<const double> slowdowns, const Observer* observer = nullptr) {
+Replay run_folded(const traces::Trace& trace, const cost_models::Platform& platform, const Folding& folding,
+                  Fidelity fidelity, std::span<const double> slowdowns, const Observer* observer = nullptr) {
   sim::Engine engine;
   if (observer != nullptr && observer->rates) {
     engine.observe([&](sim::FlowId flow, const sim::Demand& demand, double rate) {
@@ -205,14 +205,14 @@ Replay run_folded(const traces::Trace& trace, const cost_models::Nccl& nccl, con
     });
   }
   sim::TaskGraph graph(engine);
-  TaskFactory factory(trace, nccl, folding, fidelity == Fidelity::exact, engine, graph, slowdowns);
+  TaskFactory factory(trace, platform, folding, fidelity == Fidelity::exact, engine, graph, slowdowns);
   if (fidelity == Fidelity::exact)
     refuse_past(flow_count(trace, folding, factory), 5 * kMostOperations, "flows", fidelity);
   Hosts hosts(trace, folding, factory, engine, graph);
   for (int id = 0; id < static_cast<int>(folding.ranks.size()); ++id) hosts.resume(id);
   const sim::Timeline timeline = graph.run();
   if (observer != nullptr) observer->finished({trace, folding, factory, timeline});
-  return account(trace, nccl, folding, factory, timeline);
+  return account(trace, platform, folding, factory, timeline);
 }
 
 // Box and Muller's transform.
@@ -225,23 +225,24 @@ double normal_draw(std::uint64_t stream) {
 
 }  // namespace
 
-Replay replay(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity) {
-  PriceBook book(nccl);
+Replay replay(const traces::Trace& trace, const cost_models::Platform& platform, Fidelity fidelity) {
+  PriceBook book(platform);
   return replay(trace, book, fidelity);
 }
 
 Replay replay(const traces::Trace& trace, PriceBook& book, Fidelity fidelity) {
-  return run_folded(trace, book.nccl(), checked_fold(trace, book, fidelity), fidelity, {});
+  return run_folded(trace, book.platform(), checked_fold(trace, book, fidelity), fidelity, {});
 }
 
-Replay replay(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity, const Observer& observer) {
-  PriceBook book(nccl);
-  return run_folded(trace, nccl, checked_fold(trace, book, fidelity), fidelity, {}, &observer);
+Replay replay(const traces::Trace& trace, const cost_models::Platform& platform, Fidelity fidelity,
+              const Observer& observer) {
+  PriceBook book(platform);
+  return run_folded(trace, platform, checked_fold(trace, book, fidelity), fidelity, {}, &observer);
 }
 
-std::vector<sim::Duration> sample_steps(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity,
-                                        Jitter jitter) {
-  PriceBook book(nccl);
+std::vector<sim::Duration> sample_steps(const traces::Trace& trace, const cost_models::Platform& platform,
+                                        Fidelity fidelity, Jitter jitter) {
+  PriceBook book(platform);
   const Folding folding = checked_fold(trace, book, fidelity);
   std::vector<sim::Duration> times(jitter.steps);
   const auto play = [&](int step) {
@@ -251,7 +252,7 @@ std::vector<sim::Duration> sample_steps(const traces::Trace& trace, const cost_m
       worst =
           std::max(worst, std::exp(jitter.deviation * normal_draw(sim::blend(sim::blend(jitter.seed, step), rank))));
     }
-    times[step] = run_folded(trace, nccl, folding, fidelity, slowdowns).time;
+    times[step] = run_folded(trace, platform, folding, fidelity, slowdowns).time;
   };
   // One step at a time, so that all threads stop soon after one is interrupted.
   tbb::parallel_for(0, jitter.steps, play, tbb::simple_partitioner());

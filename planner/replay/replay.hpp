@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "hopcast/cost_models/collectives/nccl.hpp"
+#include "hopcast/cost_models/platform.hpp"
 #include "hopcast/traces/trace.hpp"
 
 namespace hopcast::planner {
@@ -74,7 +74,7 @@ struct Replay {
 };
 
 // Throws TooLarge past kMostOperations, and sim::Deadlock if the trace cannot finish.
-Replay replay(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity = Fidelity::folded);
+Replay replay(const traces::Trace& trace, const cost_models::Platform& platform, Fidelity fidelity = Fidelity::folded);
 
 class PriceBook;
 // With the groups that earlier replays have priced.
@@ -87,7 +87,7 @@ struct Jitter {
 };
 
 // In each step every GPU draws a speed, and a folded class of ranks runs at that of its slowest.
-std::vector<sim::Duration> sample_steps(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity,
-                                        Jitter jitter);
+std::vector<sim::Duration> sample_steps(const traces::Trace& trace, const cost_models::Platform& platform,
+                                        Fidelity fidelity, Jitter jitter);
 
 }  // namespace hopcast::planner

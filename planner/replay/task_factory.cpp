@@ -36,26 +36,26 @@ sim::Duration compute_time(const traces::Compute& compute, const cost_models::Ke
   return time;
 }
 
-TaskFactory::TaskFactory(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding,
+TaskFactory::TaskFactory(const traces::Trace& trace, const cost_models::Platform& platform, const Folding& folding,
                          bool stepwise, sim::Engine& engine, sim::TaskGraph& graph, std::span<const double> slowdowns)
     : trace_(trace),
-      nccl_(nccl),
+      platform_(platform),
       folding_(folding),
       stepwise_(stepwise),
       engine_(engine),
       graph_(graph),
 
-      resources_(nccl.machine(), engine) {
+      resources_(platform.machine(), engine) {
   // A GPU's SMs are one resource of capacity 1, on which compute moves seconds of work.
   for (const RankClass& ranks : folding.ranks) {
     const sim::ResourceId sms = engine.add_resource(1);
     const std::string& own = trace.programs[trace.program_of_rank[ranks.first]].framework;
-    const cost_models::Profile& profile = nccl.machine().profile();
-    gpus_.push_back({{nccl.cluster().gpu(ranks.first), profile, own.empty() ? trace.framework : own},
+    const cost_models::Profile& profile = platform.machine().profile();
+    gpus_.push_back({{platform.cluster().gpu(ranks.first), profile, own.empty() ? trace.framework : own},
                      own.empty() ? host_costs(profile, trace) : cost_models::host_costs(profile, own),
                      sms,
                      engine.add_demand({.uses = {{sms}}}),
-                     (slowdowns.empty() ? 1 : slowdowns[gpus_.size()]) / nccl.cluster().speed(ranks.first)});
+                     (slowdowns.empty() ? 1 : slowdowns[gpus_.size()]) / platform.cluster().speed(ranks.first)});
     gpus_.back().blocks.resize(trace.blocks.size());
   }
 }
@@ -83,7 +83,7 @@ BoundOp TaskFactory::bind(int rank_class, const traces::Op& op) {
   } else if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
     const Gpu& gpu = gpus_[rank_class];
     const double spare =
-        sm_share(nccl_.cluster().gpu(folding_.ranks[rank_class].first), {.channels = compute->spare_sms});
+        sm_share(platform_.cluster().gpu(folding_.ranks[rank_class].first), {.channels = compute->spare_sms});
     bound.work = define({.name = op.name,
                          .demand = spare > 0 ? engine_.add_demand({{{gpu.sms}}, 1 - spare}) : gpu.compute,
                          .amount = compute_time(*compute, gpu.kernels).seconds() * gpu.slowdown},
@@ -106,7 +106,7 @@ sim::WorkId TaskFactory::exchange_work(int group, const Exchange& exchange, cons
     sim::Demand hold = {.cap = 1, .priority = 1};
     for (const int member : groups.members) {
       hold.uses.push_back(
-          {gpus_[member].sms, sm_share(nccl_.cluster().gpu(folding_.ranks[member].first), timing.choice)});
+          {gpus_[member].sms, sm_share(platform_.cluster().gpu(folding_.ranks[member].first), timing.choice)});
     }
     work.hold = engine_.add_demand(std::move(hold));
   }
@@ -119,7 +119,7 @@ sim::WorkId TaskFactory::exchange_work(int group, const Exchange& exchange, cons
   } else if (stepwise_ && (tokens != nullptr || !price.wiring->connections.empty())) {
     const Price& steps =
         tokens != nullptr ? groups.priced->price(groups.priced->as_collective(*tokens, trace_), trace_) : price;
-    const auto& collective = collectives_.emplace_back(nccl_, *steps.wiring, steps.timing, engine_, resources_);
+    const auto& collective = collectives_.emplace_back(platform_, *steps.wiring, steps.timing, engine_, resources_);
     work.latency = steps.timing.fixed;
     work.body = [&collective](sim::Callback done) { collective.run(std::move(done)); };
     info.flows = collective.flow_count();

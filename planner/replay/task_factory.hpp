@@ -39,7 +39,7 @@ class TaskFactory {
  public:
   // Refers to all of these. `stepwise` needs a folding that merges nothing.
   // `slowdowns` of compute are by class of rank, if there are any.
-  TaskFactory(const traces::Trace& trace, const cost_models::Nccl& nccl, const Folding& folding, bool stepwise,
+  TaskFactory(const traces::Trace& trace, const cost_models::Platform& platform, const Folding& folding, bool stepwise,
               sim::Engine& engine, sim::TaskGraph& graph, std::span<const double> slowdowns = {});
 
   const std::vector<BoundOp>& block(int rank_class, int block);
@@ -63,7 +63,7 @@ class TaskFactory {
   sim::WorkId define(sim::Work work, WorkInfo info);
 
   const traces::Trace& trace_;
-  const cost_models::Nccl& nccl_;
+  const cost_models::Platform& platform_;
   const Folding& folding_;
   bool stepwise_;
   sim::Engine& engine_;

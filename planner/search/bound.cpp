@@ -105,9 +105,9 @@ class Walk {
  public:
   Walk(const traces::Trace& trace, PriceBook& book, bool with_host)
       : trace_(trace),
-        nccl_(book.nccl()),
+        platform_(book.platform()),
         book_(book),
-        host_(with_host ? host_costs(nccl_.machine().profile(), trace) : cost_models::HostCosts()),
+        host_(with_host ? host_costs(platform_.machine().profile(), trace) : cost_models::HostCosts()),
         messages_(trace.communicators.size()),
         is_fed_(trace.communicators.size()),
         walker_of_(trace.programs.size(), -1) {
@@ -154,16 +154,16 @@ class Walk {
   TimedOp timed(const traces::Op& op, Rank rank) {
     const BoundOp bound = with_host_costs(op, host_);
     TimedOp result = {.op = &op, .host_lead = bound.host_lead.seconds(), .host_time = bound.host_time.seconds()};
-    const topology::Gpu& gpu = nccl_.cluster().gpu(rank);
+    const topology::Gpu& gpu = platform_.cluster().gpu(rank);
     if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
       const auto [known, is_new] = compute_times_.try_emplace({&gpu, compute});
       if (is_new)
         known->second =
             compute_time(*compute,
-                         kernels_.try_emplace(&gpu, gpu, nccl_.machine().profile(), trace_.framework).first->second)
+                         kernels_.try_emplace(&gpu, gpu, platform_.machine().profile(), trace_.framework).first->second)
                 .seconds();
       result.sm_share = sm_share(gpu, {.channels = compute->spare_sms});
-      result.time = known->second / nccl_.cluster().speed(rank) / (1 - result.sm_share);
+      result.time = known->second / platform_.cluster().speed(rank) / (1 - result.sm_share);
     } else if (const auto* receive = std::get_if<traces::Receive>(&op.action)) {
       is_fed_[receive->communicator] = is_walked(group_of(receive->communicator, rank)[0]);
     } else if (const auto use = use_of(op)) {
@@ -228,7 +228,7 @@ class Walk {
   }
 
   const traces::Trace& trace_;
-  const cost_models::Nccl& nccl_;
+  const cost_models::Platform& platform_;
   PriceBook& book_;
   cost_models::HostCosts host_;
   std::vector<Walker> walkers_;

@@ -39,7 +39,7 @@ Floors::LayerSums Floors::sum_layers(const traces::Job& job) {
   }
   // Only rank 0 is timed, and in the usual order of ranks its groups all lie among the first few.
   const int gpus =
-      has_usual_order(job) ? std::lcm(job.tp * job.cp, job.ep * job.expert_tp) : nccl_.cluster().gpu_count();
+      has_usual_order(job) ? std::lcm(job.tp * job.cp, job.ep * job.expert_tp) : platform_.cluster().gpu_count();
   const auto time = [&](traces::Part layer, traces::Part partner) {
     return lower_bound(layer_trace(model_, job, gpus, layer, partner), book_, false).seconds();
   };
@@ -79,7 +79,7 @@ sim::Duration Floors::of(const traces::Job& job) {
   // Work that moves between ranks, or that has no backward pass, is not counted on.
   const traces::JobOptions& options = job.options;
   if (options.tuning.frozen_layers > 0 || options.balancing.rebalance_interval > 0 || options.balancing.work_stealing ||
-      nccl_.cluster().spec().groups.size() > 1 || nccl_.cluster().speed(0) < 1)
+      platform_.cluster().spec().groups.size() > 1 || platform_.cluster().speed(0) < 1)
     return {};
   const std::vector<int> split = layer_split(model_, job);
   std::vector<double> held(job.stages());
@@ -90,7 +90,7 @@ sim::Duration Floors::of(const traces::Job& job) {
     if (slot < job.stages()) ahead[slot] = before[first];
     first += split[slot];
   }
-  const int gpus = nccl_.cluster().gpu_count();
+  const int gpus = platform_.cluster().gpu_count();
   if (job.serves()) return sim::seconds(serving_rounds(job, gpus) * std::ranges::max(held));
   const bool fills = traits_of(job.schedule).fills_and_drains && !job.pairs_passes();
   const double passes = 1.0 * job.micro_batches(gpus) / job.halves();

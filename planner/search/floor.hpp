@@ -13,7 +13,7 @@ namespace hopcast::planner {
 // Refers to the model and the book. Safe to share between threads.
 class Floors {
  public:
-  Floors(const traces::Model& model, PriceBook& book) : model_(model), nccl_(book.nccl()), book_(book) {}
+  Floors(const traces::Model& model, PriceBook& book) : model_(model), platform_(book.platform()), book_(book) {}
 
   // Throws Unrunnable as a replay would.
   sim::Duration of(const traces::Job& job);
@@ -26,7 +26,7 @@ class Floors {
   const LayerSums& sums_for(const traces::Job& job);
 
   const traces::Model& model_;
-  const cost_models::Nccl& nccl_;
+  const cost_models::Platform& platform_;
   PriceBook& book_;
   std::mutex mutex_;
   std::map<traces::Job, std::pair<LayerSums, std::exception_ptr>> layers_;

@@ -254,7 +254,7 @@ int SearchResult::candidates() const {
   return std::accumulate(rejected.begin(), rejected.end(), static_cast<int>(plans.size()));
 }
 
-SearchResult search(const Scenario& given, const cost_models::Nccl& nccl, const SearchOptions& options) {
+SearchResult search(const Scenario& given, const cost_models::Platform& platform, const SearchOptions& options) {
   const Scenario scenario = with_edits_stated(given);
   const Candidates candidates =
       list_candidates(scenario.model, scenario.job, scenario.job_file, scenario.cluster.gpu_count(), options.lossy);
@@ -265,7 +265,7 @@ SearchResult search(const Scenario& given, const cost_models::Nccl& nccl, const 
     const bool of_batch = concerns_batch(rule);
     result.rejected[static_cast<int>(of_batch ? Rejection::batch_split : Rejection::model_split)] += count;
   }
-  PriceBook book(nccl);
+  PriceBook book(platform);
   Search work(scenario, book, options, candidates.jobs);
   tbb::task_arena arena(options.threads > 0 ? std::min(options.threads, tbb::info::default_concurrency())
                                             : tbb::task_arena::automatic);

@@ -47,6 +47,6 @@ struct SearchResult {
 };
 
 // Holds fixed the keys of the scenario's job file. Throws input::Error if they allow no valid strategy.
-SearchResult search(const Scenario& given, const cost_models::Nccl& nccl, const SearchOptions& options);
+SearchResult search(const Scenario& given, const cost_models::Platform& platform, const SearchOptions& options);
 
 }  // namespace hopcast::planner

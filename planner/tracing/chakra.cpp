@@ -219,7 +219,7 @@ void check_export_size(const FinishedRun& run, const std::vector<Rank>& ranks) {
 
 }  // namespace
 
-void export_chakra(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity,
+void export_chakra(const traces::Trace& trace, const cost_models::Platform& platform, Fidelity fidelity,
                    std::vector<Rank> ranks, const ChakraFile& save) {
   if (ranks.empty()) {
     ranks.resize(trace.program_of_rank.size());
@@ -233,7 +233,7 @@ void export_chakra(const traces::Trace& trace, const cost_models::Nccl& nccl, Fi
     for (const auto& [number, members] : all.used) groups.push_back(fmt::format(R"(  "{}": {})", number, members));
     if (!groups.empty()) save("groups.json", fmt::format("{{\n{}\n}}\n", fmt::join(groups, ",\n")));
   };
-  replay(trace, nccl, fidelity, {.finished = write});
+  replay(trace, platform, fidelity, {.finished = write});
 }
 
 }  // namespace hopcast::planner

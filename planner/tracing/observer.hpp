@@ -28,6 +28,7 @@ struct Observer {
   std::function<void(const FinishedRun&)> finished;
 };
 
-Replay replay(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity, const Observer& observer);
+Replay replay(const traces::Trace& trace, const cost_models::Platform& platform, Fidelity fidelity,
+              const Observer& observer);
 
 }  // namespace hopcast::planner

@@ -198,7 +198,7 @@ class TimelineWriter {
 
 }  // namespace
 
-std::string timeline_json(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity) {
+std::string timeline_json(const traces::Trace& trace, const cost_models::Platform& platform, Fidelity fidelity) {
   LoadHistory history;
   std::string text;
   const auto note = [&](sim::Duration now, sim::FlowId flow, const sim::Demand& demand, double rate) {
@@ -206,10 +206,10 @@ std::string timeline_json(const traces::Trace& trace, const cost_models::Nccl& n
   };
   const auto write = [&](const FinishedRun& run) {
     TimelineWriter writer(run);
-    writer.add_counters(history, nccl.machine());
+    writer.add_counters(history, platform.machine());
     text = writer.finish();
   };
-  replay(trace, nccl, fidelity, {note, write});
+  replay(trace, platform, fidelity, {note, write});
   return text;
 }
 

@@ -8,6 +8,6 @@
 namespace hopcast::planner {
 
 // Throws input::Error for more than a viewer could open.
-std::string timeline_json(const traces::Trace& trace, const cost_models::Nccl& nccl, Fidelity fidelity);
+std::string timeline_json(const traces::Trace& trace, const cost_models::Platform& platform, Fidelity fidelity);
 
 }  // namespace hopcast::planner

@@ -37,7 +37,7 @@ traces::Occupancy occupancy_of(const FinishedRun& run, int rank_class, RecordedP
 
 }  // namespace
 
-RecordedPrediction predict_recorded(const traces::Trace& trace, int steps, const cost_models::Nccl& nccl,
+RecordedPrediction predict_recorded(const traces::Trace& trace, int steps, const cost_models::Platform& platform,
                                     Fidelity fidelity) {
   RecordedPrediction prediction;
   const auto measure = [&](const FinishedRun& run) {
@@ -46,7 +46,7 @@ RecordedPrediction predict_recorded(const traces::Trace& trace, int steps, const
       prediction.mean.add(occupancy_of(run, id, prediction).times(run.timeline.end()), share / steps);
     }
   };
-  Replay result = replay(trace, nccl, fidelity, {.finished = measure});
+  Replay result = replay(trace, platform, fidelity, {.finished = measure});
   prediction.step = result.time * (1.0 / steps);
   prediction.links = std::move(result.links);
   prediction.simulated_ranks = result.simulated_ranks;

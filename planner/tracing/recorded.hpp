@@ -21,7 +21,7 @@ struct RecordedPrediction {
 };
 
 // `trace` is from traces::to_trace, and has so many steps.
-RecordedPrediction predict_recorded(const traces::Trace& trace, int steps, const cost_models::Nccl& nccl,
+RecordedPrediction predict_recorded(const traces::Trace& trace, int steps, const cost_models::Platform& platform,
                                     Fidelity fidelity);
 
 }  // namespace hopcast::planner

@@ -17,18 +17,18 @@ constexpr const char* kFourDgx = R"("gpu": "h100-sxm", "nodes": 4, "nic_gbps": 1
 
 struct Bench {
   explicit Bench(const std::string& machine, Profile constants = Profile::defaults())
-      : cluster(testing::cluster(machine)), profile(std::move(constants)), nccl(cluster, profile) {
+      : cluster(testing::cluster(machine)), profile(std::move(constants)), platform(cluster, profile) {
     std::vector<Rank> ranks(cluster.gpu_count());
     std::iota(ranks.begin(), ranks.end(), 0);
-    comm = lay_out_communicator(nccl, ranks);
+    comm = lay_out_communicator(platform, ranks);
   }
   BenchmarkPoint run(CollectiveOp op, Bytes size, const BenchmarkOptions& options = {}) const {
-    return CollectiveBenchmark(nccl, op).run(size, options);
+    return CollectiveBenchmark(platform, op).run(size, options);
   }
 
   topology::Cluster cluster;
   Profile profile;
-  Nccl nccl;
+  Platform platform;
   CommunicatorLayout comm;
 };
 
@@ -107,8 +107,8 @@ TEST_CASE("Rings and PXN stay on their rails") {
 
 TEST_CASE("A sampled all-to-all loads the links as the whole one does") {
   const Bench bench(R"("gpu": "h100-sxm", "nodes": 72, "oversubscription": 4)");
-  const AlgorithmGraph sampled = wire(bench.nccl, bench.comm, CollectiveOp::all_to_all, Algorithm::direct);
-  const AlgorithmGraph whole = wire(bench.nccl, bench.comm, CollectiveOp::all_to_all, Algorithm::direct, true);
+  const AlgorithmGraph sampled = wire(bench.platform, bench.comm, CollectiveOp::all_to_all, Algorithm::direct);
+  const AlgorithmGraph whole = wire(bench.platform, bench.comm, CollectiveOp::all_to_all, Algorithm::direct, true);
   REQUIRE(sampled.connections.size() < whole.connections.size() / 2);
   const std::vector<sim::Use> some = sim::merged(sampled.loads);
   const std::vector<sim::Use> all = sim::merged(whole.loads);
@@ -140,7 +140,7 @@ TEST_CASE("The steady flow agrees with chunk by chunk") {
 
 TEST_CASE("The tuner's estimates for eight H100s are NCCL's") {
   const Bench bench(kDgx);
-  const Tuner tuner(bench.nccl, bench.comm);
+  const Tuner tuner(bench.platform, bench.comm);
   const auto check = [&](Algorithm algorithm, Protocol protocol, double latency_us, double gb_s) {
     const Estimate estimate = tuner.estimate(CollectiveOp::all_reduce, algorithm, protocol);
     CHECK(estimate.latency_us == near(latency_us, 1e-3));
@@ -171,15 +171,17 @@ TEST_CASE("NCCL's choice follows the size, the machine, its version and its sett
         "ring simple 24");
   CHECK_THROWS_WITH(large(R"(, "nccl_env": {"NCCL_ALGO": "Rnig"})"),
                     contains("nccl_env.NCCL_ALGO: unknown value 'rnig'"));
-  CHECK(
-      Bench(std::string(kDgx) + R"(, "nccl_env": {"NCCL_DEBUG": "INFO", "NCCL_IB_TC": 41})").nccl.settings().warnings ==
-      std::vector<std::string>{"test.json: nccl_env.NCCL_IB_TC is not modelled, and has no effect on the prediction"});
+  CHECK(Bench(std::string(kDgx) + R"(, "nccl_env": {"NCCL_DEBUG": "INFO", "NCCL_IB_TC": 41})")
+            .platform.library()
+            .settings()
+            .warnings == std::vector<std::string>{
+                             "test.json: nccl_env.NCCL_IB_TC is not modelled, and has no effect on the prediction"});
 }
 
 TEST_CASE("NCCL's transport follows its rules") {
   const auto transport = [](const std::string& machine, Rank to) {
     const Bench bench(machine);
-    return connect_locally(bench.nccl, 0, to, bench.comm.size).transport;
+    return connect_locally(bench.platform, 0, to, bench.comm.size).transport;
   };
   const std::string box = R"("gpu": "l40s", "gpus_per_switch": 2)";
   CHECK(transport(box, 1) == Transport::pcie);

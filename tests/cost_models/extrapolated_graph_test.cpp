@@ -22,10 +22,10 @@ TEST_CASE("A large collective takes as long in outline as wired in full") {
         random.pick({"h100-sxm", "a100-sxm-80gb", "l40s"}), random.integer(33, 90), random.pick({1, 2, 4}),
         random.pick({1, 2}), random.pick({4, 32}), random.pick({"fat-tree", "rail-optimised"}));
     const topology::Cluster cluster = testing::cluster(file);
-    const Nccl nccl(cluster, profile);
+    const Platform platform(cluster, profile);
     std::vector<Rank> ranks(cluster.gpu_count());
     std::iota(ranks.begin(), ranks.end(), 0);
-    const CommunicatorLayout comm = lay_out_communicator(nccl, ranks);
+    const CommunicatorLayout comm = lay_out_communicator(platform, ranks);
     for (const auto& [op, algorithm] :
          {std::pair(CollectiveOp::all_reduce, Algorithm::ring),
           {CollectiveOp::all_reduce, Algorithm::tree},
@@ -33,15 +33,15 @@ TEST_CASE("A large collective takes as long in outline as wired in full") {
           {CollectiveOp::all_gather, Algorithm::ring},
           {CollectiveOp::broadcast, Algorithm::ring},
           {trial % 3 == 0 ? CollectiveOp::all_to_all : CollectiveOp::send_recv, Algorithm::direct}}) {
-      if (!obstacle(nccl, comm, op, algorithm).empty()) continue;
+      if (!obstacle(platform, comm, op, algorithm).empty()) continue;
       compared.insert(algorithm);
-      const AlgorithmGraph brief = extrapolated_graph(nccl, comm, op, algorithm);
-      const AlgorithmGraph full = wire(nccl, comm, op, algorithm, true);
+      const AlgorithmGraph brief = extrapolated_graph(platform, comm, op, algorithm);
+      const AlgorithmGraph full = wire(platform, comm, op, algorithm, true);
       for (const double bytes : {1e3, 1e6, 3e7, 4e9}) {
         CAPTURE(file, name_of(op), name_of(algorithm), bytes);
-        const Choice choice = Tuner(nccl, comm).choose(op, sim::Bytes(bytes), algorithm);
+        const Choice choice = Tuner(platform, comm).choose(op, sim::Bytes(bytes), algorithm);
         const auto seconds = [&, op = op](const AlgorithmGraph& graph) {
-          return time_collective(nccl, comm, graph, op, choice, sim::Bytes(bytes)).alone.seconds();
+          return time_collective(platform, comm, graph, op, choice, sim::Bytes(bytes)).alone.seconds();
         };
         CHECK(seconds(brief) == testing::near(seconds(full), 0.02));
       }

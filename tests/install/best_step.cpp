@@ -12,6 +12,6 @@ int main() {
       topology::read_cluster(topology::open_cluster("dgx-h100:8")), cost_models::Profile::defaults(),
       traces::read_model(traces::open_model("llama-3.1-70b", warnings)),
       input::Object::parse(R"({"seq_len": 8192, "global_batch": 256})", "job"));
-  const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
-  fmt::print("{}\n", planner::search(scenario, nccl, {.top = 1}).plans.front().step.time.seconds());
+  const cost_models::Platform platform(scenario.cluster, scenario.profile);
+  fmt::print("{}\n", planner::search(scenario, platform, {.top = 1}).plans.front().step.time.seconds());
 }

@@ -42,13 +42,13 @@ TEST_CASE("Each back end's exchanges are many flows under --exact, and take abou
           fmt::format(R"("phase": "prefill", "seq_len": 4096, "global_batch": 4, "ep": 4, "moe_backend": "{}",
                          "routing": "{}")",
                       backend, routing));
-      const cost_models::Nccl nccl(given.cluster, given.profile);
+      const cost_models::Platform platform(given.cluster, given.profile);
       const traces::Trace trace = generate_trace(given.model, given.job, 4);
       const auto run = [&](Fidelity fidelity, int& flows) {
         const Observer observer = {
             .rates = [&](sim::Duration, sim::FlowId, const sim::Demand&, double rate) { flows += rate == 0 ? 1 : 0; },
             .finished = [](const FinishedRun&) {}};
-        return replay(trace, nccl, fidelity, observer).traffic[static_cast<int>(traces::Axis::ep)].busy;
+        return replay(trace, platform, fidelity, observer).traffic[static_cast<int>(traces::Axis::ep)].busy;
       };
       int steady_flows = 0;
       int exact_flows = 0;

@@ -40,13 +40,13 @@ BothWays expert_layer(const std::string& machine, const std::string& backend, co
           R"("phase": "prefill", "seq_len": 2048, "global_batch": {0}, "ep": {0}, "moe_backend": "{1}", "expert_waves": {2}{3}{4})",
           gpus, backend, waves, narrow, keys),
       without_framework());
-  const cost_models::Nccl nccl(step.cluster, step.profile);
+  const cost_models::Platform platform(step.cluster, step.profile);
 
   std::vector<std::string> warnings;
   const std::string overlap = waves > 1 ? fmt::format(R"("waves": {})", waves) : R"("lead_us": 0)";
   const input::Object layer_keys =
       testing::object(fmt::format(R"("tokens": 2048, "backend": "{}", {}{})", backend, overlap, keys));
-  const MoeLayer layer(nccl, read_layer_setup(layer_keys, testing::object(model), step.cluster, warnings));
+  const MoeLayer layer(platform, read_layer_setup(layer_keys, testing::object(model), step.cluster, warnings));
 
   // A step also has the norm before the layer and the residual after it.
   traces::Trace trace = layer_trace(step.model, step.job, gpus);
@@ -61,7 +61,7 @@ BothWays expert_layer(const std::string& machine, const std::string& backend, co
       around += kernels.time(kernel) * (1 / step.cluster.speed(0));
   }
   const LayerResult result = layer.simulate(layer.setup().setting);
-  return {result.time.microseconds(), (replay(trace, nccl).time - around).microseconds(), result.by_copies};
+  return {result.time.microseconds(), (replay(trace, platform).time - around).microseconds(), result.by_copies};
 }
 
 constexpr const char* kNvlinkNode = R"("gpu": "h100-sxm")";

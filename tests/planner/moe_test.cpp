@@ -18,9 +18,9 @@ struct Bench {
         cost_models::Profile constants = cost_models::Profile::defaults())
       : cluster(testing::cluster(machine)),
         profile(std::move(constants)),
-        nccl(cluster, profile),
+        platform(cluster, profile),
         keys(testing::object(members)),
-        layer(nccl, read_layer_setup(keys, input::Object(), cluster, warnings)) {}
+        layer(platform, read_layer_setup(keys, input::Object(), cluster, warnings)) {}
 
   LayerResult result() const { return layer.simulate(layer.setup().setting); }
   double us() const { return result().time.microseconds(); }
@@ -28,7 +28,7 @@ struct Bench {
 
   topology::Cluster cluster;
   cost_models::Profile profile;
-  cost_models::Nccl nccl;
+  cost_models::Platform platform;
   input::Object keys;
   std::vector<std::string> warnings;
   MoeLayer layer;
@@ -50,7 +50,7 @@ sim::Bytes payload_on(const LayerResult& result, const std::string& kind) {
 TEST_CASE("Over NCCL, a balanced dispatch takes as long as the collective") {
   for (const char* machine : {kBox, kH100, R"("gpu": "a100-sxm-80gb", "nodes": 2)"}) {
     const Bench bench(machine, fine(R"("tokens": 1024)"));
-    cost_models::CollectiveBenchmark benchmark(bench.nccl, traces::CollectiveOp::all_to_all);
+    cost_models::CollectiveBenchmark benchmark(bench.platform, traces::CollectiveOp::all_to_all);
     CHECK(bench.alone(kDispatch) == near(benchmark.run(sim::Bytes(1024 * 8 * 4096), {}).time.microseconds(), 0.01));
   }
 }

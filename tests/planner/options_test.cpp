@@ -315,11 +315,11 @@ TEST_CASE("Adapters and frozen layers save memory and time, and a quantised base
 TEST_CASE("A search changes the numerics only if it may") {
   const Scenario given = testing::scenario(R"("gpu": "h100-sxm", "nodes": 4, "gpus_per_node": 1, "nic_gbps": 10)",
                                            "llama-3.2-1b", R"("seq_len": 2048, "global_batch": 8, "pp": 1)");
-  const cost_models::Nccl nccl(given.cluster, given.profile);
-  const std::vector<Prediction> plans = search(given, nccl, {}).plans;
+  const cost_models::Platform platform(given.cluster, given.profile);
+  const std::vector<Prediction> plans = search(given, platform, {}).plans;
   REQUIRE(!plans.empty());
   for (const Prediction& plan : plans) CHECK(changes_to_numerics(plan.job).empty());
-  CHECK(changes_to_numerics(search(given, nccl, {.lossy = true}).plans[0].job) ==
+  CHECK(changes_to_numerics(search(given, platform, {.lossy = true}).plans[0].job) ==
         std::vector<std::string>{"gradient compression"});
 }
 
@@ -354,9 +354,9 @@ TEST_CASE("An exchange that bounces through the host competes for links by its b
   const Scenario given =
       testing::scenario(R"("gpu": "rtx-4090")", "mixtral-8x7b",
                         R"("seq_len": 4096, "global_batch": 4, "ep": 4, "moe_backend": "aggregated")");
-  const cost_models::Nccl nccl(given.cluster, given.profile);
+  const cost_models::Platform platform(given.cluster, given.profile);
   const traces::Trace trace = generate_trace(given.model, given.job, 4);
-  PricedGroup group(nccl, std::vector{0, 1, 2, 3});
+  PricedGroup group(platform, std::vector{0, 1, 2, 3});
   const Price& price =
       group.price(traces::ExpertExchange{0, traces::Backend::aggregated, traces::kDispatch, 4096}, trace);
   // Its busiest link carries at least what one rank sends, and at most what all four send up and down, with headers.

@@ -22,7 +22,7 @@ Scenario question(topology::Cluster cluster, const std::string& model, const std
 }
 
 Prediction answer_to(const Scenario& scenario) {
-  return predict(scenario, cost_models::Nccl(scenario.cluster, scenario.profile), scenario.job);
+  return predict(scenario, cost_models::Platform(scenario.cluster, scenario.profile), scenario.job);
 }
 
 TEST_CASE("The errors behind ranges and ties are those of the accuracy page") {
@@ -68,9 +68,9 @@ TEST_CASE("Capacity finds the fewest nodes that a search at every count does") {
     const Scenario sized = with_nodes(scenario, nodes);
     days.push_back(sim::kUnlimited);
     if (480 % (8 * nodes) != 0) continue;
-    days.back() = tokens /
-                  search(sized, cost_models::Nccl(sized.cluster, sized.profile), {.top = 1}).plans.at(0).tokens_per_s /
-                  86400;
+    days.back() =
+        tokens /
+        search(sized, cost_models::Platform(sized.cluster, sized.profile), {.top = 1}).plans.at(0).tokens_per_s / 86400;
   }
   for (const int nodes : {3, 4, 6}) {
     const Frontier frontier =
@@ -108,8 +108,8 @@ TEST_CASE("Jobs slow each other only through uplinks that they can fill") {
                                   R"("seq_len": 128, "global_batch": 2, "overlap_gradients": false)"),
                          nodes});
     }
-    const cost_models::Nccl nccl(cluster, tenants[0].scenario.profile);
-    const TenantSteps result = run_together(tenants, nccl, fidelity).tenants[0];
+    const cost_models::Platform platform(cluster, tenants[0].scenario.profile);
+    const TenantSteps result = run_together(tenants, platform, fidelity).tenants[0];
     if (oversubscription == 1)
       CHECK(result.alone.seconds() == testing::near(answer_to(tenants[0].scenario).step.time.seconds(), 0.01));
     return result.together / result.alone;
@@ -140,7 +140,7 @@ TEST_CASE("Decoding is no faster than reading the weights and the cache, and tra
   const Scenario scenario = question(testing::cluster(R"("gpu": "h100-sxm", "gpus_per_node": 1)"), "llama-3.1-8b",
                                      R"("phase": "decode", "seq_len": 4096, "global_batch": 32)");
   const std::vector<Prediction> curve =
-      batch_curve(scenario, cost_models::Nccl(scenario.cluster, scenario.profile), scenario.job);
+      batch_curve(scenario, cost_models::Platform(scenario.cluster, scenario.profile), scenario.job);
   REQUIRE(curve.size() >= 5);
   CHECK(!curve.back().memory.fits());
   for (std::size_t index = 0; index < curve.size(); ++index) {

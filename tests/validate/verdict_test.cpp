@@ -53,9 +53,10 @@ TEST_CASE("The prediction of a play charges for each message's header, and for t
   CHECK(played.blocks[1].ops.size() == 5);
   const topology::Cluster cluster = testing::preset("dgx-h100");
   const cost_models::Profile profile = testing::ideal_profile();
-  const cost_models::Nccl nccl(cluster, profile);
+  const cost_models::Platform platform(cluster, profile);
   // The GEMM is nearly all of the time, and has 128 of the 132 SMs.
-  CHECK(planner::replay(played, nccl).time / planner::replay(trace, nccl).time == testing::near(132.0 / 128, 0.002));
+  CHECK(planner::replay(played, platform).time / planner::replay(trace, platform).time ==
+        testing::near(132.0 / 128, 0.002));
 }
 
 TEST_CASE("Results that are partial, or of another script, are not judged") {

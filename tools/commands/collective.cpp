@@ -85,15 +85,15 @@ Examined examine_sweep(Request& request) {
   const input::Object& flags = request.flags;
   const topology::Cluster cluster = load_cluster(request);
   const cost_models::Profile profile = load_profile(request);
-  const cost_models::Nccl nccl(cluster, profile);
-  add_warnings(request, nccl);
+  const cost_models::Platform platform(cluster, profile);
+  add_warnings(request, platform);
   const auto op =
       flags.choice<traces::CollectiveOp>("op", traces::kCollectiveOpNames, traces::CollectiveOp::all_reduce);
   const std::vector<Bytes> sizes = read_sizes(flags, "8:8G");
   const Mode mode = take_mode(request.flags);
   const BenchmarkOptions options = cost_models::read_benchmark_options(flags);
 
-  cost_models::CollectiveBenchmark benchmark(nccl, op);
+  cost_models::CollectiveBenchmark benchmark(platform, op);
   const double factor = cost_models::bus_factor(op, cluster.gpu_count());
   Json points = Json::array();
   for (const Bytes size : sizes) {

@@ -93,8 +93,9 @@ LayerInputs load_layer(Request& request) {
   return {std::move(cluster), load_profile(request), std::move(setup), std::move(inputs)};
 }
 
-void add_warnings(Request& request, const cost_models::Nccl& nccl) {
-  request.warnings.insert(request.warnings.end(), nccl.settings().warnings.begin(), nccl.settings().warnings.end());
+void add_warnings(Request& request, const cost_models::Platform& platform) {
+  request.warnings.insert(request.warnings.end(), platform.library().settings().warnings.begin(),
+                          platform.library().settings().warnings.end());
 }
 
 }  // namespace hopcast::tools

@@ -9,7 +9,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "hopcast/cost_models/collectives/nccl.hpp"
+#include "hopcast/cost_models/platform.hpp"
 #include "hopcast/planner/moe/setup.hpp"
 #include "hopcast/planner/scenario.hpp"
 
@@ -100,6 +100,6 @@ struct LayerInputs {
 };
 LayerInputs load_layer(Request& request);
 
-void add_warnings(Request& request, const cost_models::Nccl& nccl);
+void add_warnings(Request& request, const cost_models::Platform& platform);
 
 }  // namespace hopcast::tools

@@ -89,8 +89,8 @@ planner::KeyEffects copy_effects(const input::Object& flags, const cost_models::
 planner::KeyEffects layer_effects(const input::Object& flags, const planner::MoeLayer& layer,
                                   const planner::LayerResult& result) {
   planner::KeyEffects effects = flag_effects(flags, layer_conditions(layer, result.setting));
-  append(effects,
-         planner::cluster_key_effects(layer.groups()[0].nccl().cluster(), {.links = planner::kinds_of(result.links)}));
+  append(effects, planner::cluster_key_effects(layer.groups()[0].platform().cluster(),
+                                               {.links = planner::kinds_of(result.links)}));
   return effects;
 }
 

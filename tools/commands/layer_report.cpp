@@ -73,7 +73,7 @@ std::string layer_lines(const planner::MoeLayer& layer) {
                                                                      counted(layer.groups().size() - 1, "other group"))
                                                        : "";
   constexpr std::string_view kIndent = "         ";
-  return cluster_line(layer.groups()[0].nccl().cluster()) +
+  return cluster_line(layer.groups()[0].platform().cluster()) +
          paragraph(fmt::format("Model    {}top {} of {} experts, each {} x {} in {}", whole, experts.top_k,
                                experts.count, model.hidden, experts.ffn_hidden, name_of(experts.weights)),
                    kIndent) +

@@ -78,9 +78,9 @@ std::string exchange_notes(const planner::MoeLayer& layer, const LayerResult& re
 
 Examined examine_layer(Request& request) {
   const LayerInputs inputs = load_layer(request);
-  const cost_models::Nccl nccl(inputs.cluster, inputs.profile);
-  add_warnings(request, nccl);
-  const planner::MoeLayer layer(nccl, inputs.setup);
+  const cost_models::Platform platform(inputs.cluster, inputs.profile);
+  add_warnings(request, platform);
+  const planner::MoeLayer layer(platform, inputs.setup);
   const LayerResult result = layer.simulate(inputs.setup.setting);
   const traces::ByPhase<planner::PhaseTime> alone = {layer.alone(result.setting, traces::kDispatch),
                                                      layer.alone(result.setting, traces::kCombine)};

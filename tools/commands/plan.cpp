@@ -98,9 +98,9 @@ void explain_no_fit(Answer& answer, const planner::Scenario& scenario, const pla
 Answer run_plan(Request& request) {
   const input::Object& flags = request.flags;
   const planner::Scenario scenario = load_scenario(request);
-  const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
-  add_warnings(request, nccl);
-  const SearchResult result = search(scenario, nccl,
+  const cost_models::Platform platform(scenario.cluster, scenario.profile);
+  add_warnings(request, platform);
+  const SearchResult result = search(scenario, platform,
                                      {.top = flags.count("top", {1, 10'000}, 10),
                                       .threads = flags.count("threads", {1, 4096}, 0),
                                       .lossy = flags.flag("allow_lossy", false),
@@ -152,7 +152,7 @@ Answer run_plan(Request& request) {
           names, "GiB: peak memory. After it: exposed traffic and the pipeline's idle time, in percent of the step.") +
       "\n" + paragraph(fmt::format("The best plan is limited by {}.", what_limits(best))) +
       error_line(result.plans, scenario) + notes + rejection_line(result);
-  add_batch_curve(answer, scenario, nccl, best.job);
+  add_batch_curve(answer, scenario, platform, best.job);
   answer.text += "\nFor its details:\n" + simulate_line(request, best.job);
   add_settings(answer, request, scenario, best);
   if (flags.has("output")) input::replace_file(flags.text("output"), to_json(best.job).dump(2) + "\n");

@@ -113,9 +113,9 @@ bool is_quick(const planner::Scenario& scenario, const Prediction& prediction, p
 
 Examined examine_job(Request& request) {
   const planner::Scenario scenario = load_scenario(request);
-  const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
-  add_warnings(request, nccl);
-  const Prediction prediction = predict(scenario, nccl, scenario.job, read_fidelity(request.flags));
+  const cost_models::Platform platform(scenario.cluster, scenario.profile);
+  add_warnings(request, platform);
+  const Prediction prediction = predict(scenario, platform, scenario.job, read_fidelity(request.flags));
 
   std::vector<std::string> links;
   for (const planner::LinkUse& link : prediction.step.links)
@@ -129,10 +129,10 @@ Examined examine_job(Request& request) {
                        (links.empty() ? ""
                                       : "\n" + paragraph(fmt::format("Load on the busiest link of each kind: {}.",
                                                                      listed(links, "and"))))};
-  add_batch_curve(answer, scenario, nccl, scenario.job);
+  add_batch_curve(answer, scenario, platform, scenario.job);
   if (request.flags.flag("explain", false)) add_explanation(answer, scenario, prediction, read_fidelity(request.flags));
   add_settings(answer, request, scenario, prediction);
-  export_job(request, scenario, nccl, prediction.course);
+  export_job(request, scenario, platform, prediction.course);
   return {std::move(answer),
           {scenario.cluster, scenario.model, to_json(scenario.job)},
           key_effects(scenario, prediction),

@@ -54,8 +54,8 @@ class Variants {
   Json run(std::size_t index, Remarks& remarks) const {
     Request request = grid_.apply(request_, index);
     const Scenario scenario = load_scenario(request);
-    const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
-    add_warnings(request, nccl);
+    const cost_models::Platform platform(scenario.cluster, scenario.profile);
+    add_warnings(request, platform);
     remarks.warnings = std::move(request.warnings);
     Json row = {{"index", index}, {"values", grid_.values(index)}};
     try {
@@ -63,7 +63,7 @@ class Variants {
                                              : has_strategy(scenario) ? scenario.job
                                                                       : held_job(scenario);
       const planner::Prediction prediction =
-          job ? predict(scenario, nccl, *job, read_fidelity(request.flags)) : plan(scenario);
+          job ? predict(scenario, platform, *job, read_fidelity(request.flags)) : plan(scenario);
       remarks.effects = key_effects(scenario, prediction);
       Json figures = to_json(prediction, scenario);
       for (const char* key : {"inputs", "memory", "traffic", "links"}) figures.erase(key);
@@ -94,7 +94,7 @@ class Variants {
 
   planner::Prediction plan(const Scenario& scenario) const {
     planner::SearchResult result =
-        search(scenario, cost_models::Nccl(scenario.cluster, scenario.profile),
+        search(scenario, cost_models::Platform(scenario.cluster, scenario.profile),
                {.top = 1, .fidelity = read_fidelity(request_.flags), .interrupted = request_.interrupted});
     if (result.plans.empty())
       throw input::Error("the search", result.interrupted ? "it was interrupted" : "nothing fits in memory");

@@ -38,15 +38,15 @@ Answer compare_tenants(Request& request) {
   }
   const topology::Cluster cluster = load_cluster_for_job(request);
   const cost_models::Profile profile = load_profile(request);
-  const cost_models::Nccl nccl(cluster, profile);
-  add_warnings(request, nccl);
+  const cost_models::Platform platform(cluster, profile);
+  add_warnings(request, platform);
   const std::vector<std::string> files = request.repeated["job"];
   std::vector<planner::Tenant> tenants;
   for (const std::string& file : files) {
     request.flags = request.flags.with_text("job", file, "--job");
     tenants.push_back(load_tenant(request, cluster));
   }
-  const planner::SharedRun run = run_together(tenants, nccl, read_fidelity(request.flags));
+  const planner::SharedRun run = run_together(tenants, platform, read_fidelity(request.flags));
 
   planner::KeyEffects effects =
       planner::cluster_key_effects(cluster, {.links = planner::kinds_of(run.links), .runs_steps = true});

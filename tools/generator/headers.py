@@ -63,7 +63,19 @@ def with_function(text: str, old: str, new: str) -> str:
     return f"{text[: match.end()]}\n{indent}{deprecation(new)} {wrapper}{text[match.end() :]}"
 
 
-ADD_NAME = {"type": with_type, "constant": with_constant, "enumerator": with_enumerator, "function": with_function}
+def with_moved(text: str, name: str, owner: str) -> str:
+    end = found(rf"^ +\S.* {owner}\(\) const .*$", text, owner).end()
+    wrapper = f"decltype(auto) {name}() const {{ return {owner}().{name}(); }}"
+    return f"{text[:end]}\n  {deprecation(f'{owner}().{name}()')} {wrapper}{text[end:]}"
+
+
+ADD_NAME = {
+    "type": with_type,
+    "constant": with_constant,
+    "enumerator": with_enumerator,
+    "function": with_function,
+    "moved": with_moved,
+}
 
 
 def installed_headers(source: Path) -> dict[str, str]:

@@ -30,7 +30,7 @@ std::vector<Offer> read_offers(Request& request) {
       file.fail("node_types", "capacity counts nodes of one type; give each type as a --cluster of its own");
     if (file.where("nodes").starts_with("--"))
       request.warnings.emplace_back("capacity searches the number of nodes; --max-gpus limits it");
-    add_warnings(request, cost_models::Nccl(offers.back().scenario.cluster, offers.back().scenario.profile));
+    add_warnings(request, cost_models::Platform(offers.back().scenario.cluster, offers.back().scenario.profile));
   }
   return offers;
 }

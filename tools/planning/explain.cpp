@@ -49,12 +49,12 @@ void add_explanation(Answer& answer, const planner::Scenario& scenario, const pl
                      "--replan` shows what another strategy would make of one.");
 }
 
-void add_batch_curve(Answer& answer, const planner::Scenario& scenario, const cost_models::Nccl& nccl,
+void add_batch_curve(Answer& answer, const planner::Scenario& scenario, const cost_models::Platform& platform,
                      const traces::Job& job) {
   if (!job.serves()) return;
   const int gpus = scenario.cluster.gpu_count();
   std::vector<Row> rows = {{"Batch", "latency", "tokens/s a GPU", "KV GiB", "GiB"}};
-  for (const planner::Prediction& point : batch_curve(scenario, nccl, job)) {
+  for (const planner::Prediction& point : batch_curve(scenario, platform, job)) {
     const planner::StageMemory& memory = point.memory.fullest();
     answer.json["batch_curve"].push_back({{"global_batch", point.job.global_batch},
                                           {"latency_s", point.latency().seconds()},

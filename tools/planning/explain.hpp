@@ -11,7 +11,7 @@ void add_explanation(Answer& answer, const planner::Scenario& scenario, const pl
                      planner::Fidelity fidelity);
 
 // Latency against throughput as the batch grows. Does nothing for training.
-void add_batch_curve(Answer& answer, const planner::Scenario& scenario, const cost_models::Nccl& nccl,
+void add_batch_curve(Answer& answer, const planner::Scenario& scenario, const cost_models::Platform& platform,
                      const traces::Job& job);
 
 }  // namespace hopcast::tools

@@ -31,8 +31,9 @@ Json step_pictures(const Json& step, const Request& request) {
   const planner::Scenario scenario =
       planner::make_scenario(topology::read_cluster(part(step["inputs"]["cluster"])), load_profile(request),
                              traces::read_model(part(step["inputs"]["model"])), part(step["job"]));
-  const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
-  const planner::ResolvedJob resolved = predict(scenario, nccl, scenario.job, planner::Fidelity::folded, false).course;
+  const cost_models::Platform platform(scenario.cluster, scenario.profile);
+  const planner::ResolvedJob resolved =
+      predict(scenario, platform, scenario.job, planner::Fidelity::folded, false).course;
   Json pictures;
   WireTimes times;
   const planner::Observer observer = {.finished = [&](const planner::FinishedRun& run) {
@@ -40,7 +41,7 @@ Json step_pictures(const Json& step, const Request& request) {
     times = wire_times(run);
   }};
   const planner::Replay replayed =
-      replay(generate_trace(scenario.model, resolved.job, scenario.cluster.gpu_count(), resolved.arrangement), nccl,
+      replay(generate_trace(scenario.model, resolved.job, scenario.cluster.gpu_count(), resolved.arrangement), platform,
              read_fidelity(request.flags), observer);
   pictures["nodes"] = node_loads(scenario.cluster, times, replayed.time);
   return pictures;

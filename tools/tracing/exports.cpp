@@ -27,13 +27,13 @@ std::vector<traces::Rank> chosen_ranks(const input::Object& flags, int count) {
   return ranks;
 }
 
-void write_chakra(Request& request, const traces::Trace& trace, const cost_models::Nccl& nccl,
+void write_chakra(Request& request, const traces::Trace& trace, const cost_models::Platform& platform,
                   std::vector<traces::Rank> ranks) {
   std::error_code error;
   std::filesystem::path prefix = request.flags.text("chakra");
   if (!prefix.has_filename() || std::filesystem::is_directory(prefix, error)) prefix /= "job";
   if (prefix.extension() == ".et") prefix.replace_extension();
-  export_chakra(trace, nccl, read_fidelity(request.flags), std::move(ranks),
+  export_chakra(trace, platform, read_fidelity(request.flags), std::move(ranks),
                 [&](const std::string& ending, const std::string& content) {
                   input::write_output({.path = prefix.string() + "." + ending, .text = content, .makes_folder = true});
                 });
@@ -50,19 +50,20 @@ std::vector<Flag> export_flags() {
           {"chakra_ranks", "A,B,...", "Only those of these ranks"}};
 }
 
-void export_trace(Request& request, const traces::Trace& trace, const cost_models::Nccl& nccl) {
+void export_trace(Request& request, const traces::Trace& trace, const cost_models::Platform& platform) {
   const input::Object& flags = request.flags;
   std::vector<traces::Rank> ranks = chosen_ranks(flags, static_cast<int>(trace.program_of_rank.size()));
   if (flags.has("timeline"))
-    input::replace_file(flags.text("timeline"), timeline_json(trace, nccl, read_fidelity(flags)));
-  if (flags.has("chakra")) write_chakra(request, trace, nccl, std::move(ranks));
+    input::replace_file(flags.text("timeline"), timeline_json(trace, platform, read_fidelity(flags)));
+  if (flags.has("chakra")) write_chakra(request, trace, platform, std::move(ranks));
 }
 
-void export_job(Request& request, const planner::Scenario& scenario, const cost_models::Nccl& nccl,
+void export_job(Request& request, const planner::Scenario& scenario, const cost_models::Platform& platform,
                 const planner::ResolvedJob& resolved) {
   if (std::ranges::none_of(export_flags(), [&](const Flag& flag) { return request.flags.has(flag.name); })) return;
   export_trace(request,
-               generate_trace(scenario.model, resolved.job, scenario.cluster.gpu_count(), resolved.arrangement), nccl);
+               generate_trace(scenario.model, resolved.job, scenario.cluster.gpu_count(), resolved.arrangement),
+               platform);
 }
 
 }  // namespace hopcast::tools

@@ -40,9 +40,9 @@ int ranks_to_replay(Request& request, const traces::Recording& recording, const 
 }
 
 RecordedPrediction replay_recording(const traces::Recording& recording, const traces::Trace& trace,
-                                    const cost_models::Nccl& nccl, const input::Object& flags) {
+                                    const cost_models::Platform& platform, const input::Object& flags) {
   try {
-    return predict_recorded(trace, recording.steps, nccl, read_fidelity(flags));
+    return predict_recorded(trace, recording.steps, platform, read_fidelity(flags));
   } catch (const sim::Deadlock& deadlock) {
     throw input::Error(recording.source, fmt::format("its ranks wait for each other for ever: {}", deadlock.what()));
   } catch (const planner::TooLarge&) {
@@ -176,18 +176,18 @@ Answer simulate_recording(Request& request) {
   refuse_job_flags(request.flags);
   const topology::Cluster cluster = load_cluster(request);
   const cost_models::Profile profile = load_profile(request);
-  const cost_models::Nccl nccl(cluster, profile);
-  add_warnings(request, nccl);
+  const cost_models::Platform platform(cluster, profile);
+  add_warnings(request, platform);
   traces::Recording recording = load_recorded(request);
   const int ranks = ranks_to_replay(request, recording, cluster);
   Replayed replayed = {recording, summarise(recording, ranks), {}, ranks};
   const traces::Trace trace = to_trace(recording, ranks, request.warnings);
   // Most of a long trace's memory.
   for (traces::RankRecord& rank : recording.ranks) rank.activities = {};
-  replayed.prediction = replay_recording(recording, trace, nccl, request.flags);
+  replayed.prediction = replay_recording(recording, trace, platform, request.flags);
   warn_of_idle_keys(request, planner::cluster_key_effects(
                                  cluster, {.links = planner::kinds_of(replayed.prediction.links), .runs_steps = true}));
-  export_trace(request, trace, nccl);
+  export_trace(request, trace, platform);
   return {replayed_json(replayed), cluster_line(cluster) + trace_line(recording) + "\n" +
                                        replayed_sentences(replayed, cluster.gpu_count()) +
                                        replayed_time_table(replayed) + replayed_message_table(replayed)};
@@ -204,12 +204,12 @@ Json RecordedVariants::figures(Request& variant) const {
   refuse_job_flags(variant.flags);
   const topology::Cluster cluster = load_cluster(variant);
   const cost_models::Profile profile = load_profile(variant);
-  const cost_models::Nccl nccl(cluster, profile);
-  add_warnings(variant, nccl);
+  const cost_models::Platform platform(cluster, profile);
+  add_warnings(variant, platform);
   try {
     const int ranks = ranks_to_replay(variant, recording_, cluster);
     const RecordedPrediction prediction =
-        replay_recording(recording_, to_trace(recording_, ranks, variant.warnings), nccl, variant.flags);
+        replay_recording(recording_, to_trace(recording_, ranks, variant.warnings), platform, variant.flags);
     const traces::RankTimes& mean = prediction.mean;
     Json row = times_json(mean, prediction.step);
     row.update({{"gpus", ranks},

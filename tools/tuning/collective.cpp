@@ -71,11 +71,11 @@ void warn_if_refused(Request& request, const cost_models::Tuner& tuner, Collecti
       name_of(algorithm), held.protocol ? fmt::format(" with {}", name_of(*held.protocol)) : ""));
 }
 
-void warn_of_plugin_limits(Request& request, const cost_models::Nccl& nccl,
+void warn_of_plugin_limits(Request& request, const cost_models::Platform& platform,
                            const cost_models::CommunicatorLayout& comm) {
-  if (nccl.settings().version < kOldestForPlugin)
+  if (platform.library().settings().version < kOldestForPlugin)
     request.warnings.emplace_back("NCCL before 2.22 does not load the tuner plugin, so it cannot apply these choices");
-  if (comm.is_networked() && nccl.machine().network() == topology::Network::efa)
+  if (comm.is_networked() && platform.machine().network() == topology::Network::efa)
     request.warnings.emplace_back(
         "NCCL loads one tuner, so this plugin would take the place of the one in AWS's network plugin, whose choices "
         "hopcast does not model; compare the two with nccl-tests");
@@ -87,8 +87,8 @@ Answer tune_collective(Request& request) {
   const input::Object& flags = request.flags;
   const topology::Cluster cluster = load_cluster(request);
   const cost_models::Profile profile = load_profile(request);
-  const cost_models::Nccl nccl(cluster, profile);
-  add_warnings(request, nccl);
+  const cost_models::Platform platform(cluster, profile);
+  add_warnings(request, platform);
   warn_of_idle_keys(request, planner::cluster_key_effects(cluster, {.picks_algorithms = true}));
   std::vector ops = {CollectiveOp::all_reduce, CollectiveOp::all_gather, CollectiveOp::reduce_scatter};
   if (flags.has("op")) ops = {flags.choice<CollectiveOp>("op", traces::kCollectiveOpNames)};
@@ -101,14 +101,14 @@ Answer tune_collective(Request& request) {
   std::ranges::sort(sizes);
   sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
 
-  const cost_models::CollectiveBenchmark whole(nccl, ops[0]);
+  const cost_models::CollectiveBenchmark whole(platform, ops[0]);
 
   Json points = Json::array();
   std::vector<Row> rows = {{"Operation", "size", "NCCL picks", "time", "better", "time", "gain"}};
   std::string plugin_table = "# operation,least bytes,most bytes,algorithm,protocol,channels,nodes,ranks\n";
   double most_gain = 1;
   for (const CollectiveOp op : ops) {
-    const std::vector<TunedSize> tuned = planner::tune_collective(nccl, op, sizes, held);
+    const std::vector<TunedSize> tuned = planner::tune_collective(platform, op, sizes, held);
     plugin_table += plugin_rows(op, tuned, whole.comm());
     warn_if_refused(request, whole.tuner(), op, held);
     for (const TunedSize& size : tuned) {
@@ -135,13 +135,13 @@ Answer tune_collective(Request& request) {
   Answer answer = {{{"summary", summary}, {"gpus", cluster.gpu_count()}, {"points", points}, {"table", plugin_table}},
                    cluster_line(cluster) + "\n" + paragraph(summary)};
   if (rows.size() == 1) return answer;
-  warn_of_plugin_limits(request, nccl, whole.comm());
+  warn_of_plugin_limits(request, platform, whole.comm());
   answer.text += "\n" + table("<><><>>", rows) + "\n" +
                  paragraph(
                      "xN: channels. These gains are predicted, and single sizes can be 20% off, so confirm them with "
                      "nccl-tests." +
                      std::string(flags.has("output") ? "" : " --output FILE writes them for the NCCL tuner plugin."));
-  if (flags.has("output") && nccl.settings().version >= kOldestForPlugin)
+  if (flags.has("output") && platform.library().settings().version >= kOldestForPlugin)
     answer.text += fmt::format(
         "To apply them:\n  export NCCL_TUNER_PLUGIN=hopcast NCCL_TUNER_CONFIG_FILE={}\nwith libnccl-tuner-hopcast.so "
         "on the library "

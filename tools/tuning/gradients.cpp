@@ -49,9 +49,9 @@ Answer tune_gradients(Request& request) {
   if (scenario.job.serves()) scenario.job_file.fail("phase", "only training has gradients");
   if (scenario.job.replicas(gpus) == 1)
     throw input::Error("tune gradients", "this job has one replica, so it sends no gradients");
-  const cost_models::Nccl nccl(scenario.cluster, scenario.profile);
-  add_warnings(request, nccl);
-  planner::PriceBook book(nccl);
+  const cost_models::Platform platform(scenario.cluster, scenario.profile);
+  add_warnings(request, platform);
+  planner::PriceBook book(platform);
   const planner::JobTuning tuning = planner::tune_gradients(scenario, book, {.progress = request.progress});
 
   warn_of_idle_keys(request, key_effects(scenario, tuning.best));

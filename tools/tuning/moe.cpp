@@ -117,10 +117,10 @@ std::string moe_line(const Request& request, const planner::LayerSetting& settin
 Answer tune_moe(Request& request) {
   const input::Object& flags = request.flags;
   const LayerInputs inputs = load_layer(request);
-  const cost_models::Nccl nccl(inputs.cluster, inputs.profile);
-  add_warnings(request, nccl);
+  const cost_models::Platform platform(inputs.cluster, inputs.profile);
+  add_warnings(request, platform);
   warn_of_idle_keys(request, planner::cluster_key_effects(inputs.cluster, {}));
-  const planner::MoeLayer layer(nccl, inputs.setup);
+  const planner::MoeLayer layer(platform, inputs.setup);
   TuningOptions options = {.held = flags, .progress = request.progress};
   if (flags.has("max_latency_us")) options.max_latency = sim::microseconds(flags.number("max_latency_us", {0, 1e9}));
   const Tuning tuning = tune(layer, options);

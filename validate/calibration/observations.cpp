@@ -57,15 +57,15 @@ void require_tensor_cores(const traces::Kernel& kernel, const topology::Gpu& gpu
 
 std::vector<double> predict_all(const std::vector<Measurement>& series, const topology::Cluster& cluster,
                                 const Profile& profile) {
-  const cost_models::Nccl nccl(cluster, profile);
+  const cost_models::Platform platform(cluster, profile);
   std::optional<cost_models::CollectiveBenchmark> benchmark;
   std::vector<double> times;
   for (const Measurement& measurement : series) {
     if (const auto* copy = std::get_if<TimedCopy>(&measurement.what)) {
-      times.push_back(simulate_copy(nccl.machine(), copy->request).time.microseconds() -
+      times.push_back(simulate_copy(platform.machine(), copy->request).time.microseconds() -
                       (copy->queued ? profile.get("copy.issue_us") + profile.get("copy.wait_us") : 0));
     } else if (const auto* collective = std::get_if<TimedCollective>(&measurement.what)) {
-      if (!benchmark) benchmark.emplace(nccl, collective->op);
+      if (!benchmark) benchmark.emplace(platform, collective->op);
       times.push_back(benchmark->run(collective->size, collective->options).time.microseconds());
     } else {
       const auto& kernel = std::get<traces::Kernel>(measurement.what);
@@ -168,8 +168,8 @@ Observation step_observation(const planner::Scenario& scenario, const Profile& s
                       trace = std::make_shared<traces::Trace>(generate_trace(
                           scenario.model, scenario.job, cluster.gpu_count(), {cluster.type({}).gpu_count()}))](
                          const Profile& profile) {
-    const cost_models::Nccl nccl(*machine, profile);
-    planner::PriceBook book(nccl);
+    const cost_models::Platform platform(*machine, profile);
+    planner::PriceBook book(platform);
     return planner::lower_bound(*trace, book).seconds();
   };
   const std::size_t count = points.size();

@@ -68,7 +68,7 @@ class ScriptWriter {
       : validation_(validation),
         trace_(std::move(trace)),
         profile_(with_probe_host(profile, trace_.framework)),
-        nccl_(cluster, profile_) {}
+        platform_(cluster, profile_) {}
 
   // Each of the first rank's distinct operations alone, in every group that it has, and then the whole.
   void write(const std::string& whole) {
@@ -115,7 +115,7 @@ class ScriptWriter {
       for (const traces::Call& call : program.calls) run["programs"].back().push_back({call.block, call.times});
     }
     validation_.script["runs"].push_back(std::move(run));
-    validation_.runs.push_back({kind, count, planner::replay(with_message_headers(trace_), nccl_).time});
+    validation_.runs.push_back({kind, count, planner::replay(with_message_headers(trace_), platform_).time});
   }
 
   void finish() {
@@ -149,7 +149,7 @@ class ScriptWriter {
   ValidationRun& validation_;
   Trace trace_;
   cost_models::Profile profile_;
-  cost_models::Nccl nccl_;
+  cost_models::Platform platform_;
 };
 
 void add_thresholds(ValidationRun& validation, planner::LayerSetup setup, const topology::Cluster& cluster,
@@ -170,8 +170,8 @@ void add_thresholds(ValidationRun& validation, planner::LayerSetup setup, const 
                             : flush.bytes > sim::Bytes() ? flush.bytes
                             : flush.tokens > 0           ? token * flush.tokens
                                                          : whole;
-  const cost_models::Nccl nccl(cluster, profile);
-  const planner::MoeLayer layer(nccl, setup);
+  const cost_models::Platform platform(cluster, profile);
+  const planner::MoeLayer layer(platform, setup);
   for (const double factor : {1 / 16.0, 1 / 4.0, 4.0, 16.0, 1.0}) {
     if (factor != 1 && (broadcasts || picked * factor < token || picked * factor > whole)) continue;
     exchange.flush = {{{picked * factor}, {picked * factor}}};

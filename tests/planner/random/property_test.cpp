@@ -88,8 +88,8 @@ void check_sums(const Replay& step) {
 }
 
 void check_bounds(const Scenario& given, const Prediction& prediction) {
-  const cost_models::Nccl nccl(given.cluster, given.profile);
-  PriceBook book(nccl);
+  const cost_models::Platform platform(given.cluster, given.profile);
+  PriceBook book(platform);
   const ResolvedJob& resolved = prediction.course;
   const traces::Trace trace =
       generate_trace(given.model, resolved.job, given.cluster.gpu_count(), resolved.arrangement);

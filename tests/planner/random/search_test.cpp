@@ -72,8 +72,8 @@ TEST_CASE("A floor does not depend on which job was asked about first") {
         fmt::format(R"("seq_len": 512, "global_batch": 8, "rank_order": "dp-tp", "tp": 2, "pp": {})", stages));
   };
   const Scenario given = with_stages(2);
-  const cost_models::Nccl nccl(given.cluster, given.profile);
-  PriceBook book(nccl);
+  const cost_models::Platform platform(given.cluster, given.profile);
+  PriceBook book(platform);
   Floors floors(given.model, book);
   floors.of(with_stages(1).job);
   CHECK(floors.of(given.job) == Floors(given.model, book).of(given.job));

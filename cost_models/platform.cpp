@@ -1,0 +1,21 @@
+#include "hopcast/cost_models/platform.hpp"
+
+#include "hopcast/cost_models/collectives/nccl.hpp"
+
+namespace hopcast::cost_models {
+
+Platform::Platform(const topology::Cluster& cluster, const Profile& profile)
+    : Platform(cluster, profile, std::make_unique<NcclLibrary>(cluster, profile)) {}
+
+Platform::Platform(const topology::Cluster& cluster, const Profile& profile,
+                   std::unique_ptr<const CollectiveLibrary> library)
+    : library_(std::move(library)), machine_(cluster, profile, network_in_use(cluster, library_->settings())) {}
+
+const Rings& Platform::rings(const LinkCounts& links) const {
+  const std::scoped_lock lock(mutex_);
+  const auto [known, is_new] = rings_.try_emplace(links);
+  if (is_new) known->second = pack_rings(links);
+  return known->second;
+}
+
+}  // namespace hopcast::cost_models
