@@ -20,8 +20,8 @@ input::Object gpu_entry(const input::Object& owner, const input::Object& catalog
 }
 
 Gpu read_gpu(const input::Object& entry) {
-  entry.allow_only({"name", "base", "source", "generation", "sms", "fp16_tflops", "fp8_tflops", "watts", "memory",
-                    "memory_gb_s", "nvlinks", "nvlink_gb_s", "c2c_gb_s", "machine"});
+  entry.allow_only({"name", "base", "source", "product", "generation", "sms", "fp16_tflops", "fp8_tflops", "watts",
+                    "memory", "memory_gb_s", "nvlinks", "nvlink_gb_s", "c2c_gb_s", "machine"});
   return {
       .name = entry.text("name", "custom"),
       .generation = entry.choice<Generation>("generation", kGenerationNames),
