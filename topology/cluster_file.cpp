@@ -18,6 +18,7 @@ namespace {
 
 constexpr std::size_t kMostNodeTypes = 1024;
 constexpr double kMostLinks = 1 << 23;
+constexpr input::Range kNvlinkDomains = {0, 4096};
 constexpr int kLeafPorts = 32;  // the downward half of a 64-port switch
 
 input::Names cluster_keys() {
@@ -39,6 +40,28 @@ input::Names cluster_keys() {
           "nccl_env"};
 }
 
+void check_size(const ClusterSpec& cluster, const input::Object& node) {
+  double gpus = 0;
+  double links = 0;
+  for (const auto& [type, count] : cluster.groups) {
+    gpus += static_cast<double>(count) * type.gpu_count();
+    links += static_cast<double>(count) * type.spec().links.size();
+  }
+  if (gpus > kMostGpus) node.fail("nodes", fmt::format("this makes {} GPUs; the limit is {}", gpus, kMostGpus));
+  if (links > kMostLinks) node.fail("nodes", fmt::format("this makes {} links; the limit is {}", links, kMostLinks));
+}
+
+// `nodes` are the objects that describe its groups.
+void check_reachable(const Cluster& cluster, const std::vector<input::Object>& nodes) {
+  const Place last = cluster.place(cluster.gpu_count() - 1);
+  for (std::size_t i = 0; i < nodes.size() && last.node > 0; ++i) {
+    const NodeType& type = cluster.spec().groups[i].type;
+    if (type.nic_count() > 0 || (cluster.domain(last) == 0 && type.spec().nvlink_p2p)) continue;
+    nodes[i].fail(nodes[i].has("devices") ? "devices" : "nics_per_node",
+                  "the GPUs of other nodes are unreachable without a NIC; give the node at least 1");
+  }
+}
+
 // Returns `node` with its defaults filled in.
 input::Object add_group(ClusterSpec& cluster, const input::Object& node, input::Names keys,
                         const input::Object& catalogue) {
@@ -56,15 +79,7 @@ input::Object add_group(ClusterSpec& cluster, const input::Object& node, input::
   spec.gpudirect = filled.flag("gpudirect", true);
   spec.acs = filled.flag("acs", false);
   cluster.groups.push_back({NodeType(std::move(spec), node.where("links")), filled.count("nodes", {1, kMostGpus}, 1)});
-
-  double gpus = 0;
-  double links = 0;
-  for (const auto& [type, count] : cluster.groups) {
-    gpus += static_cast<double>(count) * type.gpu_count();
-    links += static_cast<double>(count) * type.spec().links.size();
-  }
-  if (gpus > kMostGpus) node.fail("nodes", fmt::format("this makes {} GPUs; the limit is {}", gpus, kMostGpus));
-  if (links > kMostLinks) node.fail("nodes", fmt::format("this makes {} links; the limit is {}", links, kMostLinks));
+  check_size(cluster, node);
   return filled;
 }
 
@@ -91,8 +106,19 @@ FabricSpec read_fabric(const input::Object& file, int nics_per_node) {
   return fabric;
 }
 
+// Schedulers give a job equal segments of several NVLink domains, such as 16 of each rack's 18 nodes.
+int segment_of(int domain, const std::vector<NodeGroup>& groups) {
+  const int gpus = groups[0].type.gpu_count();
+  int nodes = 0;
+  for (const NodeGroup& group : groups) nodes += group.count;
+  for (int segment = domain / gpus; nodes > domain / gpus && 2 * segment * gpus > domain; --segment) {
+    if (nodes % segment == 0) return segment * gpus;
+  }
+  return domain;
+}
+
 int read_nvlink_domain(const input::Object& file, const std::vector<NodeGroup>& groups) {
-  const int domain = file.count("nvlink_domain", {0, 4096}, 0);
+  const int domain = file.count("nvlink_domain", kNvlinkDomains, 0);
   if (domain == 0) return 0;
   const int gpus = groups[0].type.gpu_count();
   for (const NodeGroup& group : groups) {
@@ -107,13 +133,7 @@ int read_nvlink_domain(const input::Object& file, const std::vector<NodeGroup>& 
     file.fail("nvlink_domain", fmt::format("a domain holds whole nodes of {} GPUs; {}", gpus,
                                            input::nearest_counts(domain, 4096, fills_nodes)));
   }
-  // Schedulers give a job equal segments of several domains, such as 16 of each rack's 18 nodes.
-  int nodes = 0;
-  for (const NodeGroup& group : groups) nodes += group.count;
-  for (int segment = domain / gpus; nodes > domain / gpus && 2 * segment * gpus > domain; --segment) {
-    if (nodes % segment == 0) return segment * gpus;
-  }
-  return domain;
+  return segment_of(domain, groups);
 }
 
 }  // namespace
@@ -191,14 +211,33 @@ Cluster read_cluster(const input::Object& file) {
 
   Cluster cluster(std::move(spec));
   cluster.set_flaws(read_flaws(file, cluster));
-  const Place last = cluster.place(cluster.gpu_count() - 1);
-  for (std::size_t i = 0; i < nodes.size() && last.node > 0; ++i) {
-    const NodeType& type = cluster.spec().groups[i].type;
-    if (type.nic_count() > 0 || (cluster.domain(last) == 0 && type.spec().nvlink_p2p)) continue;
-    nodes[i].fail(nodes[i].has("devices") ? "devices" : "nics_per_node",
-                  "the GPUs of other nodes are unreachable without a NIC; give the node at least 1");
-  }
+  check_reachable(cluster, nodes);
   return cluster;
+}
+
+Cluster with_node_count(const Cluster& cluster, int nodes) {
+  ClusterSpec spec = cluster.spec();
+  if (spec.groups.size() > 1) spec.file.fail("node_types", "only a cluster with one type of node can be resized");
+  // Unless the caller has changed it, the domain in hand is a segment of the file's.
+  const int stated_domain = spec.file.count("nvlink_domain", kNvlinkDomains, 0);
+  if (spec.nvlink_domain == segment_of(stated_domain, spec.groups)) spec.nvlink_domain = stated_domain;
+
+  spec.file = spec.file.with("nodes", std::to_string(nodes), "the search's nodes");
+  spec.groups[0].count = spec.file.count("nodes", {1, kMostGpus});
+  check_size(spec, spec.file);
+  spec.nvlink_domain = segment_of(spec.nvlink_domain, spec.groups);
+  Cluster sized(std::move(spec));
+  const input::Object& file = sized.spec().file;
+  check_reachable(sized, {file});
+
+  // GPUs and the links of nodes keep their numbers, and the fabric's uplinks do not.
+  const Flaws& flaws = cluster.flaws();
+  if (flaws.gpu_speeds.lower_bound(sized.gpu_count()) != flaws.gpu_speeds.end())
+    file.fail("slow_gpus", fmt::format("a slow GPU lies beyond the first {} nodes", nodes));
+  if (flaws.wire_shares.lower_bound(std::min(cluster.uplink_wire(0), sized.uplink_wire(0))) != flaws.wire_shares.end())
+    file.fail("degraded_links", fmt::format("a degraded link lies beyond the first {} nodes", nodes));
+  sized.set_flaws(flaws);
+  return sized;
 }
 
 }  // namespace hopcast::topology

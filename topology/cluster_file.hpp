@@ -16,4 +16,8 @@ input::Object open_cluster(const std::string& argument);
 
 Cluster read_cluster(const input::Object& file);
 
+// The same cluster, with any changes that were made to it since it was read, at another size. Throws input::Error if
+// it has several types of node, or could not be built at that size.
+Cluster with_node_count(const Cluster& cluster, int nodes);
+
 }  // namespace hopcast::topology

@@ -157,8 +157,7 @@ class Ladder {
 }  // namespace
 
 Scenario with_nodes(const Scenario& scenario, int nodes) {
-  const input::Object file = scenario.cluster.spec().file.with("nodes", std::to_string(nodes), "the search's nodes");
-  Scenario sized = make_scenario(topology::read_cluster(file), scenario.profile, scenario.model,
+  Scenario sized = make_scenario(topology::with_node_count(scenario.cluster, nodes), scenario.profile, scenario.model,
                                  with_edits_stated(scenario).job_file);
   sized.model_file = scenario.model_file;
   return sized;

@@ -44,5 +44,28 @@ TEST_CASE("A member that a caller sets holds in a search, as its key in a file d
   CHECK_THROWS_WITH(hold(unchanged, "tensor"), testing::contains("no such key"));
 }
 
+TEST_CASE("What a caller changes in a cluster holds at another size") {
+  Scenario edited = small_job();
+  topology::ClusterSpec spec = edited.cluster.spec();
+  spec.fabric.oversubscription = 4;
+  edited.cluster = topology::Cluster(spec);
+  edited.cluster.set_flaws({.gpu_speeds = {{3, 0.5}}});
+  const topology::Cluster larger = with_nodes(edited, 3).cluster;
+  CHECK(larger.gpu_count() == 12);
+  CHECK(larger.spec().fabric.oversubscription == 4);
+  CHECK(larger.speed(3) == 0.5);
+
+  // One that is unchanged comes out as its file would at that size.
+  const std::string racks = R"("gpu": "gb200", "nvlink_domain": 72, "degraded_links": {"node1/nic0": 0.5}, "nodes": )";
+  for (const int nodes : {2, 18, 32, 36, 48}) {
+    const topology::Cluster resized = with_node_count(testing::cluster(racks + "32"), nodes);
+    const topology::Cluster read = testing::cluster(racks + std::to_string(nodes));
+    CHECK(resized.spec().nvlink_domain == read.spec().nvlink_domain);
+    CHECK(resized.flaws() == read.flaws());
+    CHECK(resized.wire_count() == read.wire_count());
+  }
+  CHECK_THROWS_WITH(with_node_count(testing::cluster(racks + "32"), 1), testing::contains("beyond the first"));
+}
+
 }  // namespace
 }  // namespace hopcast::planner
