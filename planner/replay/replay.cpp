@@ -2,146 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 #include <numbers>
 
 #include <fmt/core.h>
 #include <tbb/parallel_for.h>
 
 #include "hopcast/planner/replay/accounting.hpp"
-#include "hopcast/planner/replay/task_factory.hpp"
+#include "hopcast/planner/replay/hosts.hpp"
 #include "hopcast/planner/tracing/observer.hpp"
 #include "hopcast/sim/symmetry.hpp"
 
 namespace hopcast::planner {
 namespace {
-
-using sim::TaskId;
-
-// Plays the host thread of each class of ranks. A host runs ahead of its GPU, turning operations into tasks, until
-// it has to wait for one of them.
-class Hosts {
- public:
-  Hosts(const traces::Trace& trace, const Folding& folding, TaskFactory& factory, sim::Engine& engine,
-        sim::TaskGraph& graph)
-      : trace_(trace),
-        folding_(folding),
-        factory_(factory),
-        engine_(engine),
-        graph_(graph),
-        meetings_(folding.groups.size()) {
-    for (const RankClass& ranks : folding.ranks) {
-      const traces::Program& program = trace.programs[trace.program_of_rank[ranks.first]];
-      hosts_.push_back({&program, std::vector<std::vector<TaskId>>(trace.streams.size()),
-                        std::vector<std::size_t>(trace.communicators.size())});
-      for (const std::string& stream : trace.streams)
-        graph.add_stream(fmt::format("rank {} ({}, {} stream)", ranks.first, program.name, stream));
-    }
-  }
-
-  void resume(int id) {
-    Host& host = hosts_[id];
-    for (; host.call < host.program->calls.size(); ++host.call, host.repetition = 0) {
-      const traces::Call& call = host.program->calls[host.call];
-      const std::vector<BoundOp>& ops = factory_.block(id, call.block);
-      for (; host.repetition < call.times; ++host.repetition, host.op = 0) {
-        while (host.op < ops.size()) {
-          if (!issue(id, ops[host.op++])) return;
-        }
-      }
-    }
-  }
-
- private:
-  struct Host {
-    const traces::Program* program = nullptr;
-    std::vector<std::vector<TaskId>> awaited;  // by stream: what its next task must wait for
-    std::vector<std::size_t> collectives;      // by communicator: how many it has issued
-    std::size_t call = 0;
-    int repetition = 0;
-    std::size_t op = 0;
-    sim::Duration clock;
-  };
-  // Where the members of a group find each other's tasks.
-  struct Meeting {
-    std::vector<std::pair<TaskId, sim::WorkId>> collectives;
-    std::deque<TaskId> sends;  // not yet received
-    std::deque<TaskId> receives;
-  };
-
-  sim::StreamId stream_of(int id, int stream) const { return id * trace_.streams.size() + stream; }
-
-  static void await(std::vector<TaskId>& awaited, TaskId task) {
-    if (task != sim::kNone && std::ranges::find(awaited, task) == awaited.end()) awaited.push_back(task);
-  }
-
-  // Returns whether the host goes on.
-  bool issue(int id, const BoundOp& bound) {
-    Host& host = hosts_[id];
-    const traces::Op& op = *bound.op;
-    std::vector<TaskId>& awaited = host.awaited[op.stream];
-    if (const auto* join = std::get_if<traces::Join>(&op.action)) {
-      if (join->stream == op.stream) return true;
-      await(awaited, graph_.last_on(stream_of(id, join->stream), join->lag));
-      for (const TaskId task : join->lag == 0 ? host.awaited[join->stream] : std::vector<TaskId>())
-        await(awaited, task);
-      return true;
-    }
-
-    const bool receives = std::holds_alternative<traces::Receive>(op.action);
-    const bool synchronizes = std::holds_alternative<traces::Synchronize>(op.action);
-    const bool is_message = receives || std::holds_alternative<traces::Send>(op.action);
-    const TaskId task = bound.group >= 0 && !is_message ? meet(id, bound) : graph_.add(bound.work, receives ? 2 : 1);
-    for (const TaskId earlier : awaited) graph_.depend(task, earlier);
-    awaited.clear();
-    graph_.enqueue(task, stream_of(id, op.stream));
-    if (synchronizes) {
-      graph_.on_finish(task, [this, id, pause = bound.host_time] {
-        hosts_[id].clock = engine_.now() + pause;
-        resume(id);
-      });
-    }
-    if (is_message) match(meetings_[bound.group], task, receives);
-    graph_.release(task, host.clock + bound.host_lead);
-    host.clock += bound.host_time;
-    return !synchronizes;
-  }
-
-  // The first member to reach a collective makes its task.
-  TaskId meet(int id, const BoundOp& bound) {
-    const GroupClass& group = folding_.groups[bound.group];
-    if (group.members.size() == 1) return graph_.add(bound.work);
-    auto& collectives = meetings_[bound.group].collectives;
-    const std::size_t index = hosts_[id].collectives[group.communicator]++;
-    if (index == collectives.size())
-      collectives.emplace_back(graph_.add(bound.work, static_cast<int>(group.members.size())), bound.work);
-    if (collectives[index].second != bound.work) {
-      const Price& other = *factory_.info(collectives[index].second).price;
-      throw sim::Deadlock(fmt::format("deadlock: rank {} issues '{}' of {} on '{}', where another rank issues {} of {}",
-                                      folding_.ranks[id].first, bound.op->name,
-                                      to_string(factory_.info(bound.work).price->size),
-                                      trace_.communicators[group.communicator].name, other.op, to_string(other.size)));
-    }
-    return collectives[index].first;
-  }
-
-  void match(Meeting& meeting, TaskId task, bool receives) {
-    (receives ? meeting.receives : meeting.sends).push_back(task);
-    if (meeting.receives.empty() || meeting.sends.empty()) return;
-    graph_.depend(meeting.receives.front(), meeting.sends.front());
-    graph_.release(meeting.receives.front());
-    meeting.receives.pop_front();
-    meeting.sends.pop_front();
-  }
-
-  const traces::Trace& trace_;
-  const Folding& folding_;
-  TaskFactory& factory_;
-  sim::Engine& engine_;
-  sim::TaskGraph& graph_;
-  std::vector<Host> hosts_;
-  std::vector<Meeting> meetings_;  // by class of group
-};
 
 void refuse_past(double count, double limit, std::string_view what, Fidelity fidelity) {
   if (count <= limit) return;
@@ -209,7 +81,7 @@ Replay run_folded(const traces::Trace& trace, const cost_models::Platform& platf
   if (fidelity == Fidelity::exact)
     refuse_past(flow_count(trace, folding, factory), 5 * kMostOperations, "flows", fidelity);
   Hosts hosts(trace, folding, factory, engine, graph);
-  for (int id = 0; id < static_cast<int>(folding.ranks.size()); ++id) hosts.resume(id);
+  hosts.start();
   const sim::Timeline timeline = graph.run();
   if (observer != nullptr) observer->finished({trace, folding, factory, timeline});
   return account(trace, platform, folding, factory, timeline);

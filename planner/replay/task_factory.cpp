@@ -36,19 +36,30 @@ sim::Duration compute_time(const traces::Compute& compute, const cost_models::Ke
   return time;
 }
 
+sim::ResourceId SharedResources::sms(traces::Rank rank) {
+  const auto [known, is_new] = sms_.try_emplace(rank);
+  if (is_new) known->second = engine_.add_resource(1);
+  return known->second;
+}
+
 TaskFactory::TaskFactory(const traces::Trace& trace, const cost_models::Platform& platform, const Folding& folding,
                          bool stepwise, sim::Engine& engine, sim::TaskGraph& graph, std::span<const double> slowdowns)
+    : TaskFactory(trace, platform, folding, stepwise, engine, graph,
+                  std::make_shared<SharedResources>(platform.machine(), engine), slowdowns) {}
+
+TaskFactory::TaskFactory(const traces::Trace& trace, const cost_models::Platform& platform, const Folding& folding,
+                         bool stepwise, sim::Engine& engine, sim::TaskGraph& graph,
+                         std::shared_ptr<SharedResources> shared, std::span<const double> slowdowns)
     : trace_(trace),
       platform_(platform),
       folding_(folding),
       stepwise_(stepwise),
       engine_(engine),
       graph_(graph),
-
-      resources_(platform.machine(), engine) {
-  // A GPU's SMs are one resource of capacity 1, on which compute moves seconds of work.
+      shared_(std::move(shared)),
+      resources_(shared_->links()) {
   for (const RankClass& ranks : folding.ranks) {
-    const sim::ResourceId sms = engine.add_resource(1);
+    const sim::ResourceId sms = shared_->sms(ranks.first);
     const std::string& own = trace.programs[trace.program_of_rank[ranks.first]].framework;
     const cost_models::Profile& profile = platform.machine().profile();
     gpus_.push_back({{platform.cluster().gpu(ranks.first), profile, own.empty() ? trace.framework : own},
@@ -134,8 +145,10 @@ sim::WorkId TaskFactory::exchange_work(int group, const Exchange& exchange, cons
 }
 
 sim::WorkId TaskFactory::define(sim::Work work, WorkInfo info) {
+  const sim::WorkId id = graph_.define(std::move(work));
+  if (infos_.empty()) first_work_ = id;
   infos_.push_back(info);
-  return graph_.define(std::move(work));
+  return id;
 }
 
 }  // namespace hopcast::planner

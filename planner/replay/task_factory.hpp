@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <map>
+#include <memory>
 #include <vector>
 
 #include "hopcast/cost_models/collectives/stepwise.hpp"
@@ -35,16 +36,36 @@ BoundOp with_host_costs(const traces::Op& op, const cost_models::HostCosts& host
 
 sim::Duration compute_time(const traces::Compute& compute, const cost_models::KernelModel& kernels);
 
+// What all the work on one engine competes for.
+class SharedResources {
+ public:
+  SharedResources(const cost_models::Machine& machine, sim::Engine& engine)
+      : links_(machine, engine), engine_(engine) {}
+
+  cost_models::ResourceMap& links() { return links_; }
+  // A GPU's SMs are one resource of capacity 1, on which compute moves seconds of work.
+  sim::ResourceId sms(traces::Rank rank);
+
+ private:
+  cost_models::ResourceMap links_;
+  sim::Engine& engine_;
+  std::map<traces::Rank, sim::ResourceId> sms_;
+};
+
 class TaskFactory {
  public:
   // Refers to all of these. `stepwise` needs a folding that merges nothing.
   // `slowdowns` of compute are by class of rank, if there are any.
   TaskFactory(const traces::Trace& trace, const cost_models::Platform& platform, const Folding& folding, bool stepwise,
               sim::Engine& engine, sim::TaskGraph& graph, std::span<const double> slowdowns = {});
+  // For one of several traces on an engine. Its blocks must all be bound before another factory defines any work.
+  TaskFactory(const traces::Trace& trace, const cost_models::Platform& platform, const Folding& folding, bool stepwise,
+              sim::Engine& engine, sim::TaskGraph& graph, std::shared_ptr<SharedResources> shared,
+              std::span<const double> slowdowns = {});
 
   const std::vector<BoundOp>& block(int rank_class, int block);
 
-  const WorkInfo& info(sim::WorkId work) const { return infos_[work]; }
+  const WorkInfo& info(sim::WorkId work) const { return infos_[work - first_work_]; }
   std::size_t count() const { return infos_.size(); }
   const cost_models::ResourceMap& resources() const { return resources_; }
 
@@ -68,7 +89,9 @@ class TaskFactory {
   bool stepwise_;
   sim::Engine& engine_;
   sim::TaskGraph& graph_;
-  cost_models::ResourceMap resources_;
+  std::shared_ptr<SharedResources> shared_;
+  cost_models::ResourceMap& resources_;
+  sim::WorkId first_work_ = 0;
   std::vector<Gpu> gpus_;  // by class of rank
   std::vector<WorkInfo> infos_;
   std::map<std::pair<int, Exchange>, sim::WorkId> exchanges_;
