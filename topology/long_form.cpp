@@ -62,7 +62,7 @@ Link read_link(const input::Object& entry, const NodeSpec& spec, const DeviceIds
   }
 
   if (entry.has("nvlinks")) {
-    if (a != DeviceKind::gpu || b > DeviceKind::nvswitch)
+    if (a != DeviceKind::gpu || (b != DeviceKind::gpu && b != DeviceKind::nvswitch))
       entry.fail("nvlinks", "NVLink joins a GPU to a GPU or an NVSwitch");
     link.kind = LinkKind::nvlink;
     link.nvlinks = entry.count("nvlinks", {1, 256});

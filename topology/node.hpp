@@ -56,7 +56,8 @@ struct Hop {
   Hop reversed() const { return {link, !forward}; }
 };
 
-// The farthest thing that a route passes. NCCL calls these NVL, PIX or PXB, PHB and SYS.
+// The farthest thing that a route passes. NCCL calls these NVL, PIX or PXB, PHB and SYS. It is a scale of distance,
+// so its values compare.
 enum class Reach { nvlink, pcie_switch, host, socket_link };
 
 struct Route {

@@ -45,12 +45,17 @@ struct Communicator {
   }
 };
 
+// What a schedule may run apart from a layer's pass.
+enum class ComputeRole { pass, weight_gradients, optimizer };
+
 struct Compute {
   std::vector<Kernel> kernels;
   double launches = 0;  // calls that the host makes for them
   int routings = 0;     // times that it also does the bookkeeping of an expert layer
   int spare_sms = 0;    // that they are launched without, for communication kernels to have
+  ComputeRole role = ComputeRole::pass;
 };
+
 enum class Pattern { automatic, ring, tree };
 
 struct Collective {
@@ -108,7 +113,9 @@ struct Join {
   int lag = 0;
 };
 // The host waits until the stream is idle.
-struct Synchronize {};
+struct Synchronize {
+  bool starts_pass = false;
+};
 
 // Times from a recording, which take the place of the cost models'.
 struct RecordedTimes {

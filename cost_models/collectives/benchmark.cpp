@@ -135,8 +135,7 @@ BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions&
     longest = time;
     point.choice = {algorithm, choice.protocol, choice.channels};
     point.limit = limit_of(platform_, phase.graph, timing);
-    point.limiting_link =
-        point.limit == "latency" || point.limit == "channels" ? "" : platform_.machine().name(phase.graph.bottleneck);
+    point.limiting_link = is_held_by_link(timing) ? platform_.machine().name(phase.graph.bottleneck) : "";
   }
   // The calls are issued back to back, so the slower of the host and the GPUs sets the pace.
   if (const Duration host = host_time(options.launch) * list.size(); host > point.time) {

@@ -11,6 +11,8 @@ using sim::Duration;
 
 bool uses_nvls(Choice choice) { return traits_of(choice.algorithm).uses_nvswitch; }
 
+bool is_mostly_latency(const Timing& timing) { return timing.latency / timing.alone > 0.5; }
+
 // The most payload that a channel moves in one step. Pipelines shrink it for a small message, so that more of their
 // stages work at once. The rules are those of calcCollChunking in NCCL's src/enqueue.cc.
 Bytes chunk_size(const Platform& platform, const CommunicatorLayout& comm, const AlgorithmGraph& graph, Choice choice,
@@ -191,10 +193,11 @@ Timing time_collective(const Platform& platform, const CommunicatorLayout& comm,
   return timing;
 }
 
+bool is_held_by_link(const Timing& timing) { return timing.is_link_bound && !is_mostly_latency(timing); }
+
 std::string limit_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing) {
-  if (timing.latency / timing.alone > 0.5) return "latency";
-  if (!timing.is_link_bound) return "channels";
-  return std::string(platform.machine().kind(graph.bottleneck));
+  if (is_held_by_link(timing)) return std::string(platform.machine().kind(graph.bottleneck));
+  return std::string(is_mostly_latency(timing) ? kLatencyLimit : kChannelLimit);
 }
 
 }  // namespace hopcast::cost_models

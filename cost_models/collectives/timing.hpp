@@ -40,7 +40,9 @@ double least_seconds(const Platform& platform, const AlgorithmGraph& graph, cons
 Timing time_collective(const Platform& platform, const CommunicatorLayout& comm, const AlgorithmGraph& graph,
                        CollectiveOp op, Choice choice, sim::Bytes size);
 
-// What takes most of the time of a collective alone: a kind of link, "channels" or "latency".
+// Whether the graph's bottleneck takes most of the time of a collective alone.
+bool is_held_by_link(const Timing& timing);
+// What does: a kind of link, kChannelLimit or kLatencyLimit.
 std::string limit_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing);
 
 }  // namespace hopcast::cost_models

@@ -44,7 +44,7 @@ Timing all_to_all_timing(const ExpertGroup& group, const std::vector<double>& by
 AggregateFlow paced_by(const Timing& timing) {
   return {.setup = timing.latency,
           .least_seconds = timing.volume.count() / timing.cap,
-          .held_by = "channels",
+          .held_by = kChannelLimit,
           .sms = timing.choice.channels};
 }
 

@@ -37,7 +37,7 @@ FlowTime time_flow(const Machine& machine, const AggregateFlow& flow) {
   }
   const sim::Duration flowing = sim::seconds(seconds);
   const sim::Duration fixed = flow.setup + flow.delay;
-  return {flowing, fixed + flowing, std::string(fixed > flowing ? "latency" : limit)};
+  return {flowing, fixed + flowing, std::string(fixed > flowing ? kLatencyLimit : limit)};
 }
 
 void DestinationPaths::add(const Path& path, double times) {

@@ -23,6 +23,10 @@ enum class GpuResource { send_engines, receive_engines, staging };
 
 using ByGeneration = std::array<double, topology::kGenerationNames.size()>;
 
+// What holds an operation back is named by Machine::kind, or by one of these. They are values in JSON answers.
+inline constexpr std::string_view kLatencyLimit = "latency";
+inline constexpr std::string_view kChannelLimit = "channels";
+
 // The software that drives a network, which keys its constants. InfiniBand and RoCE share "verbs".
 std::string_view stack_of(topology::Network network);
 

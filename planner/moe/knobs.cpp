@@ -11,9 +11,14 @@ namespace hopcast::planner {
 namespace {
 
 template <class Value, class Set, class Read>
-Knob knob(std::string name, input::Names keys, const std::vector<Value>& values, Set set, Read read) {
-  return {std::move(name), std::move(keys), static_cast<int>(values.size()),
-          [values, set](LayerSetting& setting, int index) { set(setting, values[index]); }, read};
+Knob knob(std::string name, input::Names keys, const std::vector<Value>& values, Set set, Read read,
+          KnobRole role = KnobRole::other) {
+  return {std::move(name),
+          std::move(keys),
+          static_cast<int>(values.size()),
+          [values, set](LayerSetting& setting, int index) { set(setting, values[index]); },
+          read,
+          role};
 }
 
 Knob switch_knob(std::string name, std::string_view key, bool traces::ExchangeSpec::*member) {
@@ -58,7 +63,8 @@ Knob threshold_knob(const LayerSetup& setup, traces::Phase first) {
   };
   return knob(first == traces::kDispatch ? "threshold" : "combine threshold",
               {"aggregate_bytes", "aggregate_tokens", "combine_aggregate_bytes", "combine_aggregate_tokens"},
-              thresholds(setup), set, read);
+              thresholds(setup), set, read,
+              first == traces::kDispatch ? KnobRole::threshold : KnobRole::combine_threshold);
 }
 
 }  // namespace
@@ -92,7 +98,8 @@ std::vector<Knob> knobs_of(const MoeLayer& layer, traces::Backend backend) {
       knob<int>(
           "concurrency", {"concurrency"}, {1, 2, 4, 8, 16},
           [](LayerSetting& setting, int count) { setting.exchange.concurrency = count; },
-          [](const LayerSetting& setting) { return std::to_string(setting.exchange.concurrency); }),
+          [](const LayerSetting& setting) { return std::to_string(setting.exchange.concurrency); },
+          KnobRole::concurrency),
       overlap_knob(),
       knob<double>("window", {"aggregate_us", "combine_aggregate_us"}, {0, 200, 50, 20, 5}, set_window,
                    [](const LayerSetting& setting) {

@@ -6,12 +6,16 @@
 
 namespace hopcast::planner {
 
+// The search treats some knobs apart from the rest.
+enum class KnobRole { other, threshold, combine_threshold, concurrency };
+
 struct Knob {
   std::string name;
   input::Names keys;  // any of which holds it
   int count = 0;      // of its values, the plainest first
   std::function<void(LayerSetting&, int)> turn;
   std::function<std::string(const LayerSetting&)> read;
+  KnobRole role = KnobRole::other;
 };
 
 // Those that bear on the back end.

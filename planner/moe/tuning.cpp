@@ -59,7 +59,7 @@ class Descent {
       const std::vector<Trial> trials = sweep(knob, setting);
       const auto enough =
           rank(std::ranges::min(trials, {}, [&](const Trial& trial) { return rank(trial.result); }).result,
-               knob.name == "threshold" ? 1 : kHair);
+               knob.role == KnobRole::threshold ? 1 : kHair);
       if (keeps_ties && rank(result_of(setting)) <= enough) return;
       setting = std::ranges::find_if(trials, [&](const Trial& trial) {
                   return rank(trial.result) <= enough;
@@ -68,18 +68,18 @@ class Descent {
     for (int round = 0; round < kMostRounds; ++round) {
       const LayerSetting before = setting;
       for (const Knob& knob : knobs) {
-        if (knob.name != "combine threshold") settle(knob, knob.name == "concurrency");
+        if (knob.role != KnobRole::combine_threshold) settle(knob, knob.role == KnobRole::concurrency);
       }
       if (setting == before) break;
     }
     if (backend == Backend::aggregated) common_ = setting;
-    if (!knobs.empty() && knobs.back().name == "combine threshold") settle(knobs.back(), true);
+    if (!knobs.empty() && knobs.back().role == KnobRole::combine_threshold) settle(knobs.back(), true);
     return result_of(setting);
   }
 
   std::vector<Trial> threshold_curve() {
     const std::vector<Knob> knobs = free_knobs(Backend::aggregated);
-    const auto threshold = std::ranges::find(knobs, "threshold", &Knob::name);
+    const auto threshold = std::ranges::find(knobs, KnobRole::threshold, &Knob::role);
     return common_ && threshold != knobs.end() ? sweep(*threshold, *common_) : std::vector<Trial>();
   }
 

@@ -67,7 +67,7 @@ class Accountant {
       const Price& price = *info.price;
       const double ranks = static_cast<double>(group.size) * trace_.communicators[group.communicator].group_size /
                            trace_.program_of_rank.size();
-      const double share = price.op == "send" ? ranks / 2 : ranks;
+      const double share = price.is_one_way ? ranks / 2 : ranks;
       AxisTraffic& axis = traffic[axis_of(info)];
       axis.busy += totals[work].time * share;
       axis.alone += price.timing.alone * (totals[work].count * share);

@@ -93,7 +93,8 @@ Price PricedGroup::over_nccl(CollectiveOp op, sim::Bytes size, traces::Pattern p
           name_of(choice.algorithm),
           size,
           size * (one_way ? 0.5 : cost_models::bus_factor(op, comm_.size)),
-          limit_of(platform_, *graph, timing)};
+          limit_of(platform_, *graph, timing),
+          one_way};
 }
 
 // Its volume is what it puts on its busiest link, so that it competes as a collective of as many channels would.

@@ -40,6 +40,7 @@ struct Price {
   sim::Bytes size;
   sim::Bytes sent;  // by the mean member; for a collective, as nccl-tests' busbw counts it
   std::string limit;
+  bool is_one_way = false;  // a send, in which only one of the two members is busy
 };
 
 // One group of a communicator on the machine. Refers to `platform`, which must outlive it. Safe to share between

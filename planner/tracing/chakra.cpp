@@ -141,7 +141,9 @@ class RankExporter {
       node.tensor_size = std::llround(transfer->bytes.count());
       return;
     }
-    if (price == nullptr || price->op == "send" || price->op == "send_recv") {
+    const auto* collective = std::get_if<traces::Collective>(&action);
+    const bool shifts = collective != nullptr && collective->op == traces::CollectiveOp::send_recv;
+    if (price == nullptr || price->is_one_way || shifts) {
       node.type = price == nullptr ? NodeType::receive : NodeType::send;
       node.comm_src = price == nullptr ? members[0] : rank_;
       node.comm_dst = price == nullptr ? rank_ : neighbour(members, 1);
@@ -149,7 +151,7 @@ class RankExporter {
       node.comm_size = std::llround(
           (price != nullptr ? price->size : all_.size_sent(members[0], communicator, received_[communicator]++))
               .count());
-      if (price == nullptr || price->op == "send") return;
+      if (!shifts) return;
       // Chakra has no shift around a ring, so that is a send and then a receive.
       node.data_deps = {add(node)};
       std::tie(node.type, node.comm_src, node.comm_dst) = std::tuple(NodeType::receive, neighbour(members, -1), rank_);

@@ -156,7 +156,9 @@ TEST_CASE("Every job key changes the answer or says why it does not", "[large]")
        setting(four, small_sparse(),
                R"("phase": "prefill", "ep": 4, "moe_backend": "aggregated", "aggregate_bytes": 8192, )" + measured),
        setting(four, small_sparse(), R"("ep": 4, "moe_backend": "aggregated", "overlap_ep": true, "seq_len": 96)"),
-       setting(four, small_sparse(), R"("ep": 4, "moe_backend": "aggregated", "expert_waves": 3, "global_batch": 4)"),
+       setting(
+           four, small_sparse(),
+           R"("phase": "prefill", "ep": 4, "moe_backend": "aggregated", "expert_waves": 3, "framework": "generic")"),
        setting(four, small_sparse(), R"("phase": "decode", "ep": 2, "pp": 2, "jitter": 0.1, "jitter_steps": 4)")},
       "job", table);
 }

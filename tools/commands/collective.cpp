@@ -24,10 +24,11 @@ Mode take_mode(input::Object& flags) {
   if (!flags.has("algorithm")) return Mode::one;
   input::Names names = {"auto", "best", "all"};
   names.insert(names.end(), cost_models::kAlgorithmNames.begin(), cost_models::kAlgorithmNames.end());
-  const auto mode = static_cast<Mode>(flags.index_in("algorithm", names));
-  if (mode > Mode::all) return Mode::one;
+  const std::string_view name = names[flags.index_in("algorithm", names)];
+  const std::map<std::string_view, Mode> modes = {{"auto", Mode::one}, {"best", Mode::best}, {"all", Mode::all}};
+  if (!modes.contains(name)) return Mode::one;
   flags = flags.with("algorithm", "null", "--algorithm");
-  return mode;
+  return modes.at(name);
 }
 
 Json point_json(const BenchmarkPoint& point, double bus_factor) {

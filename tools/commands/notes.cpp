@@ -20,9 +20,11 @@ void note_contention(std::vector<std::string>& notes, const planner::Prediction&
     if (!traffic.rival || traffic.busy < traffic.alone * 1.05 || traffic.busy - traffic.alone < step.time * 0.01)
       continue;
     const std::string sharding = sharding_name(prediction.job, gpus);
+    // A NIC's traffic crosses PCIe too, which may be the busier of the two.
+    const std::string_view nic = name_of(topology::LinkKind::port);
+    const bool uses_nics = std::ranges::count(step.links, nic, &planner::LinkUse::kind) > 0;
     const bool is_network =
-        traffic.shared_link == "NIC" ||
-        (traffic.shared_link == "PCIe" && std::ranges::count(step.links, "NIC", &planner::LinkUse::kind) > 0);
+        traffic.shared_link == nic || (uses_nics && traffic.shared_link == name_of(topology::LinkKind::pcie));
     notes.push_back(fmt::format(
         "{} takes {:.2f} times as long as it would alone, mostly because it shares {} with {}{}.", traffic_name(axis),
         traffic.busy / traffic.alone, is_network ? "its NICs" : "the " + traffic.shared_link,

@@ -84,8 +84,9 @@ Json traffic_json(const planner::Replay& step) {
 }
 
 std::string cause_of(const planner::AxisTraffic& traffic) {
-  if (traffic.limit == "latency") return "bound by latency";
-  return traffic.limit == "channels" ? "bound by NCCL's channels" : fmt::format("bound by the {}", traffic.limit);
+  if (traffic.limit == cost_models::kLatencyLimit) return "bound by latency";
+  return traffic.limit == cost_models::kChannelLimit ? "bound by NCCL's channels"
+                                                     : fmt::format("bound by the {}", traffic.limit);
 }
 
 }  // namespace

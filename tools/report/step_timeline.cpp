@@ -49,7 +49,10 @@ std::vector<traces::Pass> opened_passes(const traces::Job& job, int stage, int c
   return passes;
 }
 
-bool opens_pass(const traces::Op& op) { return op.name == "start of pass"; }
+bool opens_pass(const traces::Op& op) {
+  const auto* wait = std::get_if<traces::Synchronize>(&op.action);
+  return wait != nullptr && wait->starts_pass;
+}
 
 StageRow stage_row(const planner::FinishedRun& run, const traces::Job& job, int stage, int rank_class) {
   int opened = 0;
@@ -66,11 +69,12 @@ StageRow stage_row(const planner::FinishedRun& run, const traces::Job& job, int 
     Stretch own = {span.start, span.end, op.name, span.end - span.start};
     if (const auto use = planner::use_of(op))
       row.traffic[run.trace.communicators[use->communicator].axis].push_back(own);
-    if (!std::holds_alternative<traces::Compute>(op.action)) return;
+    const auto* compute = std::get_if<traces::Compute>(&op.action);
+    if (compute == nullptr) return;
 
-    if (op.name.ends_with(kPassLabels.back())) {
+    if (compute->role == traces::ComputeRole::weight_gradients) {
       own.label = kPassLabels.back();
-    } else if (op.name != "optimizer" && opened > 0) {
+    } else if (compute->role == traces::ComputeRole::pass && opened > 0) {
       const bool is_pair = opened > 1 && passes.at(opened - 2).paired;
       const traces::Pass& pass = passes.at(opened - 1);
       own.label = is_pair ? "forward and backward" : kPassLabels[static_cast<int>(pass.kind)];

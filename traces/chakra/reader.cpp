@@ -141,11 +141,11 @@ class ChakraReader {
       throw input::Error(path, fmt::format("node {} has the unknown type {}", node.id, static_cast<int>(node.type)));
     if (node.type == NodeType::metadata) read_process_groups(node.input_values, path);
     // A converted trace has each collective twice: the CPU's call, and the kernel with its size.
-    if (node.is_cpu_op || node.type <= NodeType::metadata)
+    if (node.is_cpu_op || node.type == NodeType::invalid || node.type == NodeType::metadata)
       return graph.add(node, {.name = recording_.names.add("host")}, "");
     Activity activity = {.name = recording_.names.add(short_name(node.name))};
     std::string lane = node.type == NodeType::compute ? "compute" : "memory";
-    if (node.type >= NodeType::send) {
+    if (node.type == NodeType::send || node.type == NodeType::receive || node.type == NodeType::collective) {
       const Message message = message_of(node, own, path);
       activity.message = recording_.messages.add(message);
       lane = message.peer < 0 ? "group " + input::printable(group_names_[message.group])

@@ -13,7 +13,7 @@ void narrow_what_is_kept(LayerGraph& graph, const Operation& operation) {
   using Kind = ops::Elementwise::Kind;
   if (operation.as<ops::Attention>() != nullptr) graph.tensors[operation.outputs[0]].bytes = 1.5;
   const auto* elementwise = operation.as<ops::Elementwise>();
-  const bool is_in_mixer = operation.section <= Section::mixer_outputs;
+  const bool is_in_mixer = operation.section == Section::mixer_inputs || operation.section == Section::mixer_outputs;
   if (elementwise == nullptr || is_in_mixer) return;
   if (elementwise->kind != Kind::activation && elementwise->kind != Kind::gated_activation) return;
   for (const TensorId input : operation.inputs) graph.tensors[input].bytes = kFp8Bytes;

@@ -36,6 +36,8 @@ struct GpuEvent {
 };
 
 enum class CallKind : std::uint8_t { launch, copy, device_sync, stream_sync, event_sync, stream_wait };
+// The rest wait for work.
+constexpr bool issues_work(CallKind kind) { return kind == CallKind::launch || kind == CallKind::copy; }
 
 // Of CUDA's runtime or driver.
 struct HostCall {

@@ -118,7 +118,9 @@ int KernelMessages::message_of(const GpuEvent& kernel, const HostCall* launch) {
   Message message = message_named(detail.name);
   if (message.role == Role::other) return recording_.messages.add(by_kernel);
   // An all-to-all, a gather and a scatter are made of sends.
-  const bool needs_own_kernel = message.role == Role::collective && message.op <= CollectiveOp::reduce_scatter;
+  constexpr std::array kWithOwnKernel = {CollectiveOp::all_reduce, CollectiveOp::all_gather,
+                                         CollectiveOp::reduce_scatter};
+  const bool needs_own_kernel = message.role == Role::collective && std::ranges::count(kWithOwnKernel, message.op) > 0;
   has_misnamed_ = has_misnamed_ || (needs_own_kernel && operation == "SendRecv");
 
   const std::optional<int> bytes = element_bytes(detail.type);

@@ -132,7 +132,7 @@ class Orderer {
     }
     launching.erase(nullptr);
     for (const HostCall& call : file_.host_calls) {
-      if (call.kind <= CallKind::copy || call.start < begin_ || call.start > end_ || !threads_.contains(call.thread))
+      if (issues_work(call.kind) || call.start < begin_ || call.start > end_ || !threads_.contains(call.thread))
         continue;
       if (call.kind != CallKind::stream_wait) {
         moments.push_back({std::max(call.start, call.end - kRounding.microseconds()), nullptr, &call});

@@ -46,7 +46,7 @@ std::pair<double, double> whole_run(const KinetoFile& file) {
   for (const GpuEvent& event : file.gpu_events)
     run = {std::min(run.first, event.start), std::max(run.second, event.end())};
   for (const HostCall& call : file.host_calls) {
-    if (call.kind <= CallKind::copy) run.first = std::min(run.first, call.start);
+    if (issues_work(call.kind)) run.first = std::min(run.first, call.start);
   }
   return run;
 }

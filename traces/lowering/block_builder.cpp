@@ -20,4 +20,11 @@ void BlockBuilder::fork(int stream, std::string name, decltype(Op::action) actio
   block_.ops.push_back({std::move(name), stream, std::move(action)});
 }
 
+Block in_role(Block block, ComputeRole role) {
+  for (Op& op : block.ops) {
+    if (auto* compute = std::get_if<Compute>(&op.action)) compute->role = role;
+  }
+  return block;
+}
+
 }  // namespace hopcast::traces

@@ -30,4 +30,7 @@ class BlockBuilder {
   Block block_;
 };
 
+// Gives the role to all its compute.
+Block in_role(Block block, ComputeRole role);
+
 }  // namespace hopcast::traces

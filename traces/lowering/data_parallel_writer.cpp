@@ -194,7 +194,7 @@ Block DataParallelWriter::update(const Block& after_reduction) {
     }
     if (op_list.start(out, kForwardGatherStream) > 0) out.join(kForwardGatherStream);
   }
-  return out.take();
+  return in_role(out.take(), ComputeRole::optimizer);
 }
 
 }  // namespace hopcast::traces

@@ -140,7 +140,7 @@ class Generator {
     if (source == stage) open.join(backward ? kBackwardStream : kForwardStream);
     const std::string cargo = backward ? "gradient" : "activation";
     if (source >= 0 && source != stage) open.add("receive " + cargo, Receive{builder_.pairs(cargo, source, stage)});
-    open.add("start of pass", Synchronize());
+    open.add("start of pass", Synchronize{.starts_pass = true});
     if (source >= 0 && job_.framework.scatter_gather && job_.tp > 1 && !job_.splits_sequence())
       open.add("all_gather", Collective{builder_.tensor_group(), CollectiveOp::all_gather, boundary()});
     known->second.open = builder_.add(open.take());

@@ -13,7 +13,7 @@ Block part_block(const ShardedModel& model, TraceBuilder& trace, Part part, Pass
   GraphWriter out(block, model.batch());
   if (kind == PassKind::forward || graph.recomputes_all) out.forward(graph);
   if (kind != PassKind::forward) out.backward(graph);
-  return block.out().take();
+  return in_role(block.out().take(), kind == PassKind::weights ? ComputeRole::weight_gradients : ComputeRole::pass);
 }
 
 Block paired_layer_block(const ShardedModel& model, TraceBuilder& trace, Part forward_layer, Part backward_layer) {

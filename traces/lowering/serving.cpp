@@ -34,7 +34,7 @@ Trace serving_trace(const Model& model, const Job& job, int gpus) {
   for (int stage = 0; stage < job.pp; ++stage) {
     BlockBuilder open("");
     if (stage > 0) open.add("receive activation", Receive{builder.pairs("activation", stage - 1, stage)});
-    open.add("start of pass", Synchronize());
+    open.add("start of pass", Synchronize{.starts_pass = true});
     std::vector<Call> round = {{builder.add(open.take())}};
     for (const Part part : parts[stage]) {
       if (!blocks.contains(part)) blocks[part] = builder.add(serving_block(sharded, builder, part));

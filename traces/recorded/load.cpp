@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 
 #include <fmt/core.h>
 
@@ -86,9 +87,10 @@ std::vector<Found> expand(const std::string& argument) {
   }
   if (found.empty()) throw input::Error(argument, "no file there is a trace");
   // A profiler's folder often holds the job's log as well.
-  const Format richest = *std::ranges::min(found, {}, &Found::format).format;
-  if (richest < Format::nccl_log)
-    std::erase_if(found, [](const Found& file) { return file.format >= Format::nccl_log; });
+  const auto is_trace = [](const Found& file) {
+    return file.format == Format::kineto || file.format == Format::chakra;
+  };
+  if (std::ranges::any_of(found, is_trace)) std::erase_if(found, std::not_fn(is_trace));
   return found;
 }
 

@@ -14,6 +14,8 @@ using topology::Link;
 using topology::NodeSpec;
 using topology::NodeType;
 
+bool slows_one_node(Cause cause) { return cause == Cause::slow_node || cause == Cause::slow_pair; }
+
 void scale(Link& link, double share) { link.rate = link.rate * share; }
 
 void drop_nvlinks(NodeSpec& spec, const NodeType& type, const Fault& fault) {
@@ -62,7 +64,7 @@ NodeSpec changed_node(const NodeType& type, const Fault& fault) {
   if (fault.cause == Cause::slow_pair && fault.gpu) {
     const std::vector<topology::Hop>& direct = type.nvlink_route(*fault.gpu, *fault.peer).hops;
     scale(spec.links[(direct.empty() ? uplink(*fault.gpu) : direct[0]).link], fault.share);
-  } else if (fault.cause >= Cause::slow_node) {
+  } else if (slows_one_node(fault.cause)) {
     for (int nic = 0; nic < type.nic_count() && (fault.count == 0 || nic < fault.count); ++nic)
       spec.devices[type.nic_device(nic)].port_rate = type.spec().devices[type.nic_device(nic)].port_rate * fault.share;
   }
@@ -89,7 +91,7 @@ std::string gpu_name(const Fault& fault) {
 Cluster with_fault(const Cluster& cluster, const Fault& fault) {
   if (fault.is_hidden) return with_hidden_fault(cluster, fault);
   topology::ClusterSpec spec = cluster.spec();
-  const bool is_of_one_node = fault.gpu || fault.cause >= Cause::slow_node;
+  const bool is_of_one_node = fault.gpu || slows_one_node(fault.cause);
   if (is_of_one_node && spec.groups[0].count > 1) {
     --spec.groups[0].count;
     spec.groups.insert(spec.groups.begin(), {spec.groups[0].type, 1});
