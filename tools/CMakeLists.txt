@@ -1,6 +1,6 @@
 find_file(HOPCAST_CHART_JS chart.min.js PATH_SUFFIXES share/javascript/chart.js REQUIRED
           DOC "Chart.js 3, which reports carry within them")
-file(GLOB page CONFIGURE_DEPENDS report/page/*.html report/page/*.css report/page/*.js)
+file(GLOB page CONFIGURE_DEPENDS render/page/*.html render/page/*.css render/page/*.js)
 
 hopcast_folder(tools COLD
   EXCEPT cli/main.cpp bench/ fit/ python/ tuner/

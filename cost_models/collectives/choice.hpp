@@ -77,6 +77,8 @@ struct Choice {
   Algorithm algorithm = Algorithm::ring;
   Protocol protocol = Protocol::simple;
   int channels = 1;  // each takes an SM on every GPU
+
+  bool operator==(const Choice&) const = default;
 };
 
 constexpr bool is_sharded(CollectiveOp op) {

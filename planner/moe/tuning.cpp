@@ -126,7 +126,7 @@ Tuning tune(const MoeLayer& layer, const TuningOptions& options) {
   const LayerResult& best = tuning.best();
   const Backend winner = best.setting.exchange.backend;
   for (const Knob& knob : search.free_knobs(winner))
-    tuning.sweeps.push_back({knob.name, search.sweep(knob, best.setting)});
+    tuning.sweeps.push_back({knob.name, search.sweep(knob, best.setting), knob.role != KnobRole::other});
   tuning.curve = search.threshold_curve();
 
   const auto aggregated = std::ranges::find(tuning.back_ends, Backend::aggregated,

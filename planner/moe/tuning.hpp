@@ -20,6 +20,7 @@ struct Trial {
 struct Sweep {
   std::string knob;
   std::vector<Trial> trials;
+  bool is_scale = false;  // its values rise, so that a run of them is a range
 };
 
 struct Rung {

@@ -1,7 +1,10 @@
 #include "hopcast/planner/questions/link_tuning.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+
+#include <fmt/core.h>
 
 namespace hopcast::planner {
 namespace {
@@ -97,6 +100,39 @@ std::vector<TunedSize> tune_collective(const cost_models::Platform& platform, tr
     tuned.push_back({usual, best && best->time < usual.time ? *best : usual});
   }
   return tuned;
+}
+
+std::string plugin_rows(traces::CollectiveOp op, const std::vector<TunedSize>& sizes,
+                        const cost_models::CommunicatorLayout& comm) {
+  std::string op_name(name_of(op));
+  std::erase(op_name, '_');
+  const auto size_at = [&](std::size_t index) { return sizes[index].best.size.count(); };
+  const auto lower_edge = [&](std::size_t index) {
+    const double halfway = index > 0 ? (size_at(index - 1) + size_at(index)) / 2 : size_at(index) * 0.75;
+    return std::llround(halfway);
+  };
+  const auto upper_edge = [&](std::size_t index) {
+    const double farthest = size_at(index) * 1.5;
+    const double halfway = index + 1 < sizes.size() ? (size_at(index) + size_at(index + 1)) / 2 : farthest;
+    return std::llround(std::min(halfway, farthest));
+  };
+  const auto continues_row = [&](std::size_t index) {
+    return index < sizes.size() && sizes[index].overrules() &&
+           sizes[index].best.choice == sizes[index - 1].best.choice && upper_edge(index - 1) == lower_edge(index);
+  };
+  std::string rows;
+  for (std::size_t first = 0; first < sizes.size(); ++first) {
+    if (!sizes[first].overrules()) continue;
+    std::size_t last = first;
+    while (continues_row(last + 1)) ++last;
+    const cost_models::Choice& choice = sizes[first].best.choice;
+    // NCCL counts an NVLink domain as one node, however many hosts it has.
+    rows += fmt::format("{},{},{},{},{},{},{},{}\n", op_name, lower_edge(first) + 1, upper_edge(last),
+                        traits_of(choice.algorithm).nccl_name, name_of(choice.protocol), choice.channels,
+                        comm.domains.size(), comm.size);
+    first = last;
+  }
+  return rows;
 }
 
 }  // namespace hopcast::planner

@@ -36,4 +36,9 @@ struct TunedSize {
 std::vector<TunedSize> tune_collective(const cost_models::Platform& platform, traces::CollectiveOp op,
                                        const std::vector<sim::Bytes>& sizes, const cost_models::BenchmarkOptions& held);
 
+// The lines of a tuner plugin's table for the sizes at which NCCL is overruled. `sizes` rise. Each speaks for those up
+// to half-way to its neighbours, and no farther than half of itself.
+std::string plugin_rows(traces::CollectiveOp op, const std::vector<TunedSize>& sizes,
+                        const cost_models::CommunicatorLayout& comm);
+
 }  // namespace hopcast::planner

@@ -168,7 +168,11 @@ SharedRun run_together(const std::vector<Tenant>& tenants, const cost_models::Pl
     run.tenants.push_back({run_placed({all.back()}, platform, fidelity)[0]});
   }
   const std::vector<sim::Duration> together = run_placed(all, platform, fidelity, &run.links);
-  for (std::size_t index = 0; index < parts.size(); ++index) run.tenants[index].together = together[index];
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    const Scenario& scenario = tenants[index].scenario;
+    run.tenants[index].together = together[index];
+    run.tenants[index].fits = estimate_memory(scenario.model, scenario.job, scenario.profile, scenario.cluster).fits();
+  }
   return run;
 }
 

@@ -21,6 +21,7 @@ struct Tenant {
 struct TenantSteps {
   sim::Duration alone;  // on the same nodes, with the others idle
   sim::Duration together;
+  bool fits = true;  // in memory
 };
 
 struct SharedRun {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include <nlohmann/json.hpp>
+
 #include "hopcast/sim/watch.hpp"
 
 namespace hopcast::planner {
@@ -252,6 +254,24 @@ std::vector<Job> with_each_recompute(const traces::Model& model, const Job& job,
   if (job.attention != traces::AttentionKernel::unfused && !recomputes_lightly(model, jobs.back())) jobs.pop_back();
   jobs.emplace_back(job).recompute = traces::Recompute::full;
   return jobs;
+}
+
+input::Names chosen_keys(const traces::Job& job) {
+  const nlohmann::ordered_json json = to_json(job);
+  input::Names keys = searched_keys();
+  keys.insert(keys.end(), {"gradient_compression", "capacity_factor"});
+  for (const char* key : {"bucket_bytes", "sms", "aggregate_bytes"}) {
+    if (json.value(key, 0LL) > 0) keys.emplace_back(key);
+  }
+  std::erase_if(keys, [&](std::string_view key) {
+    const auto is = [&](const input::Names& names) { return std::ranges::count(names, key) > 0; };
+    return !json.contains(key) || (job.cp == 1 && key.starts_with("cp")) ||
+           (job.ep == 1 && is({"ep", "moe_backend", "overlap_ep", "expert_waves"})) ||
+           (job.expert_tp == 1 && key == "expert_tp") || (job.virtual_stages == 1 && key == "virtual_stages") ||
+           (job.tp == 1 && job.sequence_parallel && key == "sequence_parallel") ||
+           (job.serves() && is({"schedule", "zero", "recompute"}));
+  });
+  return keys;
 }
 
 }  // namespace hopcast::planner

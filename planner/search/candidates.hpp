@@ -28,4 +28,7 @@ Candidates list_candidates(const traces::Model& model, const traces::Job& base, 
 std::vector<traces::Job> with_each_recompute(const traces::Model& model, const traces::Job& job,
                                              const input::Object& held);
 
+// The keys of a job that a search chose or tuned, but for those that have no bearing on it.
+input::Names chosen_keys(const traces::Job& job);
+
 }  // namespace hopcast::planner

@@ -3,10 +3,10 @@
 #include <sstream>
 
 #include "hopcast/input/files.hpp"
-#include "hopcast/tools/commands/sizes.hpp"
-#include "hopcast/tools/compare/comparison.hpp"
-#include "hopcast/tools/compare/grid.hpp"
-#include "hopcast/tools/compare/shards.hpp"
+#include "hopcast/tools/commands/support/grid.hpp"
+#include "hopcast/tools/commands/support/shards.hpp"
+#include "hopcast/tools/commands/support/sizes.hpp"
+#include "hopcast/tools/render/answers/comparison.hpp"
 
 namespace hopcast::fuzz {
 

@@ -90,8 +90,8 @@ std::vector<Target> targets() {
       {"expert-load", read_expert_load, {"input/object.cpp"}, {}},
       {"tuner", read_tuner_table, {"tools/tuner/plugin.cpp"}, {}},
       {"flows", read_flows_table, {"input/quantity.cpp"}, {"examples/incast.csv"}},
-      {"shards", read_shards, {"tools/compare/shards.cpp", "tools/compare/comparison.cpp"}, {}},
-      {"flags", read_flag_values, {"tools/compare/grid.cpp", "input/quantity.cpp"}, {}},
+      {"shards", read_shards, {"tools/commands/support/shards.cpp", "tools/render/answers/comparison.cpp"}, {}},
+      {"flags", read_flag_values, {"tools/commands/support/grid.cpp", "input/quantity.cpp"}, {}},
   };
 }
 

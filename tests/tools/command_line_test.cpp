@@ -7,7 +7,7 @@
 
 #include "hopcast/input/files.hpp"
 #include "hopcast/tools/cli/progress_bar.hpp"
-#include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/render/format.hpp"
 #include "tests/tools/running.hpp"
 
 namespace hopcast::tools {

@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/input/files.hpp"
-#include "hopcast/tools/report/terminal_plot.hpp"
+#include "hopcast/tools/render/terminal_plot.hpp"
 #include "tests/tools/running.hpp"
 
 namespace hopcast::tools {

@@ -13,7 +13,7 @@
 #include "hopcast/tools/cli/description.hpp"
 #include "hopcast/tools/cli/progress_bar.hpp"
 #include "hopcast/tools/commands/command.hpp"
-#include "hopcast/tools/report/report.hpp"
+#include "hopcast/tools/commands/support/report.hpp"
 
 namespace hopcast::tools {
 namespace {

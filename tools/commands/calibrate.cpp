@@ -5,9 +5,10 @@
 #include <fmt/core.h>
 
 #include "hopcast/input/files.hpp"
-#include "hopcast/tools/commands/format.hpp"
-#include "hopcast/tools/commands/idle_input.hpp"
-#include "hopcast/tools/commands/probe.hpp"
+#include "hopcast/tools/commands/support/idle_input.hpp"
+#include "hopcast/tools/commands/support/probe.hpp"
+#include "hopcast/tools/render/answers/calibration.hpp"
+#include "hopcast/tools/render/format.hpp"
 #include "hopcast/topology/cluster_file.hpp"
 #include "hopcast/validate/calibration/observations.hpp"
 
@@ -50,55 +51,16 @@ Observation steps_of(Request& request, const cost_models::Profile& profile) {
   return validate::step_observation(scenario, profile, points);
 }
 
-void add_constants(Answer& answer, const validate::Calibration& calibration) {
-  std::vector<Row> rows = {{"Constant", "before", "after", "+-", ""}};
-  answer.json["constants"] = Json::array();
-  for (const validate::FittedConstant& fitted : calibration.constants) {
-    const cost_models::Constant& constant = calibration.profile.constants()[fitted.index];
-    const bool at_bound = fitted.after <= constant.range.low * 1.001 || fitted.after >= constant.range.high * 0.999;
-    answer.json["constants"].push_back({{"name", constant.name},
-                                        {"before", fitted.before},
-                                        {"after", fitted.after},
-                                        {"uncertainty", fitted.uncertainty},
-                                        {"at_bound", at_bound}});
-    rows.push_back({constant.name, fmt::format("{:.4g}", fitted.before), fmt::format("{:.4g}", fitted.after),
-                    percent(fitted.uncertainty), at_bound ? "at its bound" : ""});
-  }
-  answer.text += "\n" + (rows.size() > 1 ? table("<>>><", rows) : "These measurements determine no constant.\n");
-}
-
-// Each point, as measured and as predicted before and after the fit.
-void add_points(Json& json, const Observation& series, const cost_models::Profile& before,
-                const cost_models::Profile& after, double microseconds_each) {
-  const auto add = [&](const char* key, double time) { json[key].push_back(time * microseconds_each); };
-  for (const validate::Point& point : series.points) add("measured_us", point.measured);
-  for (const double time : series.predict(before)) add("before_us", time);
-  for (const double time : series.predict(after)) add("after_us", time);
-}
-
-void add_errors(Answer& answer, Request& request, const validate::Calibration& calibration,
-                const std::vector<Observation>& observations) {
+void warn_of_poor_fits(Request& request, const validate::Calibration& calibration,
+                       const std::vector<Observation>& observations) {
   constexpr double kUnexplained = 0.25;
-  std::vector<Row> rows = {{"Mean error", "points", "before", "after", "left out of the fit"}};
   for (std::size_t index = 0; index < observations.size(); ++index) {
-    const Observation& series = observations[index];
-    const auto& [before, after, left_out] = calibration.errors[index];
-    answer.json["series"].push_back({{"name", series.id},
-                                     {"source", series.source},
-                                     {"points", series.points.size()},
-                                     {"error_before", before},
-                                     {"error_after", after},
-                                     {"error_left_out", left_out ? Json(*left_out) : Json()}});
-    if (request.files.size() > 1 && (index == 0 || series.source != observations[index - 1].source))
-      rows.push_back({input::printable(series.source.substr(0, 50))});
-    rows.push_back({(request.files.size() > 1 ? "  " : "") + series.id, grouped(series.points.size()), percent(before),
-                    percent(after), left_out ? percent(*left_out) : "-"});
-    if (after <= kUnexplained) continue;
+    const double error = calibration.errors[index].after;
+    if (error <= kUnexplained) continue;
     request.warnings.push_back(
         fmt::format("{}: '{}' is still {} off, so the machine is faulty or not as described; see --cluster",
-                    input::printable(series.source), series.id, percent(after)));
+                    input::printable(observations[index].source), observations[index].id, percent(error)));
   }
-  answer.text += "\n" + table("<>>>>", rows);
 }
 
 Answer run_calibrate(Request& request) {
@@ -125,10 +87,13 @@ Answer run_calibrate(Request& request) {
 
   const validate::Calibration calibration = validate::calibrate(start, observations);
   add_constants(answer, calibration);
-  add_errors(answer, request, calibration, observations);
+  add_errors(answer, calibration, observations, request.files.size() > 1);
+  warn_of_poor_fits(request, calibration, observations);
   for (std::size_t index = 0; index < observations.size(); ++index) {
     const bool is_in_seconds = flags.has("step_time") && index + 1 == observations.size();
-    add_points(answer.json["series"][index], observations[index], start, calibration.profile, is_in_seconds ? 1e6 : 1);
+    const Observation& series = observations[index];
+    add_points(answer.json["series"][index], series, series.predict(start), series.predict(calibration.profile),
+               is_in_seconds ? 1e6 : 1);
   }
   answer.json["profile"] = to_json(calibration.profile, cost_models::Basis::calibrated);
   if (!output.empty()) input::replace_file(output, answer.json["profile"].dump(2) + "\n");

@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "hopcast/tools/commands/format.hpp"
+#include "hopcast/tools/render/format.hpp"
 #include "hopcast/topology/cluster_file.hpp"
 #include "hopcast/traces/model/model_file.hpp"
 

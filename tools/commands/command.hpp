@@ -12,10 +12,9 @@
 #include "hopcast/cost_models/platform.hpp"
 #include "hopcast/planner/moe/setup.hpp"
 #include "hopcast/planner/scenario.hpp"
+#include "hopcast/tools/render/answer.hpp"
 
 namespace hopcast::tools {
-
-using Json = nlohmann::ordered_json;
 
 struct Request {
   input::Object flags;            // by name, with underscores for dashes; job keys among them
@@ -27,12 +26,6 @@ struct Request {
   // marked as interrupted. May be empty.
   std::function<bool()> interrupted;
   std::vector<std::string> warnings;
-};
-
-struct Answer {
-  Json json;
-  std::string text;
-  bool verdict = true;
 };
 
 struct Flag {

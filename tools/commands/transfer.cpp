@@ -1,11 +1,10 @@
-#include <fmt/core.h>
+#include <map>
 
 #include "hopcast/cost_models/links/copy.hpp"
 #include "hopcast/tools/commands/command.hpp"
-#include "hopcast/tools/commands/format.hpp"
-#include "hopcast/tools/commands/idle_input.hpp"
-#include "hopcast/tools/commands/leaving_out.hpp"
-#include "hopcast/tools/report/terminal_plot.hpp"
+#include "hopcast/tools/commands/support/idle_input.hpp"
+#include "hopcast/tools/commands/support/leaving_out.hpp"
+#include "hopcast/tools/render/answers/copy.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -13,42 +12,14 @@ namespace {
 using cost_models::CopyRequest;
 using cost_models::CopyResult;
 
-// In the direction of --from to --to.
-void add_hops(Answer& answer, const cost_models::Machine& machine, const CopyRequest& copy, const CopyResult& result) {
-  std::vector<Row> rows = {{"Hop", "line rate", "payload", "on the wire", "efficiency", "busy"}};
-  for (const cost_models::Leg& leg : result.route.legs) {
-    for (const cost_models::Load& load : leg.path.loads) {
-      if (load.payload == 0) continue;
-      const sim::Bandwidth rate = machine.cluster().wire(load.resource).rate;
-      const double busy =
-          std::ranges::find(result.loads, load.resource, &cost_models::ResourceLoad::resource)->utilisation;
-      const sim::Bytes wire = copy.size * load.per_byte;
-      answer.json["hops"].push_back({{"link", machine.name(load.resource)},
-                                     {"gb_s", rate.gigabytes_per_second()},
-                                     {"payload_bytes", copy.size.count()},
-                                     {"wire_bytes", wire.count()},
-                                     {"utilisation", busy}});
-      rows.push_back({input::printable(machine.name(load.resource)), to_string(rate), to_string(copy.size),
-                      to_string(wire), percent(1 / load.per_byte), percent(busy)});
-    }
-  }
-  answer.text += table("<>>>>>", rows);
-}
-
 // Over the sizes that halving and doubling this one leads to.
-std::string rate_plot(const cost_models::Machine& machine, CopyRequest copy) {
-  const sim::Bytes asked = copy.size;
-  const sim::Bytes most = std::max(asked, sim::gibibytes(1));
-  Curve curve = {"Rate against size on this path; * is this copy", {}, [](double rate) {
-                   return fmt::format("{:.1f} GB/s", rate);
-                 }};
+std::map<sim::Bytes, sim::Duration> times_by_size(const cost_models::Machine& machine, CopyRequest copy) {
+  const sim::Bytes most = std::max(copy.size, sim::gibibytes(1));
   while (copy.size >= sim::kibibytes(2)) copy.size = copy.size / 2;
-  for (; copy.size > sim::Bytes() && copy.size <= most; copy.size = copy.size * 2) {
-    if (copy.size == asked) curve.marked = curve.points.size();
-    curve.points.push_back(
-        {to_string(copy.size), (copy.size / simulate_copy(machine, copy).time).gigabytes_per_second()});
-  }
-  return terminal_plot(curve);
+  std::map<sim::Bytes, sim::Duration> times;
+  for (; copy.size > sim::Bytes() && copy.size <= most; copy.size = copy.size * 2)
+    times[copy.size] = simulate_copy(machine, copy).time;
+  return times;
 }
 
 Examined examine_copy(Request& request) {
@@ -58,32 +29,15 @@ Examined examine_copy(Request& request) {
   const CopyRequest copy = cost_models::read_copy_request(request.flags, cluster.gpu_count());
   const CopyResult result = simulate_copy(machine, copy);
 
-  const cost_models::CopyRoute& route = result.route;
-  const sim::Bandwidth rate = copy.size / result.time;
-  const std::string manner = route.legs.size() < 2    ? ""
-                             : copy.store_and_forward ? ", store and forward"
-                                                      : ", pipelined";
-  Answer answer = {{{"time_us", result.time.microseconds()},
-                    {"gb_s", rate.gigabytes_per_second()},
-                    {"path", route.name},
-                    {"reason", route.reason},
-                    {"limit", result.limit}},
-                   cluster_line(cluster) + fmt::format("Path     {}{}{}\n\n", route.name, manner,
-                                                       route.reason.empty() ? "" : ": " + route.reason)};
-  answer.text += paragraph(fmt::format("{} from {} to {}{} takes {}: {}{}. It is limited by {} ({} of the time).",
-                                       to_string(copy.size), request.flags.text("from"), request.flags.text("to"),
-                                       copy.duplex ? " and back at once" : "", to_string(result.time), to_string(rate),
-                                       copy.duplex ? " each way" : "", input::printable(result.limit),
-                                       percent(result.limit_share))) +
-                 "\n";
-  add_hops(answer, machine, copy, result);
+  Answer answer = copy_answer(machine, copy, result, request.flags.text("from"), request.flags.text("to"));
   // In chunks, a larger copy could be past the limit of pieces.
-  if (copy.chunk == sim::Bytes() && !request.flags.flag("json", false)) answer.text += rate_plot(machine, copy);
+  if (copy.chunk == sim::Bytes() && !request.flags.flag("json", false))
+    answer.text += rate_plot(times_by_size(machine, copy), copy.size);
   constexpr double kMostQuickChunks = 4096;
   const bool is_quick =
       copy.size <= sim::gibibytes(4) && (copy.chunk == sim::Bytes() || copy.size / copy.chunk <= kMostQuickChunks);
-  const Json keys = {route.name,   copy.engine,   copy.duplex,           copy.chunk.count(),
-                     copy.streams, copy.pageable, copy.store_and_forward};
+  const Json keys = {result.route.name, copy.engine,   copy.duplex,           copy.chunk.count(),
+                     copy.streams,      copy.pageable, copy.store_and_forward};
   return {
       std::move(answer), {cluster, std::nullopt, keys}, copy_effects(request.flags, machine, copy, result), is_quick};
 }

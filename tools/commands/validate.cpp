@@ -1,27 +1,27 @@
 #include <algorithm>
 #include <filesystem>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include "hopcast/input/files.hpp"
 #include "hopcast/input/replacement.hpp"
-#include "hopcast/tools/commands/format.hpp"
-#include "hopcast/tools/commands/idle_input.hpp"
-#include "hopcast/tools/commands/layer_report.hpp"
-#include "hopcast/tools/commands/prediction.hpp"
-#include "hopcast/tools/commands/probe.hpp"
+#include "hopcast/tools/commands/command.hpp"
+#include "hopcast/tools/commands/support/idle_input.hpp"
+#include "hopcast/tools/commands/support/probe.hpp"
+#include "hopcast/tools/render/answers/verdict.hpp"
+#include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/layer.hpp"
+#include "hopcast/tools/render/strategy.hpp"
 #include "hopcast/topology/cluster_file.hpp"
 #include "hopcast/topology/import/products.hpp"
 #include "hopcast/traces/model/model_file.hpp"
-#include "hopcast/validate/calibration/observations.hpp"
 #include "hopcast/validate/logs/nccl_env.hpp"
 #include "hopcast/validate/runs/verdict.hpp"
 
 namespace hopcast::tools {
 namespace {
 
-using validate::Comparison;
 using validate::ValidationRun;
 
 // Removes itself.
@@ -100,46 +100,6 @@ int gpus_in(const input::Object& results) {
   return processes > 1 ? processes : static_cast<int>(results.objects("gpus").size());
 }
 
-void add_plan(Answer& answer, std::size_t number, const ValidationRun& validation,
-              const std::vector<Comparison>& kinds) {
-  Json json = {{"number", number},
-               {"name", validation.name},
-               {"gpus", validation.ranks},
-               {"unconfirmed", validation.unconfirmed}};
-  std::vector<Row> rows = {{"", "predicted", "measured", "error"}};
-  for (const Comparison& kind : kinds) {
-    json["kinds"].push_back({{"kind", kind.kind},
-                             {"predicted_s", kind.predicted.seconds()},
-                             {"measured_s", kind.measured.seconds()},
-                             {"error", kind.error()}});
-    rows.push_back(
-        {kind.kind, to_string(kind.predicted), to_string(kind.measured), fmt::format("{:+.1f}%", 100 * kind.error())});
-  }
-  answer.text +=
-      "\n" + paragraph(fmt::format("Plan {}: {}, on {}", number, validation.name, counted(validation.ranks, "GPU"))) +
-      table("<>>>", rows);
-  if (validation.compares_settings && kinds.size() > 1) {
-    json["over_best_measured"] =
-        kinds.back().measured / std::ranges::min(kinds, {}, &Comparison::measured).measured - 1;
-    answer.text += fmt::format("The plan's threshold, the last, ran {} slower than the best of these.\n",
-                               percent(json["over_best_measured"]));
-  }
-  answer.text += paragraph(fmt::format("Not confirmed: {}.", fmt::join(validation.unconfirmed, "; ")));
-  answer.json["plans"].push_back(std::move(json));
-}
-
-void add_skipped_plan(Answer& answer, std::size_t number, const ValidationRun& validation, const std::string& reason) {
-  answer.text += "\n" + paragraph(fmt::format("Plan {}: {}, could not be played: {}.", number, validation.name,
-                                              input::printable(reason)));
-  answer.json["skipped"].push_back({{"number", number}, {"name", validation.name}, {"reason", reason}});
-}
-
-std::string_view what_is_within(const validate::Verdict& verdict) {
-  if (verdict.plans.size() == 1) return verdict.within_tolerance ? "what was played is" : "what was played is not";
-  if (!verdict.within_tolerance) return "not every plan is";
-  return verdict.skipped.empty() ? "every plan is" : "not every plan could be played, but each that could is";
-}
-
 // The prediction took NCCL's settings from the plan's cluster.
 void warn_of_other_settings(Request& request, const input::Object& results, const input::Object& cluster_file) {
   const input::Object planned = cluster_file.has("nccl_env") ? cluster_file.object("nccl_env") : input::Object();
@@ -150,35 +110,6 @@ void warn_of_other_settings(Request& request, const input::Object& results, cons
           fmt::format("this ran with {}={}, which the plan's cluster does not have in its nccl_env", key,
                       input::printable(in_force.text(key))));
   }
-}
-
-Answer report(const std::vector<ValidationRun>& validations, const input::Object& results, double tolerance) {
-  const validate::Verdict verdict = judge(validations, results, tolerance);
-  const std::string gpu = results.objects("gpus").at(0).text("name");
-  Answer answer = {{{"ok", verdict.ok()},
-                    {"tolerance", tolerance},
-                    {"within_tolerance", verdict.within_tolerance},
-                    {"order_holds", !verdict.inversion},
-                    {"gpu", gpu},
-                    {"plans", Json::array()},
-                    {"skipped", Json::array()}}};
-  answer.verdict = verdict.ok();
-  answer.text = fmt::format("{}: measured on {}, {} within {:g}% of its prediction.\n",
-                            verdict.ok() ? "Confirmed" : "NOT confirmed", input::printable(gpu),
-                            what_is_within(verdict), 100 * tolerance);
-  if (verdict.inversion)
-    answer.text += fmt::format("The order does not hold: plan {} ran slower than plan {}.\n",
-                               verdict.inversion->first + 1, verdict.inversion->second + 1);
-  if (!verdict.inversion && validations.size() - verdict.skipped.size() > 1)
-    answer.text += "The order of what was played holds.\n";
-  for (std::size_t index = 0; index < validations.size(); ++index) {
-    if (verdict.skipped.contains(index)) {
-      add_skipped_plan(answer, index + 1, validations[index], verdict.skipped.at(index));
-    } else {
-      add_plan(answer, index + 1, validations[index], verdict.plans[index]);
-    }
-  }
-  return answer;
 }
 
 Answer run_validate(Request& request) {
@@ -213,13 +144,14 @@ Answer run_validate(Request& request) {
     run_probe(flags, arguments, results);
   }
   const input::Object measured = input::Object::load(results);
-  Answer answer = report(validations, measured, tolerance);
+  const validate::Verdict verdict = judge(validations, measured, tolerance);
+  const std::string gpu = measured.objects("gpus").at(0).text("name");
   if (gpus > 1) warn_of_other_settings(request, measured, plans[0].cluster.spec().file);
   const std::string& planned_gpu = plans[0].cluster.gpu(0).name;
-  if (topology::catalogue_name(answer.json["gpu"]) != planned_gpu)
-    request.warnings.push_back(fmt::format("the plan is for {}, but this ran on {}", input::printable(planned_gpu),
-                                           input::printable(answer.json["gpu"].get<std::string>())));
-  return answer;
+  if (topology::catalogue_name(gpu) != planned_gpu)
+    request.warnings.push_back(
+        fmt::format("the plan is for {}, but this ran on {}", input::printable(planned_gpu), input::printable(gpu)));
+  return verdict_answer(validations, verdict, gpu, tolerance);
 }
 
 }  // namespace

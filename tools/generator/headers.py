@@ -39,7 +39,7 @@ def at_end_of_namespace(text: str, declaration: str) -> str:
 
 
 def with_type(text: str, old: str, new: str) -> str:
-    found(rf"^(struct|class|enum|enum class) {new}\b", text, new)
+    found(rf"^((struct|class|enum|enum class) |using \w+::){new}\b", text, new)
     return at_end_of_namespace(text, f"using {old} {deprecation(new)} = {new};")
 
 

@@ -1,0 +1,53 @@
+// Which of several clusters meets a goal for the least money, and at what size. Money is in any one unit.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hopcast/planner/breakdown.hpp"
+#include "hopcast/planner/questions/capacity.hpp"
+#include "hopcast/planner/questions/fleet.hpp"
+
+namespace hopcast::planner {
+
+// Any number of the scenario's nodes.
+struct Offer {
+  std::string name;
+  Scenario scenario;
+  std::optional<double> price;  // of a GPU-hour; without one, offers are compared by their GPU-hours
+};
+
+struct TrainingQuote {
+  std::vector<Frontier> frontiers;    // by offer
+  std::optional<std::size_t> winner;  // the offer; none if no size of any meets the goal
+
+  // Null if there is no winner.
+  const TrainingSize* best() const;
+};
+
+// With a deadline or no limit at all, the cheapest wins, and with only a budget the fastest. `budget` takes the place
+// of the goal's gpu_hours. Throws input::Error if there is one and an offer has no price.
+TrainingQuote quote_training(const std::vector<Offer>& offers, TrainingGoal goal, std::optional<double> budget,
+                             const SearchOptions& options);
+
+struct ServingQuote {
+  std::vector<Fleets> fleets;  // by offer
+  std::optional<std::size_t> winner;
+
+  const Fleet* best() const;
+};
+
+ServingQuote quote_serving(const std::vector<Offer>& offers, const ServingGoal& goal, const SearchOptions& options);
+
+// Each is empty if the offer has no price.
+std::optional<double> cost_of(const TrainingSize& size, const Offer& offer);
+std::optional<double> cost_per_hour(const Fleet& fleet, const Offer& offer);
+// Of the tokens that are asked for, so that an instance left idle counts against it.
+std::optional<double> cost_per_million_tokens(const Fleet& fleet, const Offer& offer, const ServingGoal& goal);
+
+// The part of a step whose GPU-hours grow the most from one size to another. It is empty if failures and checkpoints
+// grow more.
+std::optional<StepPart> dearest_part(const TrainingSize& frugal, const TrainingSize& dear);
+
+}  // namespace hopcast::planner

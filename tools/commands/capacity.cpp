@@ -1,0 +1,176 @@
+#include "hopcast/tools/commands/capacity.hpp"
+
+#include <cctype>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "hopcast/input/quantity.hpp"
+#include "hopcast/tools/commands/support/idle_input.hpp"
+#include "hopcast/tools/commands/support/shared_flags.hpp"
+#include "hopcast/tools/render/answers/serving_quote.hpp"
+#include "hopcast/tools/render/answers/training_quote.hpp"
+#include "hopcast/tools/render/format.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+std::vector<Offer> read_offers(Request& request) {
+  const std::vector<std::string> prices = request.repeated["price"];
+  std::vector<std::string> clusters = request.repeated["cluster"];
+  if (clusters.empty()) load_cluster(request);  // to say that one is required
+  if (prices.size() > 1 && prices.size() != clusters.size())
+    request.flags.fail("price",
+                       fmt::format("give one, or one for each of the {}", counted(clusters.size(), "cluster")));
+  std::vector<Offer> offers;
+  for (const std::string& name : clusters) {
+    request.flags = request.flags.with_text("cluster", name, "--cluster");
+    if (!prices.empty())
+      request.flags = request.flags.with_text("price", prices[offers.size() % prices.size()], "--price");
+    offers.push_back({input::printable(name), load_scenario(request)});
+    if (!prices.empty()) offers.back().price = request.flags.number("price", {1e-6, 1e9});
+    const input::Object& file = offers.back().scenario.cluster.spec().file;
+    if (file.has("node_types"))
+      file.fail("node_types", "capacity counts nodes of one type; give each type as a --cluster of its own");
+    if (file.where("nodes").starts_with("--"))
+      request.warnings.emplace_back("capacity searches the number of nodes; --max-gpus limits it");
+    add_warnings(request, cost_models::Platform(offers.back().scenario.cluster, offers.back().scenario.profile));
+  }
+  return offers;
+}
+
+planner::TrainingGoal read_training_goal(const input::Object& flags) {
+  planner::TrainingGoal goal = {.tokens = read_token_count(flags, "tokens"),
+                                .most_gpus = flags.count("max_gpus", {1, topology::kMostGpus}, 1 << 17)};
+  if (flags.has("days")) goal.days = flags.number("days", {1e-3, 1e5});
+  for (const char* key : {"checkpoint_s", "restart_s"}) {
+    if (flags.has(key) && !flags.has("failure_rate")) flags.fail(key, "this needs --failure-rate");
+  }
+  planner::Reliability& reliability = goal.reliability;
+  reliability = {flags.number("failure_rate", {0, 1000}, 0),
+                 sim::seconds(flags.number("checkpoint_s", {0.01, 86400}, reliability.checkpoint.seconds())),
+                 sim::seconds(flags.number("restart_s", {0, 86400}, reliability.restart.seconds()))};
+  return goal;
+}
+
+Answer run_capacity(Request& request) {
+  input::Object& flags = request.flags;
+  const bool serves = flags.has("tokens_per_s");
+  if (!serves && !flags.has("tokens"))
+    flags.fail("tokens", "give the tokens to train on, such as 14.8T, or --tokens-per-s to serve");
+  for (const char* key : serves ? std::vector{"tokens", "days", "budget", "failure_rate", "checkpoint_s", "restart_s"}
+                                : std::vector{"max_latency_ms"}) {
+    if (flags.has(key))
+      flags.fail(key, serves ? "this is for training, and --tokens-per-s for serving"
+                             : "this is for serving, with --tokens-per-s");
+  }
+  const bool holds_batch = flags.has("global_batch");
+  if (serves && !holds_batch) flags = flags.with("global_batch", "1", "--global-batch");
+  const std::vector<Offer> offers = read_offers(request);
+  if (offers[0].scenario.job.serves() != serves)
+    flags.fail(serves ? "tokens_per_s" : "tokens",
+               serves ? "this needs --phase prefill or decode" : "this is for training; to serve, give --tokens-per-s");
+  return serves ? serving_capacity(request, offers, holds_batch) : training_capacity(request, offers);
+}
+
+}  // namespace
+
+double read_token_count(const input::Object& flags, std::string_view key) {
+  std::string text = flags.text(key);
+  const int suffix = text.empty() ? 0 : std::toupper(static_cast<unsigned char>(text.back()));
+  const std::size_t power = std::string_view("KMBT").find(static_cast<char>(suffix == 'G' ? 'B' : suffix));
+  if (power != std::string_view::npos) text.pop_back();
+  const double count =
+      input::parse_number(text).value_or(0) * (power == std::string_view::npos ? 1 : std::pow(1000, power + 1));
+  if (count < 1 || count > 1e18)
+    flags.fail(key,
+               fmt::format("expected a count such as 50k, 300B or 14.8T, not '{}'", input::printable(flags.text(key))));
+  return count;
+}
+
+std::string with_node_count(const std::string& cluster, int nodes) {
+  const std::size_t end = cluster.find_last_not_of("0123456789");
+  return fmt::format("{}:{}", end != std::string::npos && cluster[end] == ':' ? cluster.substr(0, end) : cluster,
+                     nodes);
+}
+
+planner::SearchOptions capacity_search(const Request& request, std::size_t index, std::size_t count) {
+  planner::SearchOptions options = {.threads = request.flags.count("threads", {1, 4096}, 0),
+                                    .interrupted = request.interrupted};
+  if (request.progress)
+    options.progress = [&request, index, count](double share) { request.progress((index + share) / count); };
+  return options;
+}
+
+Command capacity_command() {
+  return {.name = "capacity",
+          .summary = "Find how many GPUs, and which strategy, meet a deadline, a budget or a token rate",
+          .examples = {"--cluster dgx-h100 --model llama-3.1-8b --seq-len 8k --global-batch 512 --tokens 1T --days 20",
+                       "--cluster dgx-h100 --cluster dgx-a100 --price 2.5 --price 1.2 --model llama-2-7b \\\n"
+                       "    --seq-len 4k --global-batch 256 --tokens 300B --budget 90000 --failure-rate 0.17",
+                       "--cluster dgx-h100 --model llama-3.1-70b --phase decode --seq-len 4k \\\n"
+                       "    --tokens-per-s 200k --max-latency-ms 40"},
+          .flags = {{"tokens", "COUNT", "To train on, such as 300B or 14.8T"},
+                    {"days", "X", "The deadline"},
+                    {"budget", "X", "The most to spend, in the unit of --price"},
+                    {"price", "X", "Of a GPU-hour: one for all, or one for each --cluster"},
+                    {"max_gpus", "N", "The most to consider (131072; in one serving instance, 512)"},
+                    {"failure_rate", "X", "Failures of one GPU in a year; Llama 3's run had 0.17"},
+                    {"checkpoint_s", "X", "Time that a checkpoint stops the job for (60)"},
+                    {"restart_s", "X", "Time from a failure until steps run again (600)"},
+                    {"tokens_per_s", "COUNT", "To serve, with --phase prefill or decode"},
+                    {"max_latency_ms", "X", "Of the first token in prefill, and of each one in decode"},
+                    {"threads", "N", "Cores to use (all)"}},
+          .takes_job = true,
+          .run = run_capacity,
+          .repeats = {"cluster", "price"}};
+}
+
+Answer training_capacity(Request& request, const std::vector<Offer>& offers) {
+  const planner::TrainingGoal goal = read_training_goal(request.flags);
+  std::optional<double> budget;
+  if (request.flags.has("budget")) {
+    if (!offers[0].price) request.flags.fail("budget", "this needs the --price of a GPU-hour");
+    budget = request.flags.number("budget", {1e-6, 1e15});
+  }
+  const planner::TrainingQuote quote = quote_training(offers, goal, budget, capacity_search(request, 0, 1));
+  planner::KeyEffects effects;
+  for (std::size_t index = 0; index < offers.size(); ++index) {
+    for (const planner::TrainingSize& size : quote.frontiers[index].sizes)
+      append(effects, key_effects(with_nodes(offers[index].scenario, size.nodes), size.plan));
+  }
+  warn_of_keys_idle_in_plans(request, std::move(effects));
+
+  Answer answer = training_answer(offers, goal, budget, quote);
+  if (!quote.winner) return answer;
+  const std::string cluster = with_node_count(request.repeated["cluster"][*quote.winner], quote.best()->nodes);
+  request.flags = request.flags.with_text("cluster", cluster, "--cluster");
+  answer.text += "\nFor its details:\n" + simulate_line(request, quote.best()->plan.job);
+  return answer;
+}
+
+Answer serving_capacity(Request& request, const std::vector<Offer>& offers, bool holds_batch) {
+  const input::Object flags = request.flags;
+  planner::ServingGoal goal = {.tokens_per_s = read_token_count(flags, "tokens_per_s"),
+                               .most_gpus = flags.count("max_gpus", {1, topology::kMostGpus}, 512),
+                               .holds_batch = holds_batch};
+  if (flags.has("max_latency_ms")) goal.latency = sim::microseconds(1000 * flags.number("max_latency_ms", {1e-3, 1e9}));
+  const planner::ServingQuote quote = quote_serving(offers, goal, capacity_search(request, 0, 1));
+  planner::KeyEffects effects;
+  for (std::size_t index = 0; index < offers.size(); ++index) {
+    for (const planner::Fleet& fleet : quote.fleets[index].sizes)
+      append(effects, key_effects(with_nodes(offers[index].scenario, fleet.nodes), fleet.plan));
+  }
+  warn_of_keys_idle_in_plans(request, std::move(effects));
+
+  Answer answer = serving_answer(offers, goal, quote);
+  if (!quote.winner) return answer;
+  const traces::Job& job = quote.best()->plan.job;
+  const std::string cluster = with_node_count(request.repeated["cluster"][*quote.winner], quote.best()->nodes);
+  request.flags = flags.with_text("cluster", cluster, "--cluster")
+                      .with("global_batch", std::to_string(job.global_batch), "--global-batch");
+  answer.text += "\nFor the details of one instance:\n" + simulate_line(request, job);
+  return answer;
+}
+
+}  // namespace hopcast::tools

@@ -1,0 +1,101 @@
+#include "hopcast/tools/commands/support/grid.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "hopcast/traces/model/model_file.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+constexpr double kMostVariants = 100'000;
+
+// At the commas that are outside any brackets.
+std::vector<std::string> split_values(std::string_view text) {
+  std::vector<std::string> values(1);
+  int depth = 0;
+  for (const char letter : text) {
+    depth += letter == '[' || letter == '{' ? 1 : letter == ']' || letter == '}' ? -1 : 0;
+    if (letter == ',' && depth == 0) {
+      values.emplace_back();
+    } else if (letter != ' ' || !values.back().empty()) {
+      values.back() += letter;
+    }
+  }
+  return values;
+}
+
+// A key without its part is the job's, or else the model's if that has it, or else the cluster's.
+std::string with_part(const std::string& key, const Request& request) {
+  if (key.starts_with("cluster.") || key.starts_with("model.") || key.starts_with("job.")) return key;
+  const std::vector<traces::Key> keys = traces::job_keys();
+  if (std::ranges::count(keys, key, &traces::Key::name) > 0) return "job." + key;
+  std::vector<std::string> warnings;
+  const bool is_models =
+      request.flags.has("model") && traces::open_model(request.flags.text("model"), warnings).has(key);
+  return (is_models ? "model." : "cluster.") + key;
+}
+
+GridAxis read_varied(const std::string& text, const Request& request) {
+  const std::size_t equals = text.find('=');
+  GridAxis axis = {.name = text.substr(0, equals), .values = split_values(text.substr(equals + 1))};
+  if (equals == std::string::npos || equals == 0 || std::ranges::count(axis.values, "") > 0)
+    throw input::Error("--vary " + input::printable(text), "expected KEY=A,B,C, as in nic_gbps=400,200");
+  std::string key = axis.name;
+  std::ranges::replace(key, '-', '_');
+  const bool is_flag = key == "cluster" || key == "model" || key == "job" || key == "profile";
+  (is_flag ? axis.flag : axis.key) = is_flag ? key : with_part(key, request);
+  return axis;
+}
+
+}  // namespace
+
+std::size_t Grid::size() const {
+  std::size_t count = 1;
+  for (const GridAxis& axis : axes) count *= axis.values.size();
+  return count;
+}
+
+Json Grid::values(std::size_t variant) const {
+  Json json = Json::object();
+  std::size_t stride = size();
+  for (const GridAxis& axis : axes)
+    json[axis.name] = axis.values[variant / (stride /= axis.values.size()) % axis.values.size()];
+  return json;
+}
+
+Request Grid::apply(Request request, std::size_t variant) const {
+  const Json chosen = values(variant);
+  for (const GridAxis& axis : axes) {
+    const std::string value = chosen[axis.name];
+    if (axis.flag.empty()) {
+      request.sets.push_back(axis.key + "=" + value);
+    } else {
+      request.flags = request.flags.with_text(axis.flag, value, flag_name(axis.flag));
+    }
+  }
+  return request;
+}
+
+Grid read_grid(Request& request) {
+  Grid grid;
+  for (const char* flag : {"cluster", "model", "job", "profile"}) {
+    if (request.repeated[flag].size() > 1) grid.axes.push_back({flag, flag, "", request.repeated[flag]});
+  }
+  for (const std::string& text : request.repeated["vary"]) {
+    const GridAxis axis = read_varied(text, request);
+    if (std::ranges::any_of(grid.axes,
+                            [&](const GridAxis& other) { return other.flag == axis.flag && other.key == axis.key; }))
+      throw input::Error("--vary " + input::printable(axis.name), "this is varied twice; give all its values at once");
+    grid.axes.push_back(axis);
+  }
+  double count = 1;
+  for (const GridAxis& axis : grid.axes) count *= axis.values.size();
+  if (count > kMostVariants)
+    throw input::Error("--vary", fmt::format("this makes {:.0f} variants; the limit is {:.0f}", count, kMostVariants));
+  if (count < 2) throw input::Error("compare", "give --vary KEY=A,B, or more than one --cluster, --model or job file");
+  return grid;
+}
+
+}  // namespace hopcast::tools

@@ -1,0 +1,102 @@
+#include "hopcast/tools/render/notes.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "hopcast/tools/render/format.hpp"
+#include "hopcast/traces/lowering/serving.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+using traces::Axis;
+
+// Only where the difference is a real part of the step, and the rival is not itself the sufferer.
+void note_contention(std::vector<std::string>& notes, const planner::Prediction& prediction, int gpus) {
+  const planner::Replay& step = prediction.step;
+  for (const Axis axis : {Axis::ep, Axis::cp, Axis::tp, Axis::pp}) {
+    const planner::AxisTraffic& traffic = step.traffic[static_cast<int>(axis)];
+    if (!traffic.rival || traffic.busy < traffic.alone * 1.05 || traffic.busy - traffic.alone < step.time * 0.01)
+      continue;
+    const std::string sharding = sharding_name(prediction.job, gpus);
+    // A NIC's traffic crosses PCIe too, which may be the busier of the two.
+    const std::string_view nic = name_of(topology::LinkKind::port);
+    const bool uses_nics = std::ranges::count(step.links, nic, &planner::LinkUse::kind) > 0;
+    const bool is_network =
+        traffic.shared_link == nic || (uses_nics && traffic.shared_link == name_of(topology::LinkKind::pcie));
+    notes.push_back(fmt::format(
+        "{} takes {:.2f} times as long as it would alone, mostly because it shares {} with {}{}.", traffic_name(axis),
+        traffic.busy / traffic.alone, is_network ? "its NICs" : "the " + traffic.shared_link,
+        traffic_name(*traffic.rival), *traffic.rival == Axis::dp && !sharding.empty() ? " (" + sharding + ")" : ""));
+  }
+}
+
+std::string balance_note(const planner::Balance& balance, const traces::Balancing& policy) {
+  const std::string before = fmt::format("; without that a step takes {}.", to_string(balance.unbalanced));
+  if (balance.layers_moved > 0) {
+    return fmt::format("Rebalancing moves {} to other stages, up to {} a rank in {}, counted once every {}{}",
+                       counted(balance.layers_moved, "layer"), to_string(balance.moved), to_string(balance.move_time),
+                       counted(policy.rebalance_interval, "step"), before);
+  }
+  if (balance.micro_batches_moved == 0)
+    return "No work is moved: no GPU is slow enough for that to pay, or the replicas must run in step.";
+  return fmt::format("Faster replicas take over {} micro-batch{} a step{}", balance.micro_batches_moved,
+                     balance.micro_batches_moved == 1 ? "" : "es", before);
+}
+
+}  // namespace
+
+std::string traffic_name(Axis axis) {
+  return std::array{"TP traffic", "PP traffic", "DP traffic",     "CP traffic",
+                    "EP traffic", "offloading", "reading samples"}[static_cast<int>(axis)];
+}
+
+std::string sharding_name(const traces::Job& job, int gpus) {
+  std::vector<int> shards;
+  std::vector<std::string> offloaded;
+  for (const traces::ModelState state : {traces::kOptimizerState, traces::kGradientState, traces::kParameterState}) {
+    if (job.shards(state, gpus) > 1) shards.push_back(job.shards(state, gpus));
+    if (job.options.sharding.planes[state].offload)
+      offloaded.emplace_back(std::array{"optimizer", "gradients", "parameters"}[state]);
+  }
+  std::vector<std::string> parts;
+  if (!shards.empty()) parts.push_back(fmt::format("ZeRO-{}", shards.size()));
+  if (!shards.empty() && shards.back() < job.replicas(gpus))
+    parts[0] += shards[0] == shards.back() ? fmt::format(" over {}", shards[0])
+                                           : fmt::format(" over {}", fmt::join(shards, "/"));
+  if (!offloaded.empty()) parts.push_back(listed(offloaded, "and") + " on the host");
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::vector<std::string> notes_on(const planner::Prediction& prediction, const planner::Scenario& scenario) {
+  const traces::Job& job = prediction.job;
+  std::vector<std::string> notes;
+  note_contention(notes, prediction, scenario.cluster.gpu_count());
+  if (job.options.sync.by_deadline)
+    notes.push_back(fmt::format("{} of the DP traffic misses its deadline.",
+                                percent(prediction.step.traffic[static_cast<int>(Axis::dp)].late)));
+  if (const auto& spread = prediction.spread) {
+    notes.push_back(fmt::format(
+        "With jitter, the median of {} steps takes {} and the 99th percentile {}; their standard deviation is {}.",
+        job.options.balancing.jitter_steps, to_string(spread->median), to_string(spread->p99),
+        to_string(spread->deviation)));
+  }
+  if (job.phase == traces::Workload::prefill && serving_rounds(job, scenario.cluster.gpu_count()) < job.pp) {
+    notes.push_back(
+        fmt::format("One batch does not fill the pipeline, so this rate needs {:.1f} batches under way at once. Memory "
+                    "is counted for one.",
+                    prediction.latency() / prediction.step.time));
+  }
+  if (prediction.balance) notes.push_back(balance_note(*prediction.balance, job.options.balancing));
+  if (const sim::Bytes host = std::ranges::max(prediction.memory.stages, {}, &planner::StageMemory::host).host;
+      host > sim::Bytes()) {
+    notes.push_back(fmt::format("Each GPU needs up to {} of host memory.", to_string(host)));
+  }
+  if (const std::vector<std::string> changes = changes_to_numerics(job); !changes.empty()) {
+    notes.push_back(fmt::format("The effect on convergence of {} is not modelled.", listed(changes, "and")));
+  }
+  return notes;
+}
+
+}  // namespace hopcast::tools

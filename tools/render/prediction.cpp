@@ -1,0 +1,246 @@
+#include "hopcast/tools/render/prediction.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "hopcast/planner/questions/uncertainty.hpp"
+#include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/notes.hpp"
+#include "hopcast/traces/graph/counts.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+using planner::Prediction;
+using planner::TimeSplit;
+using traces::kAxisNames;
+
+Json stage_json(const planner::StageMemory& memory) {
+  return {{"stage", memory.stage},
+          {"weights_gib", memory.weights.gibibytes()},
+          {"gradients_gib", memory.gradients.gibibytes()},
+          {"optimizer_gib", memory.optimizer.gibibytes()},
+          {"activations_gib", memory.activations.gibibytes()},
+          {"logits_gib", memory.logits.gibibytes()},
+          {"buffers_gib", memory.buffers.gibibytes()},
+          {"kv_cache_gib", memory.kv_cache.gibibytes()},
+          {"recurrent_state_gib", memory.recurrent_state.gibibytes()},
+          {"host_gib", memory.host.gibibytes()},
+          {"allocated_gib", memory.allocated().gibibytes()},
+          {"reserve_gib", memory.reserve.gibibytes()},
+          {"capacity_gib", memory.capacity.gibibytes()}};
+}
+
+// Such as "12 attention and 36 delta".
+std::string mixer_counts(const traces::Model& model) {
+  std::map<traces::Mixer, int> mixers;
+  for (int layer = 0; layer < model.layers; ++layer) ++mixers[layer_type(model, layer).mixer];
+  mixers.erase(traces::Mixer::none);
+  std::vector<std::string> counts;
+  for (const auto& [mixer, count] : mixers) {
+    counts.push_back(fmt::format("{} {}", count, name_of(mixer)));
+    if (traits_of(mixer).has_window) counts.back() += fmt::format(" (window {})", grouped(model.window.tokens));
+  }
+  return listed(counts, "and");
+}
+
+std::string feed_forward_counts(const traces::Model& model) {
+  std::map<traces::FeedForward, int> layers;
+  for (int layer = 0; layer < model.layers; ++layer) ++layers[layer_type(model, layer).feed_forward];
+  std::vector<std::string> counts;
+  if (const int dense = layers[traces::FeedForward::dense]; dense > 0)
+    counts.push_back(fmt::format("{} with a dense MLP", dense));
+  if (const int sparse = layers[traces::FeedForward::experts]; sparse > 0)
+    counts.push_back(fmt::format("{} with experts", sparse));
+  return counts.empty() ? "none with an MLP" : listed(counts, "and");
+}
+
+// Serving reads the weights as they are stored, and fp8 arithmetic narrows any that are wider.
+std::string stored_weights_line(const planner::Scenario& scenario) {
+  const double bits = mean_stored_bits(scenario.model);
+  if (!scenario.job.serves() || bits == traces::kUnquantisedBits) return "";
+  return fmt::format("         Its weights are stored in {:.1f} bits on average\n", bits);
+}
+
+Json traffic_json(const planner::Replay& step) {
+  Json json = Json::object();
+  for (std::size_t axis = 0; axis < kAxisNames.size(); ++axis) {
+    const planner::AxisTraffic& traffic = step.traffic[axis];
+    if (traffic.limit.empty()) continue;
+    json[std::string(kAxisNames[axis])] = {{"busy_s", traffic.busy.seconds()},
+                                           {"alone_s", traffic.alone.seconds()},
+                                           {"late_share", traffic.late},
+                                           {"rival", traffic.rival ? Json(name_of(*traffic.rival)) : Json()},
+                                           {"bytes_per_gpu", traffic.sent.count()},
+                                           {"op", traffic.op},
+                                           {"op_bytes", traffic.size.count()},
+                                           {"algorithm", traffic.way},
+                                           {"protocol", name_of(traffic.choice.protocol)},
+                                           {"channels", traffic.choice.channels},
+                                           {"limit", traffic.limit}};
+  }
+  return json;
+}
+
+std::string cause_of(const planner::AxisTraffic& traffic) {
+  if (traffic.limit == cost_models::kLatencyLimit) return "bound by latency";
+  return traffic.limit == cost_models::kChannelLimit ? "bound by NCCL's channels"
+                                                     : fmt::format("bound by the {}", traffic.limit);
+}
+
+}  // namespace
+
+Json to_json(const Prediction& prediction, const planner::Scenario& scenario) {
+  const planner::Replay& step = prediction.step;
+  Json stages = Json::array();
+  for (const planner::StageMemory& stage : prediction.memory.stages) stages.push_back(stage_json(stage));
+  Json links = Json::array();
+  for (const planner::LinkUse& link : step.links) {
+    links.push_back({{"kind", link.kind}, {"wire_bytes", link.carried.count()}, {"utilisation", link.utilisation}});
+  }
+  const int gpus = scenario.cluster.gpu_count();
+  Json json = {{"step_time_s", step.time.seconds()},
+               {"exposed_comm_s", step.split.communication().seconds()},
+               {"input_stall_s", step.split.of(traces::Axis::input).seconds()},
+               {"peak_memory_gib", prediction.memory.fullest().allocated().gibibytes()},
+               {"fits", prediction.memory.fits()},
+               {"tokens_per_s", prediction.tokens_per_s},
+               {"mfu", prediction.mfu},
+               {"job", to_json(prediction.job)},
+               {"strategy", strategy_name(prediction.job, gpus)},
+               {"gpus", gpus},
+               {"dp", prediction.job.dp(gpus)},
+               {"micro_batches", prediction.job.micro_batches(gpus)},
+               {"parameters", parameter_count(scenario.model)},
+               {"limited_by", what_limits(prediction)},
+               {"compute_basis", name_of(compute_basis(scenario))},
+               {"breakdown_s", split_json(step.split)},
+               {"critical_path_s", split_json(step.critical_path)},
+               {"traffic", traffic_json(step)},
+               {"links", links},
+               {"memory", stages},
+               {"notes", notes_on(prediction, scenario)},
+               {"inputs",
+                {{"cluster", Json::parse(scenario.cluster.spec().file.dump())},
+                 {"model", Json::parse(scenario.model_file.dump())}}}};
+  const double factor = 1 + likely_error(scenario);
+  json["step_time_range_s"] = {step.time.seconds() / factor, step.time.seconds() * factor};
+  if (prediction.job.serves()) {
+    json.update({{"tokens_per_s_per_gpu", prediction.tokens_per_s / gpus},
+                 {"latency_s", prediction.latency().seconds()},
+                 {"kv_cache_gib", prediction.memory.fullest().kv_cache.gibibytes()},
+                 {"recurrent_state_gib", prediction.memory.fullest().recurrent_state.gibibytes()}});
+  }
+  if (const auto& spread = prediction.spread)
+    json["jitter"] = {{"median_s", spread->median.seconds()},
+                      {"p99_s", spread->p99.seconds()},
+                      {"deviation_s", spread->deviation.seconds()}};
+  if (const auto& balance = prediction.balance) {
+    json["balance"] = {{"unbalanced_s", balance->unbalanced.seconds()},
+                       {"micro_batches_moved", balance->micro_batches_moved},
+                       {"layers_moved", balance->layers_moved},
+                       {"moved_bytes", balance->moved.count()},
+                       {"move_s", balance->move_time.seconds()}};
+  }
+  return json;
+}
+
+Json split_json(const TimeSplit& split) {
+  Json json = Json::object();
+  for (const auto& [part, time] : planner::breakdown_of(split)) json[std::string(name_of(part))] = time.seconds();
+  return json;
+}
+
+std::string part_name(planner::StepPart part) {
+  if (part == planner::StepPart::bubble) return "waiting for other ranks";
+  if (part == planner::StepPart::host) return "host launch";
+  const auto* axis = std::ranges::find(kAxisNames, name_of(part));
+  if (axis == kAxisNames.end()) return std::string(name_of(part));
+  return traffic_name(static_cast<traces::Axis>(axis - kAxisNames.begin()));
+}
+
+std::optional<planner::StepPart> part_with_key(std::string_view key) {
+  const auto* name = std::ranges::find(planner::kStepPartNames, key);
+  if (name == planner::kStepPartNames.end()) return std::nullopt;
+  return static_cast<planner::StepPart>(name - planner::kStepPartNames.begin());
+}
+
+std::string part_name(std::string_view key) {
+  const std::optional<planner::StepPart> part = part_with_key(key);
+  return part ? part_name(*part) : input::printable(key);
+}
+
+std::string likely_range(sim::Duration step, const planner::Scenario& scenario) {
+  const double factor = 1 + likely_error(scenario);
+  return fmt::format("{} to {}", to_string(step * (1 / factor)), to_string(step * factor));
+}
+
+std::string model_line(const traces::Model& model) {
+  std::string line =
+      fmt::format("Model    {}: {} parameters", input::printable(model.name), abbreviated(parameter_count(model)));
+  if (model.experts.count > 0) line += fmt::format(" ({} active)", abbreviated(active_parameter_count(model)));
+  line += fmt::format(", {}, hidden {}\n", counted(model.layers, "layer"), model.hidden);
+  if (model.mixers.empty() && model.feed_forwards.empty()) return line;
+  return line + paragraph(fmt::format("         Layers: {}; {}", mixer_counts(model), feed_forward_counts(model)),
+                          "         ");
+}
+
+std::string job_lines(const planner::Scenario& scenario) {
+  const traces::Job& job = scenario.job;
+  const std::string batch =
+      job.phase == traces::Workload::decode
+          ? fmt::format("a token each for {} that hold {}", counted(job.global_batch, "request"), grouped(job.seq_len))
+          : fmt::format("{}{} x {} tokens", job.serves() ? "a prefill of " : "", grouped(job.global_batch),
+                        grouped(job.seq_len));
+  const bool is_guess = compute_basis(scenario) == cost_models::Basis::guessed;
+  return model_line(scenario.model) + stored_weights_line(scenario) +
+         paragraph(fmt::format("Step     {} in {}, on {} with {} attention", batch, name_of(job.precision),
+                               job.framework.name, name_of(job.attention)),
+                   "         ") +
+         (is_guess
+              ? "Note     No training run on this GPU generation has been fitted, so compute times are less sure.\n"
+              : "");
+}
+
+std::string scenario_lines(const planner::Scenario& scenario) {
+  return cluster_line(scenario.cluster) + job_lines(scenario);
+}
+
+std::string what_limits(const Prediction& prediction) {
+  const planner::Replay& step = prediction.step;
+  struct Part {
+    sim::Duration time;
+    std::string name;
+    std::string detail;
+  };
+  std::vector<Part> losses = {
+      {step.split.bubble, prediction.job.pp > 1 ? "the pipeline bubble" : "waiting for slower ranks"},
+      {step.split.host, "the host's launch rate"}};
+  for (std::size_t axis = 0; axis < kAxisNames.size(); ++axis) {
+    losses.push_back(
+        {step.split.exposed[axis], traffic_name(static_cast<traces::Axis>(axis)), ", " + cause_of(step.traffic[axis])});
+  }
+  const Part& loss = *std::ranges::max_element(losses, {}, &Part::time);
+  const std::string largest = fmt::format("{} ({}{})", loss.name, percent(loss.time / step.time), loss.detail);
+  const std::string compute =
+      fmt::format("compute ({} of the step{})", percent(step.split.compute / step.time),
+                  prediction.job.recompute == traces::Recompute::full ? ", with every forward pass run twice" : "");
+  if (loss.time > step.split.compute) return fmt::format("{}, then {}", largest, compute);
+  return loss.time / step.time < 0.0005 ? compute : fmt::format("{}, then {}", compute, largest);
+}
+
+std::string offer_line(const planner::Offer& offer) {
+  const topology::Cluster& cluster = offer.scenario.cluster;
+  const topology::NodeType& type = cluster.type({});
+  const std::string nics = type.nic_count() == 0 ? ""
+                                                 : fmt::format(" and {} x {:g} Gb/s {}", type.nic_count(),
+                                                               8 * type.nic_rate(0).gigabytes_per_second(),
+                                                               name_of(cluster.fabric().spec().network));
+  return paragraph(
+      fmt::format("Cluster  {}: nodes of {} {}{}{}", offer.name, type.gpu_count(), input::printable(type.gpu(0).name),
+                  nics, offer.price ? fmt::format(", at {:g} a GPU-hour", *offer.price) : ""),
+      "         ");
+}
+
+}  // namespace hopcast::tools

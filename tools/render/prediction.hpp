@@ -1,0 +1,38 @@
+// A predicted step, in words and as JSON.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "hopcast/planner/breakdown.hpp"
+#include "hopcast/planner/predict.hpp"
+#include "hopcast/planner/questions/costing.hpp"
+#include "hopcast/tools/render/answer.hpp"
+#include "hopcast/tools/render/strategy.hpp"
+
+namespace hopcast::tools {
+
+Json to_json(const planner::Prediction& prediction, const planner::Scenario& scenario);
+
+// The cluster, the model, the batch and the software, and how far the constants behind them are known.
+std::string scenario_lines(const planner::Scenario& scenario);
+// The same without the cluster, and the model alone.
+std::string job_lines(const planner::Scenario& scenario);
+std::string model_line(const traces::Model& model);
+
+// Seconds by cause. A key of that names a part, which also has words.
+Json split_json(const planner::TimeSplit& split);
+std::optional<planner::StepPart> part_with_key(std::string_view key);
+std::string part_name(planner::StepPart part);
+std::string part_name(std::string_view key);
+
+// "24.1 s to 30.2 s"
+std::string likely_range(sim::Duration step, const planner::Scenario& scenario);
+
+// "compute, 85% of the step; the largest loss is ..."
+std::string what_limits(const planner::Prediction& prediction);
+
+// "Cluster  hgx-h800: nodes of 8 ..., at 2 a GPU-hour"
+std::string offer_line(const planner::Offer& offer);
+
+}  // namespace hopcast::tools
