@@ -18,27 +18,46 @@ namespace {
 
 constexpr std::size_t kMostNodeTypes = 1024;
 constexpr double kMostLinks = 1 << 23;
-constexpr input::Range kNvlinkDomains = {0, 4096};
 constexpr int kLeafPorts = 32;  // the downward half of a 64-port switch
 
-input::Names cluster_keys() {
-  return {"name",
-          "nvlink_domain",
-          "network",
-          "mtu",
-          "fabric",
-          "nodes_per_leaf",
-          "oversubscription",
-          "nodes_per_pod",
-          "pod_oversubscription",
-          "routing",
-          "routing_seed",
-          "sharp",
-          "slow_gpus",
-          "degraded_links",
-          "nccl_version",
-          "nccl_env"};
-}
+using input::KeyType;
+
+constexpr auto kClusterKeysRows = std::to_array<input::FileKey>({
+    {"name", KeyType::text, "What answers call it"},
+    {"nvlink_domain", KeyType::count, "GPUs that share NVLink across nodes, such as 72", {0, 4096}},
+    {"network", KeyType::text, "What joins the nodes", {}, kNetworkNames},
+    {"mtu", KeyType::count, "Bytes", {256, 16384}},
+    {"fabric", KeyType::text, "How nodes are cabled to the leaf switches", {}, kCablingNames},
+    {"nodes_per_leaf", KeyType::count, "By default a leaf has 32 ports down", {1, 4096}},
+    {"oversubscription", KeyType::number, "A leaf's bandwidth down over its bandwidth up", {1, 1000}},
+    {"nodes_per_pod", KeyType::count, "Adds a third tier; a pod holds whole leaves", {1, kMostGpus}},
+    {"pod_oversubscription", KeyType::number, "The same ratio for a pod", {1, 1000}},
+    {"routing",
+     KeyType::text,
+     "adaptive is an even spread; ecmp is seeded hashing, with its collisions",
+     {},
+     kRoutingNames},
+    {"routing_seed", KeyType::count, "Of ecmp's hash", {0, 1e9}},
+    {"sharp", KeyType::flag, "Whether the switches can reduce"},
+    {"slow_gpus", KeyType::nested, R"(Shares of the usual speed, as in {"gpu17": 0.7})"},
+    {"degraded_links", KeyType::nested,
+     R"(Shares of the usual speed, as in {"node3/nic0": 0.5, "node0/gpu2/nvswitch": 0.94})"},
+    {"nccl_version", KeyType::text, R"(Such as "2.28.9")"},
+    {"nccl_env", KeyType::nested, "NCCL_* settings"},
+    {"node_types", KeyType::nested, "Nodes of several kinds, each in either form and with its own count"},
+});
+constexpr input::KeyTable kClusterKeys(kClusterKeysRows);
+
+// Those of a node in either form.
+constexpr auto kNodeKeysRows = std::to_array<input::FileKey>({
+    {"nodes", KeyType::count, "Nodes that take part", {1, kMostGpus}},
+    {"cpu_vendor", KeyType::text, "Who made the CPUs", {}, kCpuVendorNames},
+    {"p2p", KeyType::flag, "Whether peer copies work"},
+    {"nvlink_p2p", KeyType::flag, "Whether they work over NVLink, if that differs"},
+    {"gpudirect", KeyType::flag, "Whether NICs reach GPU memory"},
+    {"acs", KeyType::flag, "Whether PCIe switches redirect peer traffic through the host bridge"},
+});
+constexpr input::KeyTable kNodeKeys(kNodeKeysRows);
 
 void check_size(const ClusterSpec& cluster, const input::Object& node) {
   double gpus = 0;
@@ -67,7 +86,7 @@ input::Object add_group(ClusterSpec& cluster, const input::Object& node, input::
                         const input::Object& catalogue) {
   const bool is_long = node.has("devices");
   for (const std::string_view key : is_long ? long_form_keys() : short_form_keys()) keys.push_back(key);
-  keys.insert(keys.end(), {"nodes", "cpu_vendor", "p2p", "nvlink_p2p", "gpudirect", "acs"});
+  for (const std::string_view key : kNodeKeys.names()) keys.push_back(key);
   node.allow_only(keys);
 
   input::Object filled = is_long ? node : with_usual_machine(node, catalogue);
@@ -78,7 +97,7 @@ input::Object add_group(ClusterSpec& cluster, const input::Object& node, input::
   spec.nvlink_p2p = node.flag("nvlink_p2p", node.flag("p2p", true));
   spec.gpudirect = filled.flag("gpudirect", true);
   spec.acs = filled.flag("acs", false);
-  cluster.groups.push_back({NodeType(std::move(spec), node.where("links")), filled.count("nodes", {1, kMostGpus}, 1)});
+  cluster.groups.push_back({NodeType(std::move(spec), node.where("links")), kNodeKeys.count(filled, "nodes", 1)});
   check_size(cluster, node);
   return filled;
 }
@@ -86,15 +105,15 @@ input::Object add_group(ClusterSpec& cluster, const input::Object& node, input::
 FabricSpec read_fabric(const input::Object& file, int nics_per_node) {
   FabricSpec fabric;
   fabric.network = file.choice<Network>("network", kNetworkNames, Network::infiniband);
-  fabric.mtu = file.count("mtu", {256, 16384}, fabric.network == Network::tcp ? 1500 : 4096);
+  fabric.mtu = kClusterKeys.count(file, "mtu", fabric.network == Network::tcp ? 1500 : 4096);
   fabric.cabling = file.choice<Cabling>("fabric", kCablingNames, Cabling::rail_optimised);
   const int leaf_ports_per_node = fabric.cabling == Cabling::fat_tree ? std::max(1, nics_per_node) : 1;
-  fabric.nodes_per_leaf = file.count("nodes_per_leaf", {1, 4096}, std::max(1, kLeafPorts / leaf_ports_per_node));
-  fabric.oversubscription = file.number("oversubscription", {1, 1000}, 1);
-  fabric.nodes_per_pod = file.count("nodes_per_pod", {1, kMostGpus}, 0);
-  fabric.pod_oversubscription = file.number("pod_oversubscription", {1, 1000}, 1);
+  fabric.nodes_per_leaf = kClusterKeys.count(file, "nodes_per_leaf", std::max(1, kLeafPorts / leaf_ports_per_node));
+  fabric.oversubscription = kClusterKeys.number(file, "oversubscription", 1);
+  fabric.nodes_per_pod = kClusterKeys.count(file, "nodes_per_pod", 0);
+  fabric.pod_oversubscription = kClusterKeys.number(file, "pod_oversubscription", 1);
   fabric.routing = file.choice<Routing>("routing", kRoutingNames, Routing::adaptive);
-  fabric.routing_seed = file.count("routing_seed", {0, 1e9}, 0);
+  fabric.routing_seed = kClusterKeys.count(file, "routing_seed", 0);
   fabric.in_network_reduction = file.flag("sharp", false);
   const auto fills_leaves = [&](std::int64_t nodes) { return nodes % fabric.nodes_per_leaf == 0; };
   if (!fills_leaves(fabric.nodes_per_pod)) {
@@ -118,7 +137,7 @@ int segment_of(int domain, const std::vector<NodeGroup>& groups) {
 }
 
 int read_nvlink_domain(const input::Object& file, const std::vector<NodeGroup>& groups) {
-  const int domain = file.count("nvlink_domain", kNvlinkDomains, 0);
+  const int domain = kClusterKeys.count(file, "nvlink_domain", 0);
   if (domain == 0) return 0;
   const int gpus = groups[0].type.gpu_count();
   for (const NodeGroup& group : groups) {
@@ -193,10 +212,8 @@ Cluster read_cluster(const input::Object& file) {
   std::vector<input::Object> nodes = {file};
   input::Object filled = file;
   if (file.has("node_types")) {
-    input::Names keys = cluster_keys();
-    keys.emplace_back("node_types");
     if (file.has("nodes")) file.fail("nodes", "with node_types, each type has its own count of nodes");
-    file.allow_only(keys);
+    file.allow_only(kClusterKeys.names());
     nodes = file.objects("node_types");
     if (nodes.empty() || nodes.size() > kMostNodeTypes)
       file.fail("node_types", fmt::format("list 1 to {}", kMostNodeTypes));
@@ -204,7 +221,7 @@ Cluster read_cluster(const input::Object& file) {
     filled = file.over(add_group(spec, nodes[0], {"name"}, catalogue));
     for (std::size_t i = 1; i < nodes.size(); ++i) add_group(spec, nodes[i], {"name"}, catalogue);
   } else {
-    filled = add_group(spec, file, cluster_keys(), catalogue);
+    filled = add_group(spec, file, kClusterKeys.names(), catalogue);
   }
   spec.fabric = read_fabric(filled, spec.groups[0].type.nic_count());
   spec.nvlink_domain = read_nvlink_domain(filled, spec.groups);
@@ -219,11 +236,11 @@ Cluster with_node_count(const Cluster& cluster, int nodes) {
   ClusterSpec spec = cluster.spec();
   if (spec.groups.size() > 1) spec.file.fail("node_types", "only a cluster with one type of node can be resized");
   // Unless the caller has changed it, the domain in hand is a segment of the file's.
-  const int stated_domain = spec.file.count("nvlink_domain", kNvlinkDomains, 0);
+  const int stated_domain = kClusterKeys.count(spec.file, "nvlink_domain", 0);
   if (spec.nvlink_domain == segment_of(stated_domain, spec.groups)) spec.nvlink_domain = stated_domain;
 
   spec.file = spec.file.with("nodes", std::to_string(nodes), "the search's nodes");
-  spec.groups[0].count = spec.file.count("nodes", {1, kMostGpus});
+  spec.groups[0].count = kNodeKeys.count(spec.file, "nodes");
   check_size(spec, spec.file);
   spec.nvlink_domain = segment_of(spec.nvlink_domain, spec.groups);
   Cluster sized(std::move(spec));
@@ -239,5 +256,9 @@ Cluster with_node_count(const Cluster& cluster, int nodes) {
   sized.set_flaws(flaws);
   return sized;
 }
+
+input::KeyTable cluster_key_table() { return kClusterKeys; }
+
+input::KeyTable node_key_table() { return kNodeKeys; }
 
 }  // namespace hopcast::topology

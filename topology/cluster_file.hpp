@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "hopcast/input/key_table.hpp"
 #include "hopcast/topology/cluster.hpp"
 
 namespace hopcast::topology {
@@ -19,5 +20,9 @@ Cluster read_cluster(const input::Object& file);
 // The same cluster, with any changes that were made to it since it was read, at another size. Throws input::Error if
 // it has several types of node, or could not be built at that size.
 Cluster with_node_count(const Cluster& cluster, int nodes);
+
+// The keys of the whole cluster, and those of a node in either form.
+input::KeyTable cluster_key_table();
+input::KeyTable node_key_table();
 
 }  // namespace hopcast::topology

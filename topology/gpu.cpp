@@ -1,6 +1,30 @@
 #include "hopcast/topology/gpu.hpp"
 
 namespace hopcast::topology {
+namespace {
+
+using input::KeyType;
+
+constexpr auto kGpuKeysRows = std::to_array<input::FileKey>({
+    {"name", KeyType::text, "What answers call it"},
+    {"base", KeyType::text, "A known GPU, which gives the keys left out"},
+    {"source", KeyType::text, "Where its figures come from"},
+    {"product", KeyType::text, "In the catalogue: what drivers call it, as a regular expression"},
+    {"generation", KeyType::text, "Whose efficiencies it has", {}, kGenerationNames},
+    {"sms", KeyType::count, "Streaming multiprocessors", {8, 4096}},
+    {"fp16_tflops", KeyType::number, "Dense, with fp32 accumulation", {1, 1e6}},
+    {"fp8_tflops", KeyType::number, "Dense; 0 if it has no fp8 tensor cores", {0, 1e6}},
+    {"watts", KeyType::number, "Power limit", {10, 1e5}},
+    {"memory", KeyType::size, R"(As nvidia-smi reports it, such as "81559MiB")", {1e9, 1e14}},
+    {"memory_gb_s", KeyType::number, "Memory bandwidth", {10, 1e6}},
+    {"nvlinks", KeyType::count, "Links that it has", {0, 256}},
+    {"nvlink_gb_s", KeyType::number, "Of each link, each way", {1, 10000}},
+    {"c2c_gb_s", KeyType::number, "To its CPU, each way, if they are joined by NVLink-C2C", {0, 1e5}},
+    {"machine", KeyType::nested, "The defaults of a cluster of it"},
+});
+constexpr input::KeyTable kGpuKeys(kGpuKeysRows);
+
+}  // namespace
 
 input::Object gpu_catalogue() {
   static const input::Object catalogue = input::Object::parse(
@@ -20,21 +44,22 @@ input::Object gpu_entry(const input::Object& owner, const input::Object& catalog
 }
 
 Gpu read_gpu(const input::Object& entry) {
-  entry.allow_only({"name", "base", "source", "product", "generation", "sms", "fp16_tflops", "fp8_tflops", "watts",
-                    "memory", "memory_gb_s", "nvlinks", "nvlink_gb_s", "c2c_gb_s", "machine"});
+  entry.allow_only(kGpuKeys.names());
   return {
       .name = entry.text("name", "custom"),
       .generation = entry.choice<Generation>("generation", kGenerationNames),
-      .sms = entry.count("sms", {8, 4096}),
-      .fp16_flops = 1e12 * entry.number("fp16_tflops", {1, 1e6}),
-      .fp8_flops = 1e12 * entry.number("fp8_tflops", {0, 1e6}, 0),
-      .watts = entry.number("watts", {10, 1e5}),
-      .memory = entry.size("memory", {1e9, 1e14}),
-      .memory_rate = sim::gigabytes_per_second(entry.number("memory_gb_s", {10, 1e6})),
-      .nvlinks = entry.count("nvlinks", {0, 256}, 0),
-      .nvlink_rate = sim::gigabytes_per_second(entry.number("nvlink_gb_s", {1, 1e4}, 25)),
-      .c2c_rate = sim::gigabytes_per_second(entry.number("c2c_gb_s", {0, 1e5}, 0)),
+      .sms = kGpuKeys.count(entry, "sms"),
+      .fp16_flops = 1e12 * kGpuKeys.number(entry, "fp16_tflops"),
+      .fp8_flops = 1e12 * kGpuKeys.number(entry, "fp8_tflops", 0),
+      .watts = kGpuKeys.number(entry, "watts"),
+      .memory = kGpuKeys.size(entry, "memory"),
+      .memory_rate = sim::gigabytes_per_second(kGpuKeys.number(entry, "memory_gb_s")),
+      .nvlinks = kGpuKeys.count(entry, "nvlinks", 0),
+      .nvlink_rate = sim::gigabytes_per_second(kGpuKeys.number(entry, "nvlink_gb_s", 25)),
+      .c2c_rate = sim::gigabytes_per_second(kGpuKeys.number(entry, "c2c_gb_s", 0)),
   };
 }
+
+input::KeyTable gpu_key_table() { return kGpuKeys; }
 
 }  // namespace hopcast::topology

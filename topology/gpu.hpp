@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "hopcast/input/key_table.hpp"
 #include "hopcast/input/object.hpp"
 #include "hopcast/sim/units.hpp"
 
@@ -42,5 +43,7 @@ input::Object gpu_catalogue();
 // The "gpu" key of `owner`, a catalogue name or an object, with what it takes from its "base" filled in.
 input::Object gpu_entry(const input::Object& owner, const input::Object& catalogue);
 Gpu read_gpu(const input::Object& entry);
+
+input::KeyTable gpu_key_table();
 
 }  // namespace hopcast::topology

@@ -6,10 +6,36 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/topology/short_form.hpp"
+
 namespace hopcast::topology {
 namespace {
 
 constexpr std::size_t kMostDevices = 512;
+
+using input::KeyType;
+
+constexpr auto kLongFormKeysRows = std::to_array<input::FileKey>({
+    {"devices", KeyType::nested, "The long form: what a node holds"},
+    {"links", KeyType::nested, "The long form: how its devices are joined"},
+});
+constexpr input::KeyTable kLongFormKeys(kLongFormKeysRows);
+
+constexpr auto kDeviceKeysRows = std::to_array<input::FileKey>({
+    {"name", KeyType::text, "By which links name it"},
+    {"kind", KeyType::text, "What it is", {}, kDeviceKindNames},
+    {"gpu", KeyType::nested, "A name from `hopcast list gpus`, or an object that describes another"},
+    {"gbps", KeyType::number, "Of a NIC's port", {0.1, 1e5}},
+});
+constexpr input::KeyTable kDeviceKeys(kDeviceKeysRows);
+
+constexpr auto kLinkKeysRows = std::to_array<input::FileKey>({
+    {"from", KeyType::text, "The name of a device"},
+    {"to", KeyType::text, "The name of a device; a link carries both directions"},
+    {"nvlinks", KeyType::count, "Links between a GPU and a GPU or an NVSwitch", {1, 256}},
+    {"gb_s", KeyType::number, "Each way, between a socket and a host bridge, a memory, a socket or a GPU", {0.1, 1e5}},
+});
+constexpr input::KeyTable kLinkKeys(kLinkKeysRows);
 
 using DeviceIds = std::map<std::string, DeviceId>;
 
@@ -20,7 +46,7 @@ DeviceIds add_devices(NodeSpec& spec, const input::Object& node, const input::Ob
   DeviceIds ids;
   std::optional<DeviceId> nvswitch;
   for (const input::Object& entry : entries) {
-    entry.allow_only({"name", "kind", "gpu", "gbps"});
+    entry.allow_only(kDeviceKeys.names());
     Device device = {entry.text("name"), entry.choice<DeviceKind>("kind", kDeviceKindNames)};
     if (ids.contains(device.name)) entry.fail("name", fmt::format("'{}' is used twice", input::printable(device.name)));
     if (device.kind == DeviceKind::gpu) {
@@ -30,8 +56,8 @@ DeviceIds add_devices(NodeSpec& spec, const input::Object& node, const input::Ob
     }
     if (device.kind == DeviceKind::nic) {
       const bool is_own = entry.has("gbps") || !node.has("nic_gbps");
-      device.port_rate =
-          sim::gigabits_per_second((is_own ? entry : node).number(is_own ? "gbps" : "nic_gbps", {0.1, 1e5}));
+      const double gbps = is_own ? kDeviceKeys.number(entry, "gbps") : short_form_key_table().number(node, "nic_gbps");
+      device.port_rate = sim::gigabits_per_second(gbps);
     } else if (entry.has("gbps")) {
       entry.fail("gbps", "only a device of kind 'nic' has this");
     }
@@ -50,7 +76,7 @@ DeviceId read_end(const input::Object& entry, std::string_view key, const Device
 
 Link read_link(const input::Object& entry, const NodeSpec& spec, const DeviceIds& ids) {
   input::Names keys = pcie_keys();
-  keys.insert(keys.end(), {"from", "to", "nvlinks", "gb_s"});
+  for (const std::string_view key : kLinkKeys.names()) keys.push_back(key);
   entry.allow_only(keys);
   Link link = {read_end(entry, "from", ids), read_end(entry, "to", ids)};
   if (link.a == link.b) entry.fail("to", "a link must join two different devices, and all NVSwitches count as one");
@@ -65,7 +91,7 @@ Link read_link(const input::Object& entry, const NodeSpec& spec, const DeviceIds
     if (a != DeviceKind::gpu || (b != DeviceKind::gpu && b != DeviceKind::nvswitch))
       entry.fail("nvlinks", "NVLink joins a GPU to a GPU or an NVSwitch");
     link.kind = LinkKind::nvlink;
-    link.nvlinks = entry.count("nvlinks", {1, 256});
+    link.nvlinks = kLinkKeys.count(entry, "nvlinks");
     link.rate = spec.devices[link.a].gpu.nvlink_rate * link.nvlinks;
   } else if (entry.has("pcie")) {
     const auto has_slots = [](DeviceKind kind) {
@@ -86,7 +112,7 @@ Link read_link(const input::Object& entry, const NodeSpec& spec, const DeviceIds
     if (!kinds.contains({a, b}))
       entry.fail("gb_s", "a plain rate joins a socket to a host bridge, memory, socket or GPU");
     link.kind = kinds.at({a, b});
-    link.rate = sim::gigabytes_per_second(entry.number("gb_s", {0.1, 1e5}));
+    link.rate = sim::gigabytes_per_second(kLinkKeys.number(entry, "gb_s"));
   }
   return link;
 }
@@ -109,7 +135,11 @@ void refuse_unused_defaults(const input::Object& node) {
 
 }  // namespace
 
-input::Names long_form_keys() { return {"devices", "links", "gpu", "nic_gbps", "pcie"}; }
+input::Names long_form_keys() {
+  input::Names keys = kLongFormKeys.names();
+  keys.insert(keys.end(), {"gpu", "nic_gbps", "pcie"});
+  return keys;
+}
 
 NodeSpec read_long_form(const input::Object& node, const input::Object& catalogue) {
   NodeSpec spec;
@@ -140,5 +170,11 @@ NodeSpec read_long_form(const input::Object& node, const input::Object& catalogu
   refuse_unused_defaults(node);
   return spec;
 }
+
+input::KeyTable long_form_key_table() { return kLongFormKeys; }
+
+input::KeyTable device_key_table() { return kDeviceKeys; }
+
+input::KeyTable link_key_table() { return kLinkKeys; }
 
 }  // namespace hopcast::topology

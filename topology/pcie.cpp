@@ -6,6 +6,21 @@
 #include <fmt/core.h>
 
 namespace hopcast::topology {
+namespace {
+
+using input::KeyType;
+
+constexpr auto kPcieKeysRows = std::to_array<input::FileKey>({
+    {"pcie", KeyType::text, R"(Such as "gen4 x16")"},
+    {"pcie_mps", KeyType::count, "Maximum payload size, in bytes", {128, 4096}},
+    {"pcie_mrrs", KeyType::count, "Maximum read request size, in bytes", {128, 4096}},
+    {"pcie_rcb", KeyType::count, "Read completion boundary, in bytes", {64, 128}},
+    {"pcie_tags", KeyType::count, "Reads that can be outstanding", {1, 16384}},
+    {"pcie_ecrc", KeyType::flag, "Whether packets carry an end-to-end CRC"},
+});
+constexpr input::KeyTable kPcieKeys(kPcieKeysRows);
+
+}  // namespace
 
 sim::Bandwidth line_rate(const Pcie& link) {
   const double coding = link.generation <= 2 ? 8.0 / 10 : link.generation <= 5 ? 128.0 / 130 : 242.0 / 256;
@@ -14,7 +29,7 @@ sim::Bandwidth line_rate(const Pcie& link) {
 
 std::string to_string(const Pcie& link) { return fmt::format("gen{} x{}", link.generation, link.lanes); }
 
-input::Names pcie_keys() { return {"pcie", "pcie_mps", "pcie_mrrs", "pcie_rcb", "pcie_tags", "pcie_ecrc"}; }
+input::Names pcie_keys() { return kPcieKeys.names(); }
 
 Pcie read_pcie(const input::Object& owner) {
   const std::string text = owner.text("pcie");
@@ -28,20 +43,22 @@ Pcie read_pcie(const input::Object& owner) {
                                    input::printable(text)));
   }
 
-  const auto power_of_two = [&](std::string_view key, input::Range range, int fallback) {
-    const unsigned value = owner.count(key, range, fallback);
+  const auto power_of_two = [&](std::string_view key, int fallback) {
+    const unsigned value = kPcieKeys.count(owner, key, fallback);
     if (owner.has(key) && !std::has_single_bit(value)) {
       owner.fail(key, fmt::format("must be a power of two; try {} or {}", std::bit_floor(value), std::bit_ceil(value)));
     }
     return static_cast<int>(value);
   };
-  link.max_payload = power_of_two("pcie_mps", {128, 4096}, link.max_payload);
-  link.max_read_request = power_of_two("pcie_mrrs", {128, 4096}, link.max_read_request);
-  link.completion_boundary = power_of_two("pcie_rcb", {64, 128}, 0);
+  link.max_payload = power_of_two("pcie_mps", link.max_payload);
+  link.max_read_request = power_of_two("pcie_mrrs", link.max_read_request);
+  link.completion_boundary = power_of_two("pcie_rcb", 0);
   // Ten-bit tags came with gen4.
-  link.tags = owner.count("pcie_tags", {1, 16384}, link.generation >= 4 ? 768 : 256);
+  link.tags = kPcieKeys.count(owner, "pcie_tags", link.generation >= 4 ? 768 : 256);
   link.ecrc = owner.flag("pcie_ecrc", false);
   return link;
 }
+
+input::KeyTable pcie_key_table() { return kPcieKeys; }
 
 }  // namespace hopcast::topology

@@ -3,6 +3,7 @@
 #include <array>
 #include <string>
 
+#include "hopcast/input/key_table.hpp"
 #include "hopcast/input/object.hpp"
 #include "hopcast/sim/units.hpp"
 
@@ -33,5 +34,7 @@ std::string to_string(const Pcie& link);
 // From the "pcie" key and the optional "pcie_*" keys beside it.
 Pcie read_pcie(const input::Object& owner);
 input::Names pcie_keys();
+
+input::KeyTable pcie_key_table();
 
 }  // namespace hopcast::topology

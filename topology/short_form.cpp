@@ -11,6 +11,28 @@ namespace {
 enum class IntraNode { nvswitch, nvlink_direct, nvlink_bridge, pcie };
 constexpr std::array<std::string_view, 4> kIntraNodeNames = {"nvswitch", "nvlink-direct", "nvlink-bridge", "pcie"};
 
+using input::KeyType;
+
+constexpr auto kShortFormKeysRows = std::to_array<input::FileKey>({
+    {"gpu", KeyType::nested, "A name from `hopcast list gpus`, or an object that describes another"},
+    {"gpus_per_node", KeyType::count, "GPUs that take part in each node", {1, kMostGpusPerNode}},
+    {"intra_node",
+     KeyType::text,
+     "How a node's GPUs are joined; nvlink-direct is a mesh, and nvlink-bridge joins pairs",
+     {},
+     kIntraNodeNames},
+    {"gpus_per_switch", KeyType::count, "GPUs behind one PCIe switch; 0 for no switches", {0, kMostGpusPerNode}},
+    {"gpus_per_bridge", KeyType::count, "GPUs on one host bridge", {1, kMostGpusPerNode}},
+    {"host_bridge_gb_s", KeyType::number, "GB/s of each host bridge, each way", {0.1, 1e5}},
+    {"cpu_sockets", KeyType::count, "GPUs are spread evenly over them", {1, 64}},
+    {"socket_link_gb_s", KeyType::number, "GB/s between two sockets, each way", {0.1, 1e5}},
+    {"memory_channels", KeyType::count, "Of each socket", {1, 64}},
+    {"memory_channel_gb_s", KeyType::number, "GB/s of each memory channel", {0.1, 1e5}},
+    {"nics_per_node", KeyType::count, "A data-centre GPU has one NIC by default", {0, kMostGpusPerNode}},
+    {"nic_gbps", KeyType::number, "Gb/s of each NIC", {0.1, 1e5}},
+});
+constexpr input::KeyTable kShortFormKeys(kShortFormKeysRows);
+
 // For a GPU described from nothing.
 input::Object plain_machine(const Gpu& gpu) {
   return input::Object::parse(
@@ -54,11 +76,11 @@ void add_nvlinks(NodeSpec& spec, const input::Object& node, const Gpu& gpu, int 
 }
 
 std::vector<DeviceId> add_sockets(NodeSpec& spec, const input::Object& node) {
-  const auto rate = [&](std::string_view key) { return sim::gigabytes_per_second(node.number(key, {0.1, 1e5})); };
-  const sim::Bandwidth memory_rate = rate("memory_channel_gb_s") * node.count("memory_channels", {1, 64});
+  const auto rate = [&](std::string_view key) { return sim::gigabytes_per_second(kShortFormKeys.number(node, key)); };
+  const sim::Bandwidth memory_rate = rate("memory_channel_gb_s") * kShortFormKeys.count(node, "memory_channels");
   const sim::Bandwidth socket_rate = rate("socket_link_gb_s");
   std::vector<DeviceId> sockets;
-  for (int index = 0; index < node.count("cpu_sockets", {1, 64}); ++index) {
+  for (int index = 0; index < kShortFormKeys.count(node, "cpu_sockets"); ++index) {
     const DeviceId socket = spec.add({fmt::format("cpu{}", index), DeviceKind::socket});
     const DeviceId memory = spec.add({fmt::format("memory{}", index), DeviceKind::memory});
     spec.links.push_back({socket, memory, LinkKind::memory, memory_rate});
@@ -73,9 +95,9 @@ std::vector<DeviceId> add_sockets(NodeSpec& spec, const input::Object& node) {
 void add_pcie_trees(NodeSpec& spec, const input::Object& node, const Gpu& gpu, int gpus) {
   const std::vector<DeviceId> sockets = add_sockets(spec, node);
   const Pcie pcie = read_pcie(node);
-  const int per_switch = node.count("gpus_per_switch", {0, kMostGpusPerNode}, 0);
-  const int per_bridge = node.count("gpus_per_bridge", {1, kMostGpusPerNode}, 1);
-  const auto bridge_rate = sim::gigabytes_per_second(node.number("host_bridge_gb_s", {0.1, 1e5}));
+  const int per_switch = kShortFormKeys.count(node, "gpus_per_switch", 0);
+  const int per_bridge = kShortFormKeys.count(node, "gpus_per_bridge", 1);
+  const auto bridge_rate = sim::gigabytes_per_second(kShortFormKeys.number(node, "host_bridge_gb_s"));
   const bool on_c2c = gpu.c2c_rate > sim::Bandwidth();
 
   int bridges = 0;
@@ -109,8 +131,8 @@ void add_pcie_trees(NodeSpec& spec, const input::Object& node, const Gpu& gpu, i
     plug(index, parents.back());
   }
 
-  const int nics = node.count("nics_per_node", {0, kMostGpusPerNode}, gpus);
-  const auto port_rate = sim::gigabits_per_second(node.number("nic_gbps", {0.1, 1e5}));
+  const int nics = kShortFormKeys.count(node, "nics_per_node", gpus);
+  const auto port_rate = sim::gigabits_per_second(kShortFormKeys.number(node, "nic_gbps"));
   for (int index = 0; index < nics; ++index) {
     const int served = index * gpus / nics;
     const DeviceId nic =
@@ -122,18 +144,7 @@ void add_pcie_trees(NodeSpec& spec, const input::Object& node, const Gpu& gpu, i
 }  // namespace
 
 input::Names short_form_keys() {
-  input::Names keys = {"gpu",
-                       "gpus_per_node",
-                       "intra_node",
-                       "gpus_per_switch",
-                       "gpus_per_bridge",
-                       "host_bridge_gb_s",
-                       "cpu_sockets",
-                       "socket_link_gb_s",
-                       "memory_channels",
-                       "memory_channel_gb_s",
-                       "nics_per_node",
-                       "nic_gbps"};
+  input::Names keys = kShortFormKeys.names();
   for (const std::string_view key : pcie_keys()) keys.push_back(key);
   return keys;
 }
@@ -144,10 +155,10 @@ input::Object with_usual_machine(const input::Object& node, const input::Object&
   input::Object filled = node.over(usual);
 
   // Fewer GPUs than usual fill the first sockets only; more are spread over two at least.
-  const int usual_gpus = usual.count("gpus_per_node", {1, kMostGpusPerNode}, 8);
-  const int gpus = filled.count("gpus_per_node", {1, kMostGpusPerNode});
+  const int usual_gpus = kShortFormKeys.count(usual, "gpus_per_node", 8);
+  const int gpus = kShortFormKeys.count(filled, "gpus_per_node");
   if (!node.has("cpu_sockets")) {
-    const int sockets = usual.count("cpu_sockets", {1, 64}, 1);
+    const int sockets = kShortFormKeys.count(usual, "cpu_sockets", 1);
     const int needed = std::min((gpus * sockets + usual_gpus - 1) / usual_gpus, std::max(sockets, 2));
     filled = filled.with("cpu_sockets", std::to_string(needed), "the default");
   }
@@ -155,7 +166,7 @@ input::Object with_usual_machine(const input::Object& node, const input::Object&
   if (!node.has("gpus_per_switch") && usual.has("gpus_per_switch")) {
     const std::string wiring = filled.text("intra_node");
     const bool has_switches = wiring == "nvswitch" || wiring == usual.text("intra_node", "");
-    const bool few_nics = 2 * filled.count("nics_per_node", {0, kMostGpusPerNode}, gpus) <= gpus;
+    const bool few_nics = 2 * kShortFormKeys.count(filled, "nics_per_node", gpus) <= gpus;
     if (!has_switches || few_nics) filled = filled.with("gpus_per_switch", has_switches ? "2" : "0", "the default");
   }
   // The usual NVLink domain goes with the usual wiring.
@@ -172,12 +183,14 @@ input::Object with_usual_machine(const input::Object& node, const input::Object&
 
 NodeSpec read_short_form(const input::Object& node, const input::Object& catalogue) {
   const Gpu gpu = read_gpu(gpu_entry(node, catalogue));
-  const int gpus = node.count("gpus_per_node", {1, kMostGpusPerNode});
+  const int gpus = kShortFormKeys.count(node, "gpus_per_node");
   NodeSpec spec;
   for (int index = 0; index < gpus; ++index) spec.add({fmt::format("gpu{}", index), DeviceKind::gpu, gpu});
   add_nvlinks(spec, node, gpu, gpus);
   add_pcie_trees(spec, node, gpu, gpus);
   return spec;
 }
+
+input::KeyTable short_form_key_table() { return kShortFormKeys; }
 
 }  // namespace hopcast::topology

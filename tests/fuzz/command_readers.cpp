@@ -10,7 +10,7 @@
 
 namespace hopcast::fuzz {
 
-void read_shards(const Files& files) { tools::present_comparison(tools::merge_shards(files), tools::Request()); }
+void read_shards(const Files& files) { tools::comparison_answer(tools::merge_shards(files)); }
 
 void read_flag_values(const Files& files) {
   tools::Request request;

@@ -18,6 +18,9 @@ def validator(share):
     return load
 
 
+HYBRID = {"layers": 4, "hidden": 64, "ffn_hidden": 64, "vocab": 64, "mixers": "mamba2*3 none", "linear_heads": 1}
+
+
 def presets(path):
     return list(json.loads(re.sub(r"(?m)^\s*//.*", "", path.read_text())).values())
 
@@ -30,7 +33,7 @@ def test_our_own_files_are_valid(validator, root):
         "cluster": presets(root / "topology/data/clusters.json")
         + [json.loads(text) for text in re.findall(r"```json\n(.*?)```", manual, re.DOTALL)]
         + [hopcast.topology(root / "tests/topology/import/files/hwloc.xml")["cluster"]],
-        "model": presets(root / "traces/data/models.json"),
+        "model": presets(root / "traces/data/models.json") + [HYBRID | {"linear_value_dim": 64}],
         "job": [plan["job"] for plan in plans] + [json.loads((root / "examples/qlora.json").read_text())],
     }
     for kind, own in files.items():

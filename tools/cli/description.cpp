@@ -3,9 +3,40 @@
 #include <algorithm>
 
 #include "hopcast/tools/commands/command.hpp"
+#include "hopcast/topology/cluster_file.hpp"
+#include "hopcast/topology/long_form.hpp"
+#include "hopcast/topology/short_form.hpp"
 #include "hopcast/traces/job/job.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 
 namespace hopcast::tools {
+namespace {
+
+Json keys_json(std::initializer_list<input::KeyTable> tables) {
+  Json keys;
+  for (const input::KeyTable& table : tables) {
+    for (const input::FileKey& key : table.rows()) {
+      Json& entry =
+          keys[std::string(key.name)] = {{"type", name_of(key.type)}, {"help", key.help}, {"choices", Json::array()}};
+      for (const std::string_view choice : key.choices) entry["choices"].push_back(choice);
+      if (key.range.high > 0) entry["range"] = {key.range.low, key.range.high};
+    }
+  }
+  return keys;
+}
+
+// By the kind of object that has them. A cluster of one type of node has those of a node too.
+Json file_keys_json() {
+  return {{"cluster", keys_json({topology::cluster_key_table()})},
+          {"node", keys_json({topology::node_key_table(), topology::short_form_key_table(), topology::pcie_key_table(),
+                              topology::long_form_key_table()})},
+          {"gpu", keys_json({topology::gpu_key_table()})},
+          {"device", keys_json({topology::device_key_table()})},
+          {"link", keys_json({topology::link_key_table(), topology::pcie_key_table()})},
+          {"model", keys_json({traces::model_key_table()})}};
+}
+
+}  // namespace
 
 std::string describe_commands(const CLI::App& app) {
   Json description = {{"version", HOPCAST_VERSION}};
@@ -29,6 +60,7 @@ std::string describe_commands(const CLI::App& app) {
     for (const std::string_view choice : key.choices) entry["choices"].push_back(choice);
     if (key.range.high > 0) entry["range"] = {key.range.low, key.range.high};
   }
+  description["file_keys"] = file_keys_json();
   return description.dump(2);
 }
 

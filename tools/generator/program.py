@@ -13,6 +13,7 @@ class Program:
         description = json.loads(self.run("--describe").stdout)
         self.commands: Json = description["commands"]
         self.job_keys: Json = description["job_keys"]
+        self.file_keys: Json = description["file_keys"]
         listed = json.loads(self.run("list", "--json").stdout)
         self.presets = {kind: [entry["name"] for entry in listed[kind + "s"]] for kind in ("cluster", "model", "gpu")}
 

@@ -12,12 +12,107 @@ namespace {
 enum class Attention { mha, gqa, mla };
 constexpr std::array<std::string_view, 3> kAttentionNames = {"mha", "gqa", "mla"};
 
-constexpr input::Range kHeads = {1, 4096};
-constexpr input::Range kHeadWidths = {1, 4096};
-constexpr input::Range kMlpWidths = {1, 1 << 21};
-constexpr input::Range kTokenCounts = {1, 1 << 24};
+using input::KeyType;
 
-constexpr input::Range or_zero(input::Range range) { return {0, range.high}; }
+constexpr auto kModelKeysRows = std::to_array<input::FileKey>({
+    {"name", KeyType::text, "What answers call it"},
+    {"layers", KeyType::count, "Transformer layers, without those of multi-token prediction", {1, kMostLayers}},
+    {"hidden", KeyType::count, "Width of the residual stream", {1, 1 << 18}},
+    {"ffn_hidden", KeyType::count, "Width of a dense MLP", {1, 1 << 21}},
+    {"vocab", KeyType::count, "Tokens in the vocabulary", {1, 1 << 24}},
+    {"gated_mlp", KeyType::flag, "Whether the MLP has a gate, as in SwiGLU (true)"},
+    {"tied_embeddings", KeyType::flag, "Whether the output layer shares the embedding's weights (false)"},
+    {"biases", KeyType::text, "Which projections have them (none)", {}, kBiasesNames},
+    {"norm", KeyType::text, "RMSNorm or LayerNorm (rms)", {}, kNormNames},
+    {"post_norms", KeyType::flag, "Whether each half of a layer is normalised on its way out too (false)"},
+    {"learned_positions", KeyType::count, "Rows of the table of positions, or 0 for rotary", {0, 1 << 24}},
+    {"mixers", KeyType::nested, "How each layer mixes its tokens, as a pattern such as 'sliding*5 attention'"},
+    {"feed_forwards", KeyType::nested, "Each layer's MLP, as a pattern of dense, experts and none"},
+    {"sliding_layers",
+     KeyType::count,
+     "How many layers have the window, evenly interleaved with the others (all)",
+     {0, kMostLayers}},
+    {"residual_streams", KeyType::count, "Hyper-connections", {1, 64}},
+    {"mtp_layers", KeyType::count, "Layers of multi-token prediction", {0, 64}},
+    {"layer_embedding", KeyType::count, "Width of an embedding that each layer has of its own", {0, 1 << 16}},
+    {"attention_bits",
+     KeyType::number,
+     "Mean bits of a served weight in attention and the other mixers (16)",
+     {1, kUnquantisedBits}},
+    {"output_bits", KeyType::number, "The same in the output matrix (16)", {1, kUnquantisedBits}},
+    {"heads", KeyType::count, "Query heads", {1, 4096}},
+    {"kv_heads", KeyType::count, "Key-value heads (as many as heads)", {1, 4096}},
+    {"head_dim", KeyType::count, "Width of a head (hidden / heads)", {1, 4096}},
+    {"attention", KeyType::text, "Checked against the other keys", {}, kAttentionNames},
+    {"qk_norm", KeyType::flag, "Whether queries and keys are normalised (false)"},
+    {"attention_gate",
+     KeyType::text,
+     "A gate on attention's output, for each element or each head",
+     {},
+     kAttentionGateNames},
+    {"q_lora_rank", KeyType::count, "Latent attention: width of the queries' latent", {0, 1 << 18}},
+    {"kv_lora_rank", KeyType::count, "Latent attention: width of the keys' and values' latent", {0, 1 << 18}},
+    {"v_head_dim", KeyType::count, "Latent attention: width of a head's values", {1, 4096}},
+    {"o_lora_rank",
+     KeyType::count,
+     "Compressed attention: width of each group's latent in the output projection",
+     {0, 1 << 18}},
+    {"attention_span", KeyType::count, "Compressed attention: most keys that a query meets", {0, 1 << 24}},
+    {"qk_nope_head_dim", KeyType::count, "Latent attention: the part of a head without position", {1, 4096}},
+    {"qk_rope_head_dim", KeyType::count, "Latent attention: the rotary part of a head", {0, 4096}},
+    {"keys_are_values", KeyType::flag, "Whether one projection gives both, in layers without a window (false)"},
+    {"shared_kv_layers",
+     KeyType::count,
+     "The last layers, which attend to the cache of an earlier one",
+     {0, kMostLayers}},
+    {"shared_kv_ffn_hidden", KeyType::count, "The width of their MLPs (ffn_hidden)", {1, 1 << 21}},
+    {"compressor_width",
+     KeyType::count,
+     "Compressed attention as one mean layer: width of its compressor",
+     {0, 1 << 18}},
+    {"o_groups", KeyType::count, "Compressed attention: groups of heads in the output projection", {1, 4096}},
+    {"sliding_window",
+     KeyType::count,
+     "Tokens that a sliding, chunked or compressed layer attends to in full",
+     {0, 1 << 24}},
+    {"sliding_heads", KeyType::count, "Query heads of the layers with a window (heads)", {1, 4096}},
+    {"sliding_kv_heads", KeyType::count, "Their key-value heads (kv_heads)", {1, 4096}},
+    {"sliding_head_dim", KeyType::count, "The width of their heads (head_dim)", {1, 4096}},
+    {"index_heads", KeyType::count, "Sparse attention: heads of the indexer", {1, 4096}},
+    {"index_head_dim", KeyType::count, "Sparse attention: width of each", {1, 4096}},
+    {"index_top_k", KeyType::count, "Sparse attention: keys that a query picks", {1, 1 << 24}},
+    {"compression", KeyType::count, "Tokens for each key of a compressed layer (128)", {2, 1 << 16}},
+    {"sparse_compression", KeyType::count, "Tokens for each key of a compressed-sparse layer (4)", {2, 1 << 16}},
+    {"linear_heads", KeyType::count, "Recurrent layers: heads that each carry a state", {1, 1 << 18}},
+    {"linear_value_dim", KeyType::count, "Recurrent layers: width of a head's values", {1, 4096}},
+    {"linear_key_heads",
+     KeyType::count,
+     "Recurrent layers: heads of keys, which are Mamba's groups (linear_heads)",
+     {1, 1 << 18}},
+    {"linear_key_dim",
+     KeyType::count,
+     "Recurrent layers: width of a key, which is Mamba's state size (linear_value_dim)",
+     {1, 4096}},
+    {"linear_conv", KeyType::count, "Recurrent layers: tokens in the short convolution (4)", {1, 64}},
+    {"linear_gate_rank", KeyType::count, "Rank of Mamba's time step, or of Kimi's output gate", {0, 1 << 18}},
+    {"layer_embedding_vocab", KeyType::count, "Rows of that table (vocab)", {1, 1 << 24}},
+    {"experts", KeyType::count, "Routed experts", {0, 4096}},
+    {"top_k", KeyType::count, "Experts that a token picks", {1, 64}},
+    {"expert_ffn_hidden", KeyType::count, "Width of an expert", {1, 1 << 21}},
+    {"expert_latent",
+     KeyType::count,
+     "Width that tokens are projected to on their way to the experts (hidden)",
+     {0, 1 << 18}},
+    {"shared_experts", KeyType::count, "Experts that every token passes", {0, 64}},
+    {"shared_ffn_hidden", KeyType::count, "Or their whole width", {0, 1 << 27}},
+    {"dense_layers", KeyType::count, "The first layers, which have no experts", {0, kMostLayers}},
+    {"node_limit", KeyType::count, "Most nodes that a token goes to; 0 for any", {0, 4096}},
+    {"expert_weights", KeyType::text, "As served", {}, kWeightFormatNames},
+    {"expert_bits", KeyType::number, "The same in routed experts (those of expert_weights)", {1, kUnquantisedBits}},
+    {"shared_expert_bits", KeyType::number, "The same in shared experts (16)", {1, kUnquantisedBits}},
+    {"mlp_bits", KeyType::number, "The same in dense MLPs (16)", {1, kUnquantisedBits}},
+});
+constexpr input::KeyTable kModelKeys(kModelKeysRows);
 
 bool has_mixer(const Model& model, Mixer mixer) { return std::ranges::count(model.mixers, mixer) > 0; }
 
@@ -37,7 +132,7 @@ std::vector<Mixer> read_mixers(const input::Object& file, int layers) {
   if (file.has("mixers")) {
     if (file.has("sliding_layers")) file.fail("sliding_layers", "`mixers` already says which layers slide; keep one");
     mixers = read_pattern<Mixer>(file, "mixers", kMixerNames, layers);
-  } else if (file.has("sliding_layers") || file.count("sliding_window", or_zero(kTokenCounts), 0) > 0) {
+  } else if (file.has("sliding_layers") || kModelKeys.count(file, "sliding_window", 0) > 0) {
     mixers = interleave_windows(layers, file.count("sliding_layers", {0, 1.0 * layers}, layers));
   }
   mixers = shortest_period(mixers);
@@ -52,38 +147,37 @@ std::vector<FeedForward> read_feed_forwards(const input::Object& file, int layer
 }
 
 Experts read_experts(const input::Object& file, const Model& model) {
-  const int count = file.count("experts", {0, 4096}, 0);
+  const int count = kModelKeys.count(file, "experts", 0);
   const bool are_in_pattern = std::ranges::count(model.feed_forwards, FeedForward::experts) > 0;
   if (count <= 1 && are_in_pattern) file.fail("experts", "some layers have experts, so this must be 2 or more");
   if (count <= 1 || (!model.feed_forwards.empty() && !are_in_pattern)) return {};
   const bool has_own_width = file.has("expert_ffn_hidden") || !file.has("ffn_hidden");
-  const int width = file.count(has_own_width ? "expert_ffn_hidden" : "ffn_hidden", kMlpWidths);
+  const int width = kModelKeys.count(file, has_own_width ? "expert_ffn_hidden" : "ffn_hidden");
   return {.count = count,
           .top_k = file.count("top_k", {1, std::min(64.0, 1.0 * count)}),
           .ffn_hidden = width,
           .shared_ffn_hidden =
-              file.count("shared_ffn_hidden", {0, 1 << 27}, width * file.count("shared_experts", {0, 64}, 0)),
+              kModelKeys.count(file, "shared_ffn_hidden", width * kModelKeys.count(file, "shared_experts", 0)),
           .dense_layers = file.count("dense_layers", {0, model.layers - 1.0}, 0),
-          .node_limit = file.count("node_limit", {0, 4096}, 0),
+          .node_limit = kModelKeys.count(file, "node_limit", 0),
           .weights = file.choice<WeightFormat>("expert_weights", kWeightFormatNames, WeightFormat::bf16),
-          .latent = file.count("expert_latent", {0, 1 << 18}, 0)};
+          .latent = kModelKeys.count(file, "expert_latent", 0)};
 }
 
 Latents read_latents(const input::Object& file) {
-  constexpr input::Range kWidths = {0, 1 << 18};
   const bool is_mla = file.choice<Attention>("attention", kAttentionNames, Attention::gqa) == Attention::mla;
-  Latents latents = {
-      .q_rank = file.count("q_lora_rank", kWidths, 0),
-      .kv_rank = is_mla ? file.count("kv_lora_rank", {1, kWidths.high}) : file.count("kv_lora_rank", kWidths, 0),
-      .v_dim = file.count("v_head_dim", kHeadWidths, 0),
-      .o_rank = file.count("o_lora_rank", kWidths, 0),
-      .o_groups = file.count("o_groups", {1, 4096}, 1),
-      .compressor_width = file.count("compressor_width", kWidths, 0),
-      .span = file.count("attention_span", or_zero(kTokenCounts), 0)};
+  Latents latents = {.q_rank = kModelKeys.count(file, "q_lora_rank", 0),
+                     .kv_rank = kModelKeys.count(file, "kv_lora_rank", 0),
+                     .v_dim = kModelKeys.count(file, "v_head_dim", 0),
+                     .o_rank = kModelKeys.count(file, "o_lora_rank", 0),
+                     .o_groups = kModelKeys.count(file, "o_groups", 1),
+                     .compressor_width = kModelKeys.count(file, "compressor_width", 0),
+                     .span = kModelKeys.count(file, "attention_span", 0)};
+  if (is_mla && latents.kv_rank == 0) file.fail("kv_lora_rank", "this is required with 'mla', and must be 1 or more");
   if (latents.kv_rank == 0) return latents;
   if (!is_mla && file.has("attention")) file.fail("attention", "with a kv_lora_rank this must be 'mla'");
-  latents.rope_dim = file.count("qk_rope_head_dim", or_zero(kHeadWidths));
-  latents.v_dim = file.count("v_head_dim", kHeadWidths);
+  latents.rope_dim = kModelKeys.count(file, "qk_rope_head_dim");
+  latents.v_dim = kModelKeys.count(file, "v_head_dim");
   return latents;
 }
 
@@ -97,7 +191,7 @@ int read_grouped_heads(const input::Object& file, std::string_view key, int head
 }
 
 void read_attention(const input::Object& file, Model& model) {
-  model.heads = file.count("heads", kHeads);
+  model.heads = kModelKeys.count(file, "heads");
   model.latents = read_latents(file);
   model.qk_norm = file.flag("qk_norm", false);
   model.attention_gate = file.choice<AttentionGate>("attention_gate", kAttentionGateNames, AttentionGate::none);
@@ -105,10 +199,10 @@ void read_attention(const input::Object& file, Model& model) {
     model.keys_are_values = file.flag("keys_are_values", false);
     model.shared_cache.layers = file.count("shared_kv_layers", {0, model.layers - 1.0}, 0);
   }
-  if (model.shared_cache.layers > 0) model.shared_cache.ffn_hidden = file.count("shared_kv_ffn_hidden", kMlpWidths, 0);
+  if (model.shared_cache.layers > 0) model.shared_cache.ffn_hidden = kModelKeys.count(file, "shared_kv_ffn_hidden", 0);
   if (model.latents.kv_rank > 0) {
     model.kv_heads = model.heads;
-    model.head_dim = file.count("qk_nope_head_dim", kHeadWidths) + model.latents.rope_dim;
+    model.head_dim = kModelKeys.count(file, "qk_nope_head_dim") + model.latents.rope_dim;
     return;
   }
   model.kv_heads = read_grouped_heads(file, "kv_heads", model.heads, model.heads);
@@ -123,32 +217,35 @@ void read_attention(const input::Object& file, Model& model) {
     file.fail("heads", fmt::format("{} does not divide the hidden size {}; give head_dim, or {}", model.heads,
                                    model.hidden, input::nearest_counts(model.heads, model.hidden, splits_hidden)));
   }
-  model.head_dim = file.count("head_dim", kHeadWidths, model.hidden / model.heads);
+  model.head_dim = kModelKeys.count(file, "head_dim", model.hidden / model.heads);
 }
 
 // A shape that is the same as that of the other layers is left at zero, so that it follows theirs.
 Window read_window(const input::Object& file, const Model& model) {
   const auto unless_usual = [](int own, int usual) { return own == usual ? 0 : own; };
-  const int heads = file.count("sliding_heads", kHeads, model.heads);
-  return {.tokens = file.count("sliding_window", kTokenCounts),
+  const int heads = kModelKeys.count(file, "sliding_heads", model.heads);
+  const int tokens = kModelKeys.count(file, "sliding_window");
+  if (tokens == 0) file.fail("sliding_window", "some layers have a window, so this must be 1 or more");
+  return {.tokens = tokens,
           .heads = unless_usual(heads, model.heads),
           .kv_heads = unless_usual(read_grouped_heads(file, "sliding_kv_heads", heads, model.kv_heads), model.kv_heads),
-          .head_dim = unless_usual(file.count("sliding_head_dim", kHeadWidths, model.head_dim), model.head_dim)};
+          .head_dim = unless_usual(kModelKeys.count(file, "sliding_head_dim", model.head_dim), model.head_dim)};
 }
 
 Recurrence read_recurrence(const input::Object& file, const Model& model) {
   Recurrence shape;
-  if (model.has(&MixerTraits::convolves)) shape.convolution = file.count("linear_conv", {1, 64}, 4);
+  if (model.has(&MixerTraits::convolves)) shape.convolution = kModelKeys.count(file, "linear_conv", 4);
   if (!model.has(&MixerTraits::recurs)) return shape;
-  shape.heads = file.count("linear_heads", {1, 1 << 18});
-  shape.value_dim = file.count("linear_value_dim", kHeadWidths);
+  shape.heads = kModelKeys.count(file, "linear_heads");
+  shape.value_dim = kModelKeys.count(file, "linear_value_dim");
   shape.key_heads = read_grouped_heads(file, "linear_key_heads", shape.heads, shape.heads);
-  shape.key_dim = file.count("linear_key_dim", kHeadWidths, shape.value_dim);
+  shape.key_dim = kModelKeys.count(file, "linear_key_dim", shape.value_dim);
   // The defaults are those of each paper.
-  if (has_mixer(model, Mixer::kimi_delta))
-    shape.gate_rank = file.count("linear_gate_rank", {0, 1 << 18}, shape.key_dim);
-  if (has_mixer(model, Mixer::mamba))
-    shape.gate_rank = file.count("linear_gate_rank", {1, 1 << 18}, (model.hidden + 15) / 16);
+  if (has_mixer(model, Mixer::kimi_delta)) shape.gate_rank = kModelKeys.count(file, "linear_gate_rank", shape.key_dim);
+  if (has_mixer(model, Mixer::mamba)) {
+    shape.gate_rank = kModelKeys.count(file, "linear_gate_rank", (model.hidden + 15) / 16);
+    if (shape.gate_rank == 0) file.fail("linear_gate_rank", "a mamba layer needs 1 or more");
+  }
   return shape;
 }
 
@@ -163,14 +260,14 @@ void read_mixer_shapes(const input::Object& file, Model& model) {
   read_attention(file, model);
   if (model.has(&MixerTraits::has_window)) model.window = read_window(file, model);
   if (model.has(&MixerTraits::picks_keys)) {
-    model.indexer = {file.count("index_heads", kHeads), file.count("index_head_dim", kHeadWidths),
-                     file.count("index_top_k", kTokenCounts)};
+    model.indexer = {kModelKeys.count(file, "index_heads"), kModelKeys.count(file, "index_head_dim"),
+                     kModelKeys.count(file, "index_top_k")};
   }
   if (model.has(&MixerTraits::compresses)) {
     if (model.latents.q_rank == 0 || model.latents.kv_rank > 0)
       file.fail("mixers", "compressed attention needs a q_lora_rank and no kv_lora_rank");
-    model.compression = {file.count("compression", {2, 1 << 16}, model.compression.ratio),
-                         file.count("sparse_compression", {2, 1 << 16}, model.compression.sparse_ratio)};
+    model.compression = {kModelKeys.count(file, "compression", model.compression.ratio),
+                         kModelKeys.count(file, "sparse_compression", model.compression.sparse_ratio)};
   }
 }
 
@@ -182,9 +279,7 @@ bool has_dense_mlp(const Model& model) {
 }
 
 WeightBits read_weight_bits(const input::Object& file) {
-  const auto bits = [&](std::string_view key, double fallback) {
-    return file.number(key, {1, kUnquantisedBits}, fallback);
-  };
+  const auto bits = [&](std::string_view key, double fallback) { return kModelKeys.number(file, key, fallback); };
   return {.attention = bits("attention_bits", kUnquantisedBits),
           .mlp = bits("mlp_bits", kUnquantisedBits),
           .shared_experts = bits("shared_expert_bits", kUnquantisedBits),
@@ -192,36 +287,11 @@ WeightBits read_weight_bits(const input::Object& file) {
           .output = bits("output_bits", kUnquantisedBits)};
 }
 
-input::Names model_keys() {
-  input::Names keys = {"name",
-                       "layers",
-                       "hidden",
-                       "ffn_hidden",
-                       "vocab",
-                       "gated_mlp",
-                       "tied_embeddings",
-                       "biases",
-                       "norm",
-                       "post_norms",
-                       "learned_positions",
-                       "mixers",
-                       "feed_forwards",
-                       "sliding_layers",
-                       "residual_streams",
-                       "mtp_layers",
-                       "layer_embedding",
-                       "attention_bits",
-                       "output_bits"};
-  for (const OptionalKeys& group : optional_keys(Model()))
-    keys.insert(keys.end(), group.keys.begin(), group.keys.end());
-  return keys;
-}
-
 }  // namespace
 
 Model read_model(const input::Object& file) {
-  file.allow_only(model_keys());
-  Model model = {.name = file.text("name", file.source()), .layers = file.count("layers", {1, kMostLayers})};
+  file.allow_only(kModelKeys.names());
+  Model model = {.name = file.text("name", file.source()), .layers = kModelKeys.count(file, "layers")};
   model.mixers = read_mixers(file, model.layers);
   model.feed_forwards = read_feed_forwards(file, model.layers);
   for (int layer = 0; layer < model.layers; ++layer) {
@@ -230,20 +300,20 @@ Model read_model(const input::Object& file) {
       file.fail("feed_forwards", fmt::format("layer {} would have neither a mixer nor an MLP", layer));
   }
   model.experts = read_experts(file, model);
-  model.hidden = file.count("hidden", {1, 1 << 18});
-  if (has_dense_mlp(model)) model.ffn_hidden = file.count("ffn_hidden", kMlpWidths);
+  model.hidden = kModelKeys.count(file, "hidden");
+  if (has_dense_mlp(model)) model.ffn_hidden = kModelKeys.count(file, "ffn_hidden");
   read_mixer_shapes(file, model);
-  model.vocab = file.count("vocab", kTokenCounts);
+  model.vocab = kModelKeys.count(file, "vocab");
   model.gated_mlp = file.flag("gated_mlp", true);
   model.tied_embeddings = file.flag("tied_embeddings", false);
   model.biases = file.choice<Biases>("biases", kBiasesNames, Biases::none);
   model.norm = file.choice<Norm>("norm", kNormNames, Norm::rms);
   model.post_norms = file.flag("post_norms", false);
-  model.learned_positions = file.count("learned_positions", or_zero(kTokenCounts), 0);
-  model.residual_streams = file.count("residual_streams", {1, 64}, 1);
-  model.mtp_layers = file.count("mtp_layers", {0, 64}, 0);
-  if (const int width = file.count("layer_embedding", {0, 1 << 16}, 0); width > 0)
-    model.layer_embedding = {width, file.count("layer_embedding_vocab", kTokenCounts, model.vocab)};
+  model.learned_positions = kModelKeys.count(file, "learned_positions", 0);
+  model.residual_streams = kModelKeys.count(file, "residual_streams", 1);
+  model.mtp_layers = kModelKeys.count(file, "mtp_layers", 0);
+  if (const int width = kModelKeys.count(file, "layer_embedding", 0); width > 0)
+    model.layer_embedding = {width, kModelKeys.count(file, "layer_embedding_vocab", model.vocab)};
   model.bits = read_weight_bits(file);
   return model;
 }
@@ -290,34 +360,6 @@ std::vector<OptionalKeys> optional_keys(const Model& model) {
   };
 }
 
-std::vector<std::string> approximations(const Model& model) {
-  std::vector<std::string> notes;
-  const std::string name = input::printable(model.name);
-  if (model.latents.compressor_width > 0) {
-    notes.push_back(
-        fmt::format("{}: compressed attention is approximated by one mean layer whose queries meet up to {} keys, "
-                    "without the indexer's scoring; hash-routed layers are routed like the rest",
-                    name, model.latents.span));
-  }
-  if (model.has(&MixerTraits::picks_keys) || model.has(&MixerTraits::compresses)) {
-    notes.push_back(
-        fmt::format("{}: sparse attention and its indexer are priced as dense kernels of their arithmetic, which no "
-                    "measurement has checked",
-                    name));
-  }
-  if (model.has(&MixerTraits::recurs)) {
-    notes.push_back(
-        fmt::format("{}: its recurrent layers are priced from their arithmetic and memory traffic, which no "
-                    "measurement has checked",
-                    name));
-  }
-  if (model.residual_streams > 1) {
-    notes.push_back(
-        fmt::format("{}: its {} residual streams widen pipeline traffic and activations, but are mixed into one before "
-                    "the experts; the mixing is approximated by its memory traffic",
-                    name, model.residual_streams));
-  }
-  return notes;
-}
+input::KeyTable model_key_table() { return kModelKeys; }
 
 }  // namespace hopcast::traces

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "hopcast/input/key_table.hpp"
 #include "hopcast/input/object.hpp"
 #include "hopcast/traces/model/model.hpp"
 
@@ -32,5 +33,7 @@ std::vector<OptionalKeys> optional_keys(const Model& model);
 
 // What the simulator does not follow exactly in such a model.
 std::vector<std::string> approximations(const Model& model);
+
+input::KeyTable model_key_table();
 
 }  // namespace hopcast::traces
