@@ -62,7 +62,8 @@ target_link_libraries(hopcast_library PRIVATE hopcast::tools INTERFACE fmt::fmt 
 target_compile_features(hopcast_library INTERFACE cxx_std_20)
 set_target_properties(hopcast_library PROPERTIES
   OUTPUT_NAME hopcast EXPORT_NAME hopcast LINKER_LANGUAGE CXX
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  # Source stays compatible between releases, but layouts and symbols do not. This rises whenever they have changed.
+  SOVERSION 2)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/hopcast)
 install(TARGETS hopcast_library EXPORT hopcast-targets COMPONENT dev INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

@@ -31,6 +31,15 @@ TEST_CASE("Without a strategy the baseline's plan is held, and planning afresh i
   CHECK(afresh[1]["step_time_s"] < held[1]["step_time_s"]);
 }
 
+TEST_CASE("The shards of a recording's comparison merge too") {
+  const testing::TempFolder folder;
+  const std::string command = "compare --trace examples/ddp --cluster dgx-a100:2 --ranks all --vary nic_gbps=200,25";
+  std::string parts;
+  for (const std::string shard : {"1", "2"})
+    parts += " " + folder.write(shard + ".json", hopcast(command + " --json --shard " + shard + "/2").out);
+  CHECK(hopcast("compare --merge" + parts).out == hopcast(command).out);
+}
+
 TEST_CASE("The shards of a grid merge into the whole, and a missing or foreign one is noticed") {
   const testing::TempFolder folder;
   const std::string command = fmt::format("compare{} --tp 1 --vary nic_gbps=200,50,10 --vary zero=0,1", kWhatIf);
