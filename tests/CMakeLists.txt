@@ -65,7 +65,8 @@ endforeach()
 
 # These jobs are of real size, which would take minutes under the sanitizers.
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
-  foreach(page planning frameworks walkthroughs/four-rtx-4090 walkthroughs/deepseek-v3 walkthroughs/own-machine)
+  foreach(page planning frameworks walkthroughs/four-rtx-4090 walkthroughs/deepseek-v3 walkthroughs/own-machine
+               walkthroughs/one-step)
     add_test(NAME "The commands of docs/${page}.md run as typed"
       COMMAND Python3::Interpreter -B tests/manual/run_page.py ${PROJECT_BINARY_DIR} docs/${page}.md
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
