@@ -12,13 +12,17 @@
 namespace hopcast::cost_models {
 namespace {
 
-TEST_CASE("A large collective takes as long in outline as wired in full") {
+TEST_CASE("A large collective takes as long when extrapolated as when laid on every node") {
   const Profile profile = Profile::defaults();
   testing::Random random(5);
+  std::set<Algorithm> claimed;
+  for (const AlgorithmTraits& traits : kAlgorithmTraits) {
+    if (traits.extrapolates) claimed.insert(traits.value);
+  }
   std::set<Algorithm> compared;
   for (int trial = 0; trial < 12; ++trial) {
     const std::string file = fmt::format(
-        R"("gpu": "{}", "nodes": {}, "gpus_per_node": {}, "nics_per_node": {}, "nodes_per_leaf": {}, "fabric": "{}")",
+        R"("gpu": "{}", "nodes": {}, "gpus_per_node": {}, "nics_per_node": {}, "nodes_per_leaf": {}, "fabric": "{}", "sharp": true)",
         random.pick({"h100-sxm", "a100-sxm-80gb", "l40s"}), random.integer(33, 90), random.pick({1, 2, 4}),
         random.pick({1, 2}), random.pick({4, 32}), random.pick({"fat-tree", "rail-optimised"}));
     const topology::Cluster cluster = testing::cluster(file);
@@ -26,13 +30,14 @@ TEST_CASE("A large collective takes as long in outline as wired in full") {
     std::vector<Rank> ranks(cluster.gpu_count());
     std::iota(ranks.begin(), ranks.end(), 0);
     const CommunicatorLayout comm = lay_out_communicator(platform, ranks);
-    for (const auto& [op, algorithm] :
-         {std::pair(CollectiveOp::all_reduce, Algorithm::ring),
-          {CollectiveOp::all_reduce, Algorithm::tree},
-          {CollectiveOp::all_reduce, Algorithm::nvls_tree},
-          {CollectiveOp::all_gather, Algorithm::ring},
-          {CollectiveOp::broadcast, Algorithm::ring},
-          {trial % 3 == 0 ? CollectiveOp::all_to_all : CollectiveOp::send_recv, Algorithm::direct}}) {
+    std::vector<std::pair<CollectiveOp, Algorithm>> cases = {
+        {CollectiveOp::broadcast, Algorithm::ring},
+        {trial % 3 == 0 ? CollectiveOp::all_to_all : CollectiveOp::send_recv, Algorithm::direct}};
+    for (const Algorithm algorithm : claimed) {
+      cases.emplace_back(CollectiveOp::all_reduce, algorithm);
+      cases.emplace_back(CollectiveOp::all_gather, algorithm);
+    }
+    for (const auto& [op, algorithm] : cases) {
       if (!obstacle(platform, comm, op, algorithm).empty()) continue;
       compared.insert(algorithm);
       const AlgorithmGraph brief = extrapolated_graph(platform, comm, op, algorithm);
@@ -47,7 +52,7 @@ TEST_CASE("A large collective takes as long in outline as wired in full") {
       }
     }
   }
-  CHECK(compared == std::set{Algorithm::ring, Algorithm::tree, Algorithm::nvls_tree, Algorithm::direct});
+  CHECK(compared == claimed);
 }
 
 }  // namespace

@@ -44,9 +44,8 @@ TEST_CASE("With free communication every schedule has the bubble of its formula"
       CHECK(free_bubble("1f1b", p, m, f, i, w) == is((p - 1) * (f + b)));
       CHECK(free_bubble("zb1p", p, m, f, i, w) == is((p - 1) * (f + b - 2 * w)));
       CHECK(free_bubble("zb2p", p, m, f, i, w) == is((p - 1) * (f + b - 3 * w)));
-      // With nothing to overlap, a pair takes F + B. The published formula is exact if input gradients take F; if
-      // longer, the
-      // published order beats it, by no more than the difference for each pair of stages.
+      // With nothing to overlap, a pair takes F + B. The published formula is exact if input gradients take F. If
+      // they take longer, the published order beats it, by no more than the difference for each pair of stages.
       const double formula = (p / 2.0 - 1) * (f + b + b - 3 * w);
       for (const char* schedule : {"dualpipe", "dualpipev"}) {
         CHECK(free_bubble(schedule, p, m, f, i, w) <= formula + 0.01);
@@ -78,15 +77,17 @@ TEST_CASE("Every schedule holds the activations and weights of its formula") {
 }
 
 TEST_CASE("Every schedule runs each pass once, and after those that it needs") {
-  for (const char* keys : {R"("schedule": "zb1p")", R"("schedule": "zb2p")", R"("schedule": "dualpipev")",
-                           R"("virtual_stages": 3, "ep": 2, "overlap_ep": true)"}) {
-    const traces::Job job =
-        traces::read_job(testing::object(std::string(R"("seq_len": 1, "global_batch": 1, "pp": 5, )") + keys));
+  std::vector<std::string> variants = {R"("virtual_stages": 3, "ep": 2, "overlap_ep": true)"};
+  for (const std::string_view name : traces::kScheduleNames)
+    variants.push_back(fmt::format(R"("schedule": "{}")", name));
+  for (const std::string& keys : variants) {
+    CAPTURE(keys);
+    const traces::Job job = traces::read_job(testing::object(R"("seq_len": 1, "global_batch": 1, "pp": 6, )" + keys));
     for (int stage = 0; stage < job.stages(); ++stage) {
       std::map<std::pair<int, int>, std::string> seen;
-      for (const traces::Pass& pass : passes_of(job, 15, stage))
+      for (const traces::Pass& pass : passes_of(job, 18, stage))
         seen[{pass.chunk, pass.micro_batch}] += "FBIW"[static_cast<int>(pass.kind)];
-      CHECK(static_cast<int>(seen.size()) == 15 * job.chunks());
+      CHECK(static_cast<int>(seen.size()) == 18 * job.chunks());
       for (const auto& [which, kinds] : seen) CHECK((kinds == "FB" || kinds == "FIW"));
     }
   }
