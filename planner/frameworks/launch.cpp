@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -39,19 +40,59 @@ std::string named_value(const std::string& key, const Json& value) {
   return fmt::format("{} {}", key, value.is_string() ? value.get<std::string>() : value.dump());
 }
 
+// How a model is served has no bearing on how it is trained, so it goes in the note.
+Json served_keys(const traces::Model& model) {
+  Json keys = Json::object();
+  if (model.experts.weights != traces::WeightFormat::bf16) keys["expert_weights"] = name_of(model.experts.weights);
+  const auto add = [&](const char* key, double traces::WeightBits::*member) {
+    if (model.bits.*member != traces::WeightBits().*member) keys[key] = model.bits.*member;
+  };
+  add("attention_bits", &traces::WeightBits::attention);
+  add("mlp_bits", &traces::WeightBits::mlp);
+  add("shared_expert_bits", &traces::WeightBits::shared_experts);
+  add("expert_bits", &traces::WeightBits::experts);
+  add("output_bits", &traces::WeightBits::output);
+  return keys;
+}
+
+// What `model` has that `written` lacks.
+std::string what_differs(const traces::Model& model, const traces::Model& written) {
+  std::vector<std::string> parts;
+  for (const traces::Mixer mixer : std::set(model.mixers.begin(), model.mixers.end())) {
+    if (mixer != traces::Mixer::none && mixer != traces::Mixer::attention && mixer != traces::Mixer::sliding)
+      parts.push_back(fmt::format("'{}' layers", name_of(mixer)));
+  }
+  const auto add_if = [&](bool differs, const char* what) {
+    if (differs) parts.emplace_back(what);
+  };
+  add_if(std::ranges::count(model.feed_forwards, traces::FeedForward::none) > 0, "layers without an MLP");
+  add_if(std::ranges::count(model.mixers, traces::Mixer::none) > 0, "layers without a mixer");
+  add_if(model.post_norms, "post-norms");
+  add_if(model.attention_gate != traces::AttentionGate::none, "attention gate");
+  add_if(model.shared_cache != written.shared_cache, "shared KV cache");
+  add_if(model.layer_embedding != written.layer_embedding, "layer embeddings");
+  add_if(model.residual_streams != written.residual_streams, "residual streams");
+  add_if(model.experts.latent != written.experts.latent, "latent experts");
+  add_if(parts.empty(), "attention");
+  return fmt::format("the {} of {}", fmt::join(parts, ", "), input::printable(model.name));
+}
+
 void add_model(Translation& translation, const traces::Model& model, int seq_len) {
   Settings shape;
   add_megatron_model(shape, model, seq_len);
   for (const Setting& setting : shape.list()) translation.settings.add(setting.name, setting.values);
   Json noted = {{"name", model.name}};
   if (model.experts.node_limit > 0) noted["node_limit"] = model.experts.node_limit;
-  if (model.experts.weights != traces::WeightFormat::bf16) noted["expert_weights"] = name_of(model.experts.weights);
+  noted.update(served_keys(model));
   input::Object& note = translation.settings.note;
   note = note.with("model", noted.dump(-1, ' ', false, Json::error_handler_t::replace), "");
   std::vector<std::string> warnings;
-  traces::Model back = traces::read_model(read_megatron_model(shape, note.object("model"), warnings));
+  traces::Model back;
+  // A model without attention has no shape that Megatron's arguments could give.
+  if (model.has(&traces::MixerTraits::attends))
+    back = traces::read_model(read_megatron_model(shape, note.object("model"), warnings));
   back.name = model.name;
-  if (back != model) translation.lost.push_back("the attention or residual streams of " + input::printable(model.name));
+  if (back != model) translation.lost.push_back(what_differs(model, back));
 }
 
 void add_variables(Translation& translation, const traces::Job& job, const input::Object& cluster) {
@@ -162,6 +203,12 @@ Translation translate_job(Dialect dialect, const traces::Model& model, const tra
     translation.lost.push_back(named_value("layer_split", layer_split(model, job)));
   translation.settings.note = input::Object::parse(note.dump(-1, ' ', false, Json::error_handler_t::replace), "");
   return translation;
+}
+
+std::vector<std::string> lost_of_model(Dialect dialect, const traces::Model& model) {
+  Translation translation;
+  if (dialect == Dialect::megatron) add_model(translation, model, /*seq_len=*/1);
+  return translation.lost;
 }
 
 Translation translate(Dialect dialect, const traces::Model& model, const traces::Job& job, int gpus,

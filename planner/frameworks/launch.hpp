@@ -43,6 +43,8 @@ struct Translation {
 // Unless something is lost, the settings and their note read back as the same job.
 Translation translate_job(Dialect dialect, const traces::Model& model, const traces::Job& job, int gpus);
 
+// What translate() would lose of the model, whatever the job.
+std::vector<std::string> lost_of_model(Dialect dialect, const traces::Model& model);
 // With the model's shape or the cluster's NCCL settings too, where the dialect has them.
 Translation translate(Dialect dialect, const traces::Model& model, const traces::Job& job, int gpus,
                       const input::Object& cluster);

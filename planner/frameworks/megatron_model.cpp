@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <cctype>
 #include <regex>
 
 #include <fmt/core.h>
 
+#include "hopcast/input/quantity.hpp"
 #include "hopcast/planner/frameworks/dialects.hpp"
 
 namespace hopcast::planner {
@@ -20,19 +22,73 @@ void read_vocab(Settings& settings, input::Object& model, std::vector<std::strin
                      " gives no --vocab-size, so GPT-2's 50,257 is assumed; --set model.vocab=N changes it");
 }
 
+// Megatron marks each layer with a 0 or a 1 in a Python list, such as "[0]+[1,0]*8". This is the same as a pattern.
+std::string pattern_of_marks(std::string_view marks, std::string_view zero, std::string_view one) {
+  std::string pattern;
+  bool is_count = false;
+  for (const char letter : marks) {
+    if (letter == '*' || std::isdigit(static_cast<unsigned char>(letter)) == 0) is_count = letter == '*';
+    if (!is_count && (letter == '0' || letter == '1')) {
+      pattern += letter == '0' ? zero : one;
+    } else if (letter == '[' || letter == ']') {
+      pattern += letter == '[' ? '(' : ')';
+    } else {
+      pattern += letter == ',' || letter == '+' ? ' ' : letter;
+    }
+  }
+  return pattern;
+}
+
+template <class IsMarked>
+std::string marks_of(const traces::Model& model, const IsMarked& is_marked) {
+  std::string marks;
+  for (int layer = 0; layer < model.layers; ++layer) marks += is_marked(layer_type(model, layer)) ? ",1" : ",0";
+  return "[" + marks.substr(1) + "]";
+}
+
+// A window is given as the tokens before and after the query's own.
+void add_window(Settings& settings, const traces::Model& model) {
+  if (std::ranges::count(model.mixers, traces::Mixer::sliding) == 0) return;
+  settings.add("--window-size", fmt::format("{},0", model.window.tokens - 1));
+  if (model.mixers.size() == 1) return;
+  settings.add("--window-attn-skip-freq",
+               marks_of(model, [](traces::LayerType type) { return type.mixer == traces::Mixer::sliding; }));
+}
+
+void read_window_shape(Settings& settings, input::Object& model) {
+  const std::string size = settings.take("--window-size").value_or("-1");
+  const std::size_t first = size.starts_with('(') ? 1 : 0;
+  const std::optional<double> earlier = input::parse_number(size.substr(first, size.find(',') - first));
+  if (!earlier) settings.fail("--window-size", "expected the tokens before and after a query, as in 4095,0");
+  if (*earlier < 0) return;
+  settings.derive("--window-size", model, "sliding_window", fmt::format("{}", *earlier + 1));
+
+  const std::optional<std::string> skipped = settings.take("--window-attn-skip-freq");
+  if (!skipped) return;
+  // A number makes the last of every so many layers global.
+  std::string pattern = pattern_of_marks(*skipped, "attention", "sliding");
+  if (const std::optional<double> period = input::parse_number(*skipped))
+    pattern = *period == 1 ? "attention" : fmt::format("sliding*{} attention", *period - 1);
+  settings.derive("--window-attn-skip-freq", model, "mixers", pattern);
+}
+
 void read_expert_shape(Settings& settings, input::Object& model) {
   settings.copy("--num-experts", model, "experts");
   settings.derive("--moe-router-topk", model, "top_k", settings.take("--moe-router-topk").value_or("2"));
   settings.copy("--moe-ffn-hidden-size", model, "expert_ffn_hidden");
   settings.copy("--moe-shared-expert-intermediate-size", model, "shared_ffn_hidden");
   settings.copy("--moe-router-group-topk", model, "node_limit");
-  const std::string pattern = settings.take("--moe-layer-freq").value_or("1").substr(0, 100);
+  const std::string marks = settings.take("--moe-layer-freq").value_or("1");
+  const std::string beginning = marks.substr(0, 100);
   std::smatch match;
-  if (std::regex_match(pattern, match, std::regex(R"(\(?\[0\]\*(\d+)\+\[1\]\*\d+\)?)"))) {
+  if (std::regex_match(beginning, match, std::regex(R"(\(?\[0\]\*(\d+)\+\[1\]\*\d+\)?)"))) {
     settings.derive("--moe-layer-freq", model, "dense_layers", match[1].str());
-  } else if (pattern != "1") {
-    settings.fail("--moe-layer-freq",
-                  "only dense layers that come first are modelled, written as '([0]*3+[1]*58)'; or give --model");
+  } else if (marks != "1") {
+    // A number gives experts to the first of every so many layers.
+    const std::optional<double> period = input::parse_number(marks);
+    settings.derive(
+        "--moe-layer-freq", model, "feed_forwards",
+        period ? fmt::format("experts dense*{}", *period - 1) : pattern_of_marks(marks, "dense", "experts"));
   }
 }
 
@@ -74,6 +130,7 @@ void add_megatron_model(Settings& settings, const traces::Model& model, int seq_
   if (model.biases != traces::Biases::all) settings.add("--disable-bias-linear");
   if (model.biases == traces::Biases::qkv) settings.add("--add-qkv-bias");
   if (model.mtp_layers > 0) settings.add("--mtp-num-layers", model.mtp_layers);
+  add_window(settings, model);
   if (experts.count == 0) return;
   settings.add("--num-experts", experts.count);
   settings.add("--moe-router-topk", experts.top_k);
@@ -81,6 +138,11 @@ void add_megatron_model(Settings& settings, const traces::Model& model, int seq_
   if (experts.shared_ffn_hidden > 0) settings.add("--moe-shared-expert-intermediate-size", experts.shared_ffn_hidden);
   if (experts.dense_layers > 0)
     settings.add("--moe-layer-freq", fmt::format("([0]*{}+[1]*{})", experts.dense_layers, model.sparse_layers()));
+  if (!model.feed_forwards.empty()) {
+    settings.add("--moe-layer-freq", marks_of(model, [](traces::LayerType type) {
+                   return type.feed_forward == traces::FeedForward::experts;
+                 }));
+  }
 }
 
 input::Object read_megatron_model(Settings& settings, const input::Object& defaults,
@@ -121,6 +183,7 @@ input::Object read_megatron_model(Settings& settings, const input::Object& defau
   set_flag("--untie-embeddings-and-output-weights", "tied_embeddings", "false", "true");
   set_flag("--disable-bias-linear", "biases", settings.take_flag("--add-qkv-bias") ? "qkv" : "none", "all");
   settings.copy("--mtp-num-layers", model, "mtp_layers");
+  read_window_shape(settings, model);
   if (settings.peek("--num-experts")) read_expert_shape(settings, model);
   return model;
 }

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/planner/frameworks/launch.hpp"
+#include "hopcast/traces/model/model_file.hpp"
 #include "tests/tools/running.hpp"
 
 namespace hopcast::tools {
@@ -53,11 +55,11 @@ TEST_CASE("Emitted settings read back as the same job, or are refused by name", 
 TEST_CASE("What a framework cannot express is named, and a search for it keeps to the rest") {
   const std::string job = " --cluster dgx-h100:2 --model llama-3.2-1b --seq-len 2k --global-batch 128";
   CHECK_THAT(hopcast("simulate" + job + " --pp 4 --schedule dualpipe --emit megatron").err,
-             contains("schedule dualpipe"));
-  CHECK_THAT(hopcast("simulate" + job + " --pp 4 --emit deepspeed").err, contains("pp 4"));
-  CHECK_THAT(hopcast("simulate" + job + " --zero 1 --emit torchtitan").err, contains("zero 1"));
+             testing::contains("schedule dualpipe"));
+  CHECK_THAT(hopcast("simulate" + job + " --pp 4 --emit deepspeed").err, testing::contains("pp 4"));
+  CHECK_THAT(hopcast("simulate" + job + " --zero 1 --emit torchtitan").err, testing::contains("zero 1"));
   CHECK_THAT(hopcast("simulate" + job + " --gradient-algorithm hierarchical --emit nccl-env").err,
-             contains("hierarchical"));
+             testing::contains("hierarchical"));
   const nlohmann::json answer = json_of("plan" + job + " --top 5 --emit deepspeed");
   for (const nlohmann::json& plan : answer["plans"]) CHECK(plan["job"]["pp"] == 1);
   CHECK(nlohmann::json::parse(answer["settings"].get<std::string>())["train_batch_size"] == 128);
@@ -73,7 +75,7 @@ TEST_CASE("A launch script reads as the model and job that it describes, however
       " --global-batch-size 16 --pipeline-model-parallel-size 2 --pipeline-model-parallel-layout 'E(t|)*3t*3L' --lr "
       "1e-4 --fp16\r\n";
   const Outcome outcome = hopcast("simulate --json --cluster dgx-a100 --job " + folder.write("train.sh", script));
-  CHECK_THAT(outcome.err, contains("ignored --lr"));
+  CHECK_THAT(outcome.err, testing::contains("ignored --lr"));
   const nlohmann::json answer = nlohmann::json::parse(outcome.out);
   // 12 h^2 + 13 h in each layer, both tables, and the last norm.
   CHECK(answer["parameters"] == 6 * (12 * 1024 * 1024 + 13 * 1024) + (1000 + 1024) * 1024 + 2 * 1024);
@@ -85,7 +87,7 @@ TEST_CASE("A launch script reads as the model and job that it describes, however
   CHECK_THAT(hopcast("simulate --cluster dgx-a100 --job " +
                      folder.write("bad.sh", script + "--tensor-model-parallel-size $TP"))
                  .err,
-             contains("--tensor-model-parallel-size: expected a whole number, not \"$TP\""));
+             testing::contains("--tensor-model-parallel-size: expected a whole number, not \"$TP\""));
 }
 
 TEST_CASE("A DeepSpeed config gives its batch from any two of three keys, and leaves what is auto to the flags") {
@@ -99,8 +101,48 @@ TEST_CASE("A DeepSpeed config gives its batch from any two of three keys, and le
   CHECK(job["offload_optimizer"] == true);
   const std::string automatic = folder.write(
       "b.json", R"({"train_batch_size": "auto", "steps_per_print": 1, "zero_optimization": {"stage": 2}})");
-  CHECK_THAT(hopcast(command + automatic).err, contains("--global-batch: this is required"));
-  CHECK_THAT(hopcast(command + automatic + " --global-batch 8").err, contains("ignored steps_per_print"));
+  CHECK_THAT(hopcast(command + automatic).err, testing::contains("--global-batch: this is required"));
+  CHECK_THAT(hopcast(command + automatic + " --global-batch 8").err, testing::contains("ignored steps_per_print"));
+}
+
+TEST_CASE("Megatron's arguments hold every preset, with its windows, its pattern of experts and its stored bits") {
+  const input::Object presets = traces::model_presets();
+  std::vector<input::Object> files = {testing::object(R"("name": "mixed", "layers": 6, "hidden": 256, "ffn_hidden": 256,
+      "heads": 2, "vocab": 256, "mixers": "sliding*2 attention", "sliding_window": 16, "feed_forwards": "dense experts",
+      "experts": 4, "top_k": 2, "mlp_bits": 4.5)")};
+  for (const std::string& name : presets.keys()) files.push_back(presets.object(name));
+  for (const input::Object& file : files) {
+    const traces::Model model = traces::read_model(file);
+    CAPTURE(file.dump());
+    // DeepSeek-V4 has both.
+    CHECK(planner::lost_of_model(planner::Dialect::megatron, model).empty() == (model.residual_streams == 1));
+  }
+  CHECK_THAT(
+      hopcast(
+          R"(plan --cluster dgx-h100 --model {"model_type":"jamba"} --seq-len 512 --global-batch 8 --emit megatron)")
+          .err,
+      testing::contains("megatron cannot express the 'mamba' layers"));
+}
+
+TEST_CASE("Megatron's ways to mark layers are read as it reads them") {
+  const auto read = [](const std::string& flags) {
+    planner::LaunchFile file = {
+        planner::Dialect::megatron,
+        planner::read_shell_settings(
+            "--num-layers 12 --hidden-size 64 --num-attention-heads 1 --vocab-size 64 --num-experts 4 " + flags,
+            "a.sh")};
+    std::vector<std::string> warnings;
+    return traces::read_model(planner::read_launch_model(file, warnings).value_or(input::Object()));
+  };
+  using enum traces::Mixer;
+  using traces::FeedForward;
+  CHECK(read("--window-size 127,0").window.tokens == 128);
+  CHECK(read("--window-size 127,0 --window-attn-skip-freq 3").mixers == std::vector{sliding, sliding, attention});
+  CHECK(read("--window-size 127,0 --window-attn-skip-freq '([1]*2+[0]*1)*4'").mixers ==
+        std::vector{sliding, sliding, attention});
+  CHECK(read("--moe-layer-freq 2").feed_forwards == std::vector{FeedForward::experts, FeedForward::dense});
+  CHECK(read("--moe-layer-freq '[0,0]+[1]*10'").sparse_layers() == 10);
+  CHECK_THROWS_WITH(read("--moe-layer-freq '[2]*12'"), testing::contains("--moe-layer-freq"));
 }
 
 }  // namespace

@@ -15,6 +15,11 @@ using planner::Dialect;
 
 Dialect dialect_of(const Request& request) { return request.flags.choice<Dialect>("emit", planner::kDialectNames); }
 
+void refuse_if_lost(const Request& request, const std::vector<std::string>& lost) {
+  if (lost.empty()) return;
+  request.flags.fail("emit", fmt::format("{} cannot express {}", name_of(dialect_of(request)), listed(lost, "or")));
+}
+
 std::string deepspeed_text(const planner::Settings& settings, const std::string& summary) {
   Json json;
   for (auto [name, values] : settings.list()) {
@@ -51,6 +56,7 @@ Flag emit_flag() { return {"emit", "NAME", "Print launch settings: megatron, dee
 
 std::function<bool(const traces::Job&)> can_emit(const Request& request, const planner::Scenario& scenario) {
   if (!request.flags.has("emit") || dialect_of(request) == Dialect::nccl_env) return nullptr;
+  refuse_if_lost(request, lost_of_model(dialect_of(request), scenario.model));
   return [dialect = dialect_of(request), &scenario](const traces::Job& job) {
     return translate_job(dialect, scenario.model, job, scenario.cluster.gpu_count()).lost.empty();
   };
@@ -62,8 +68,7 @@ void add_settings(Answer& answer, const Request& request, const planner::Scenari
   const Dialect dialect = dialect_of(request);
   const int gpus = scenario.cluster.gpu_count();
   const auto [settings, lost] = translate(dialect, scenario.model, plan.job, gpus, scenario.cluster.spec().file);
-  if (!lost.empty())
-    request.flags.fail("emit", fmt::format("{} cannot express {}", name_of(dialect), listed(lost, "or")));
+  refuse_if_lost(request, lost);
   const std::string summary =
       fmt::format("{} on {} as {}: {} a step and {:.1f} GiB predicted{}.", input::printable(scenario.model.name),
                   counted(gpus, "GPU"), strategy_name(plan.job, gpus), to_string(plan.step.time),
