@@ -3,6 +3,7 @@
 
 #include "hopcast/traces/graph/counts.hpp"
 #include "hopcast/traces/graph/lifetimes.hpp"
+#include "hopcast/traces/job/job_check.hpp"
 #include "hopcast/traces/lowering/graph_writer.hpp"
 #include "hopcast/traces/lowering/layers.hpp"
 #include "hopcast/traces/lowering/sharded_model.hpp"
@@ -121,6 +122,41 @@ TEST_CASE("Whatever the mixer, the ranks' matrices add up to the model's, and ea
     CHECK(count_matrices(1) == near(parameter_count(model) - 2.0 * 1024 * 1024, 0.005));
     CHECK(count_matrices(4) == near(count_matrices(1)));
   }
+}
+
+TEST_CASE("Round a ring, keys go only as far as a window reaches, and attention does the same work in all") {
+  struct RingWork {
+    double sent = 0;   // bytes
+    double pairs = 0;  // of a query and a key, but for a constant
+  };
+  const auto totals = [](int window, int cp) {
+    const Job job = one_sequence(fmt::format(R"("cp": {})", cp));
+    const Model model = small_model(fmt::format(R"("sliding_window": {})", window));
+    TraceBuilder trace(job, cp);
+    RingWork sums;
+    for (const Op& op : part_block(ShardedModel(model, job), trace, {PartKind::dense_layer}, PassKind::forward).ops) {
+      if (const auto* shift = std::get_if<Collective>(&op.action)) sums.sent += shift->bytes.count();
+      const auto* compute = std::get_if<Compute>(&op.action);
+      for (const Kernel& kernel : compute != nullptr ? compute->kernels : std::vector<Kernel>()) {
+        if (const auto* core = std::get_if<FusedAttention>(&kernel))
+          sums.pairs += cp * core->batch * core->seq_len * core->seq_len;
+      }
+    }
+    return sums;
+  };
+  // Each of 8 ranks has two runs of 32 tokens. Without a window, all their keys go to 7 other ranks.
+  const double of_one_rank = totals(0, 8).sent / 7;
+  for (const auto& [window, ranks_worth] : {std::pair(8, 0.25), {32, 1.0}, {64, 2.0}, {400, 7.0}}) {
+    CAPTURE(window);
+    CHECK(totals(window, 8).sent == near(ranks_worth * of_one_rank));
+    CHECK(totals(window, 8).pairs == near(totals(window, 1).pairs));
+  }
+}
+
+TEST_CASE("Context parallelism must divide a recurrent layer's heads, even round a ring") {
+  const Model model = small_model(R"("mixers": "delta attention", "linear_heads": 4, "linear_value_dim": 64)");
+  CHECK(!broken_rule(model, one_sequence(R"("cp": 4)"), 4));
+  CHECK(broken_rule(model, one_sequence(R"("cp": 8)"), 8) == Rule::cp_divides_heads);
 }
 
 }  // namespace

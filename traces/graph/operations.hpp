@@ -95,7 +95,7 @@ struct Exchange {
   Phase phase = kDispatch;
 };
 
-// Sharding inserts these. They have no tensors of their own.
+// Around the experts. It has no tensors of its own. The collectives of a split matrix follow from its Split instead.
 struct Collective {
   enum class Group { tensor, expert_tensor };
 

@@ -17,11 +17,21 @@ std::optional<ModelState> ill_sharded(const Job& job, int gpus) {
   return std::nullopt;
 }
 
+// Of one tensor-parallel rank, the heads that context parallelism trades tokens for but cannot divide. Recurrent layers
+// trade in either mode.
+std::optional<int> indivisible_heads(const Model& model, const Job& job) {
+  const bool trades_all = job.cp_mode == ContextMode::all_to_all;
+  for (const int heads : {trades_all ? model.heads : 0, trades_all ? model.window.heads : 0, model.recurrence.heads}) {
+    if (heads / job.tp % job.cp != 0) return heads / job.tp;
+  }
+  return std::nullopt;
+}
+
 std::optional<Rule> broken_degree(const Model& model, const Job& job, int gpus) {
   if (!splits_evenly(model, job.tp)) return Rule::tp_divides_model;
   if (gpus % job.tp != 0) return Rule::tp_divides_gpus;
   if (gpus / job.tp % job.cp != 0) return Rule::cp_divides_gpus;
-  if (job.cp_mode == ContextMode::all_to_all && model.heads / job.tp % job.cp != 0) return Rule::cp_divides_heads;
+  if (indivisible_heads(model, job)) return Rule::cp_divides_heads;
   if (gpus / job.tp / job.cp % job.pp != 0) return Rule::pp_divides_gpus;
   // The embedding and the loss may each take a slot of their own.
   if (job.pp > model.layers + model.mtp_layers + 2) return Rule::pp_has_layers;
@@ -42,7 +52,7 @@ std::string widths_to_split(const Model& model) {
   add(model.window.kv_heads, "key-value heads in windowed layers");
   add(model.recurrence.heads, "recurrent heads");
   add(model.recurrence.key_heads, "recurrent key heads");
-  return text + fmt::format(" and MLP width {}", model.ffn_hidden);
+  return model.ffn_hidden > 0 ? text + fmt::format(" and MLP width {}", model.ffn_hidden) : text;
 }
 
 Complaint explain_experts(Rule rule, const Model& model, const Job& job, int gpus) {
@@ -127,7 +137,8 @@ Complaint explain(Rule rule, const Model& model, const Job& job, int gpus) {
                       fmt::format("tp x cp = {} x {} does not divide the {} GPUs", job.tp, job.cp, gpus));
     case Rule::cp_divides_heads:
       return complain("cp", &Job::cp, gpus, rule,
-                      fmt::format("by all-to-all, {} must divide a rank's {} heads", job.cp, model.heads / job.tp));
+                      fmt::format("by all-to-all, {} must divide a rank's {} heads", job.cp,
+                                  indivisible_heads(model, job).value_or(0)));
     case Rule::experts_divide_model:
     case Rule::experts_divide_stage:
       return explain_experts(rule, model, job, gpus);

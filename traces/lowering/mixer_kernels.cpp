@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "hopcast/traces/graph/counts.hpp"
 
@@ -90,18 +91,33 @@ class AttentionWriter {
     out_.elementwise(group.count * core_.heads * value_dim, 2 * kFloat + kHalf);
   }
 
+  // The runs of tokens before its own that a query's window reaches into. It is empty if there is no such limit.
+  std::optional<double> runs_in_window() const {
+    if (core_.span.reaches_far() || core_.kernel == AttentionKernel::unfused) return std::nullopt;
+    const double shortest = std::ranges::min(call_.batch.groups, {}, &Sequences::new_tokens).new_tokens;
+    const double runs = core_.span.window / (shortest / job_.cp / 2);
+    return std::ceil(runs) + 1 < job_.cp ? std::optional(runs) : std::nullopt;
+  }
+
   // Keys and values go round the ring, with their gradients in the backward pass. Each rank holds an early and a late
-  // run of tokens, so every step has the same work.
+  // run of tokens, so every step has the same work. With a window, they go only as far as it reaches.
   void go_round_ring() {
     const LayerGraph& graph = call_.graph;
+    const std::optional<double> runs = runs_in_window();
+    const int steps = runs ? static_cast<int>(std::ceil(*runs)) + 1 : job_.cp;
     const double inputs = graph.elements(call_.operation.inputs);
     const double keys_and_values = inputs - graph.elements(call_.operation.inputs[0]);
+    const double sent = keys_and_values * std::min(1.0, runs.value_or(1));
     const Collective pass_on = {out_.trace().context_group(), CollectiveOp::send_recv,
-                                sim::Bytes(keys_and_values * kHalf * (call_.backward ? 2 : 1))};
-    for (int step = 0; step < job_.cp; ++step) {
-      const bool sends = call_.backward || step + 1 < job_.cp;
+                                sim::Bytes(sent * kHalf * (call_.backward ? 2 : 1))};
+    for (int step = 0; step < steps; ++step) {
+      const bool sends = call_.backward || step + 1 < steps;
       if (sends) out_.out().fork(kTensorStream, "keys and values", pass_on);
-      for (const Sequences& group : call_.batch.groups) attend(group, job_.cp, 1);
+      for (Sequences group : call_.batch.groups) {
+        // A window's queries meet as many keys however the sequence is cut.
+        if (runs) group.count /= job_.cp * steps;
+        attend(group, runs ? 1 : job_.cp, 1);
+      }
       // The step's partial results are merged.
       out_.elementwise(call_.backward ? inputs : graph.elements(call_.operation.outputs[0]), 3 * kHalf, 3);
       if (sends) out_.out().join(kTensorStream);
