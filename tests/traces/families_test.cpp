@@ -70,6 +70,9 @@ TEST_CASE("A hybrid model caches only what each kind of layer needs") {
       // Only the first 12 layers have a cache of their own.
       {R"("model_type": "gemma4_text", "num_kv_shared_layers": 18)",
        2 * kContext * 2 * 4 * 512 + 10 * 512 * 2 * 4 * 256},
+      // Only the layers after the first 28 have the window.
+      {R"("model_type": "qwen2", "use_sliding_window": true, "sliding_window": 4096)",
+       (28 * kContext + 4 * 4096) * 2 * 32 * 128},
       {R"("model_type": "llama4_text")", (12 * kContext + 36 * 8192) * 2 * 8 * 128},
       // Keys are 192 wide and values 128. The 39 sliding layers have twice the heads.
       {R"("model_type": "mimo_v2_flash", "sliding_window": 128)", (9 * kContext * 4 + 39 * 128 * 8) * (192 + 128)},
@@ -97,7 +100,7 @@ TEST_CASE("A hybrid model caches only what each kind of layer needs") {
   // Four ranks split the state, but each holds one of the two key-value heads.
   const planner::StageMemory split = served(R"("model_type": "qwen3_next")", 1000, 4);
   CHECK(split.kv_cache.count() == near(2 * 12 * 1000 * 2 * 256));
-  CHECK(split.recurrent_state.count() == near(cases[6].state / 4));
+  CHECK(split.recurrent_state.count() == near(cases[7].state / 4));
 }
 
 TEST_CASE("Quantised weights take their bits and their scales, but for the modules left out") {
@@ -119,6 +122,13 @@ TEST_CASE("Quantised weights take their bits and their scales, but for the modul
        bytes(16, 4.625, 4.625, 4.625)},
       {R"({"quant_method": "gptq", "bits": 8, "group_size": -1, "lm_head": true, "dynamic": {"-:.*shared_expert.*": {}}})",
        bytes(8, 8, 16, 8, 8)},
+      {R"({"quant_method": "gptq", "bits": 8, "group_size": -1, "modules_in_block_to_quantize": [["self_attn.q_proj"]]})",
+       bytes(14, 16, 16, 16)},
+      {R"({"quant_method": "auto-round", "bits": 8, "group_size": -1, "extra_config": {"model.layers.0.mlp": {"bits": 16}}})",
+       bytes(8, 16, 8, 8)},
+      {R"({"config_groups": {"FP8_DYNAMIC": ["Linear"]}, "ignore": ["lm_head", "re:^(?!.*mlp).*"]})",
+       bytes(16, 8, 8, 8)},
+      {R"(null, "compression_config": {"config_groups": {"W8A8": ["Linear"]}})", bytes(8, 8, 8, 8, 8)},
       {R"({"quant_method": "bitsandbytes", "load_in_4bit": true})", bytes(4.5, 4.5, 4.5, 4.5)},
       {R"({"quant_method": "compressed-tensors", "ignore": ["lm_head", "re:.*self_attn.*", "re:.*mlp\\.(gate|up|down)_proj"],
            "config_groups": {"a": {"targets": ["Linear"], "weights": {"num_bits": 4, "type": "int", "group_size": 32}}}})",
@@ -133,6 +143,9 @@ TEST_CASE("Quantised weights take their bits and their scales, but for the modul
     CHECK(served(shape + config).weights.count() == near(expected));
   }
   CHECK_THAT(read_config(shape + R"({"quant_method": "novel"})").warnings, contains("'novel' is not known"));
+  CHECK_THAT(read_config(shape + R"({"config_groups": {"FP8": ["GlmMLP"]}})").warnings, contains("picks none"));
+  const std::string but_convolutions = R"("quantization_config": {"quant_method": "fp8", "ignore": ["re:.*conv.*"]})";
+  CHECK(read_config(R"("model_type": "qwen3_next", )" + but_convolutions).model.bits.attention == 8);
   CHECK_THROWS_WITH(read_config(shape + R"({"quant_method": "fp8", "ignore": ["re:("]})"),
                     contains("ignore: the pattern 're:(' cannot be read"));
 
@@ -208,6 +221,24 @@ TEST_CASE("Patterns of layers repeat, and windows are interleaved evenly") {
   CHECK_THROWS_WITH(mixers(R"("mixers": "((sliding*4096)*4096)*4096")"), contains("over 4096 layers"));
   CHECK_THROWS_WITH(mixers(R"("mixers": "none", "feed_forwards": "dense none")"),
                     contains("layer 1 would have neither"));
+}
+
+TEST_CASE("An override gives the model that the same value in the config does") {
+  const Overrides wider = [](const input::Object& file) { return file.with("hidden", "1536", "--set"); };
+  for (const std::string family : {"gpt2", "jamba", "mamba"}) {
+    const std::string type = fmt::format(R"("model_type": "{}")", family);
+    CHECK(parameter_count(read_config(type, wider).model) ==
+          parameter_count(read_config(type + R"(, "hidden_size": 1536)").model));
+  }
+}
+
+TEST_CASE("A size that is listed for each layer is read if it is the same for all") {
+  const std::string config =
+      R"("model_type": "hunyuan_v1_moe", "num_hidden_layers": 2, "num_experts": 8, "moe_topk": )";
+  CHECK(read_config(config + "[4, 4]").model.experts.top_k == 4);
+  CHECK_THROWS_WITH(read_config(config + "[4, 2]"), contains("moe_topk: only one value for all layers"));
+  const Overrides three = [](const input::Object& file) { return file.with("top_k", "3", "--set"); };
+  CHECK(read_config(config + "[4, 2]", three).model.experts.top_k == 3);
 }
 
 }  // namespace

@@ -63,10 +63,12 @@ std::string layer_lines(const planner::MoeLayer& layer) {
   const std::string others = layer.groups().size() > 1 ? fmt::format(", beside {} on the same links",
                                                                      counted(layer.groups().size() - 1, "other group"))
                                                        : "";
+  const std::string format =
+      model.bits.experts > 0 ? fmt::format("{:.1f} bits", model.bits.experts) : std::string(name_of(experts.weights));
   constexpr std::string_view kIndent = "         ";
   return cluster_line(layer.groups()[0].platform().cluster()) +
          paragraph(fmt::format("Model    {}top {} of {} experts, each {} x {} in {}", whole, experts.top_k,
-                               experts.count, model.hidden, experts.ffn_hidden, name_of(experts.weights)),
+                               experts.count, model.routed_width(), experts.ffn_hidden, format),
                    kIndent) +
          paragraph(fmt::format("Routing  {} on each of {} ranks{}; {}", counted(setup.tokens, "token"), setup.ep,
                                others, routing_name(layer)),

@@ -59,8 +59,12 @@ std::string feed_forward_counts(const traces::Model& model) {
 // Serving reads the weights as they are stored, and fp8 arithmetic narrows any that are wider.
 std::string stored_weights_line(const planner::Scenario& scenario) {
   const double bits = mean_stored_bits(scenario.model);
-  if (!scenario.job.serves() || bits == traces::kUnquantisedBits) return "";
-  return fmt::format("         Its weights are stored in {:.1f} bits on average\n", bits);
+  const traces::FineTuning& tuning = scenario.job.options.tuning;
+  if (bits == traces::kUnquantisedBits) return "";
+  if (scenario.job.serves()) return fmt::format("         Its weights are stored in {:.1f} bits on average\n", bits);
+  if (tuning.lora_rank == 0 || tuning.base_weights != traces::WeightFormat::bf16) return "";
+  return fmt::format("         Its {:.1f}-bit weights are counted in 16 bits here; --base-weights keeps them narrow\n",
+                     bits);
 }
 
 Json traffic_json(const planner::Replay& step) {

@@ -1,5 +1,7 @@
 #include "hopcast/traces/model/config.hpp"
 
+#include <algorithm>
+
 namespace hopcast::traces {
 namespace {
 
@@ -43,6 +45,13 @@ input::Object language_model_of(const input::Object& file) {
 }
 
 }  // namespace
+
+std::string ConfigValue::common_text() const {
+  const std::vector<std::string> items = texts();
+  if (items.empty() || std::ranges::count(items, items[0]) != std::ssize(items))
+    fail("only one value for all layers is modelled here");
+  return items[0];
+}
 
 Config::Config(const input::Object& file) : keys_(language_model_of(file)) {
   // The outer config of a multimodal model has a few keys that hold for the language model too.

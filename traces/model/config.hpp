@@ -14,6 +14,8 @@ struct ConfigValue {
 
   std::string text() const { return holder.text(key); }
   std::vector<std::string> texts() const { return holder.texts(key); }
+  // The value, or that which a list gives every layer.
+  std::string common_text() const;
   int count(input::Range range) const { return holder.count(key, range); }
   std::string where() const { return holder.where(key); }
   [[noreturn]] void fail(const std::string& cause) const { holder.fail(key, cause); }

@@ -23,8 +23,10 @@ std::vector<std::string> split_words(const std::string& text) {
 // Builds the model file key by key, starting from the defaults of the family's class.
 class ShapeReader {
  public:
-  explicit ShapeReader(const Config& config)
+  // `overridden` has the keys that the user has set, from which other sizes may follow.
+  ShapeReader(const Config& config, input::Object overridden)
       : config_(config),
+        overridden_(std::move(overridden)),
         model_(config.family().has("model") ? config.family().object("model").from(config.keys().source())
                                             : input::Object(config.keys().source())) {
     const input::Object spellings = config.table("spellings");
@@ -69,11 +71,15 @@ class ShapeReader {
   }
 
   void spell(const std::string& key, const std::vector<std::string>& names) {
+    if (overridden_.has(key)) {
+      model_ = model_.with(key, overridden_.text(key), overridden_.where(key));
+      return;
+    }
     for (const std::string& name : names) {
       if (name.starts_with('=')) {
         if (const std::optional<std::string> value = product(name.substr(1))) return set(key, *value, names[0]);
-      } else if (const std::optional<ConfigValue> value = config_.find(name); value && value->text() != "auto") {
-        model_ = model_.with(key, value->text(), value->where());
+      } else if (const std::optional<ConfigValue> value = config_.find(name); value && value->common_text() != "auto") {
+        model_ = model_.with(key, value->common_text(), value->where());
         return;
       }
     }
@@ -125,6 +131,7 @@ class ShapeReader {
   }
 
   const Config& config_;
+  input::Object overridden_;
   input::Object model_;
   std::vector<std::string> defaulted_;
 };
@@ -201,10 +208,10 @@ input::Object from_hugging_face(const input::Object& file, std::vector<std::stri
   const Config config(file);
   check_family(config, warn);
 
-  const ShapeReader shape(config);
+  const input::Object overridden = overrides(input::Object());
+  const ShapeReader shape(config, overridden);
   input::Object model = with_layer_patterns(overrides(shape.model()), config);
   // An override that says which layers are of a kind in another way replaces the config's pattern.
-  const input::Object overridden = overrides(input::Object());
   if (overridden.has("sliding_layers")) model = model.without({"mixers"});
   if (overridden.has("dense_layers")) model = model.without({"feed_forwards"});
   if (overridden.has("feed_forwards")) model = model.without({"dense_layers"});

@@ -19,6 +19,7 @@ std::string container_kind(const Operation& matrix, Mixer mixer) {
   if (module == ops::Module::routed_experts) return "experts";
   if (module == ops::Module::shared_experts && matrix.section == Section::shared_experts) return "shared_experts";
   if (module != ops::Module::mixer) return "mlp";
+  if (mixer == Mixer::convolution) return "convolution";
   return traits_of(mixer).attends ? "attention" : "recurrence";
 }
 
@@ -55,6 +56,13 @@ bool ModulePattern::may_match_layer(const std::string& layer_prefix) const {
   if (regex_ || !text_.starts_with("layers.")) return true;
   const std::size_t literal = std::min({text_.find_first_of("*?["), text_.size(), layer_prefix.size()});
   return text_.compare(0, literal, layer_prefix, 0, literal) == 0;
+}
+
+bool ModulePattern::picks(const std::vector<std::string>& names) const {
+  const auto fits = [&](const std::string& name) { return matches(name); };
+  // A pattern for all but some names would match any of a matrix's other spellings.
+  const bool is_negative = regex_ && text_.find("(?!") != std::string::npos;
+  return is_negative ? std::ranges::all_of(names, fits) : std::ranges::any_of(names, fits);
 }
 
 bool ModulePattern::matches(const std::string& name) const {

@@ -19,9 +19,12 @@ class ModulePattern {
 
   // A quick test that rules out the patterns of other layers.
   bool may_match_layer(const std::string& layer_prefix) const;
-  bool matches(const std::string& name) const;
+  // Whether it picks the matrix that may have any of these names.
+  bool picks(const std::vector<std::string>& names) const;
 
  private:
+  bool matches(const std::string& name) const;
+
   std::string text_;  // without what comes before "layers."
   std::optional<std::regex> regex_;
 };

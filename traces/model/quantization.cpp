@@ -5,6 +5,7 @@
 #include <map>
 
 #include <fmt/core.h>
+#include <nlohmann/json.hpp>
 
 #include "hopcast/traces/graph/build.hpp"
 #include "hopcast/traces/graph/counts.hpp"
@@ -40,9 +41,8 @@ StoredAs floats(double bits, double group) {
 
 double group_size(const input::Object& keys, int usual) { return keys.count("group_size", {-1, 1 << 20}, usual); }
 
-// As NVIDIA's Model Optimizer names them.
-StoredAs by_algorithm(const input::Object& keys) {
-  const std::string name = keys.text("quant_algo");
+// As NVIDIA's Model Optimizer and the presets of compressed-tensors name them.
+StoredAs by_name(const std::string& name, const input::Object& keys, std::string_view key) {
   const auto has = [&](std::string_view part) { return name.find(part) != std::string::npos; };
   if (has("NVFP4")) return floats(4, group_size(keys, 16));
   if (has("MXFP4")) return kMxFp4;
@@ -50,8 +50,10 @@ StoredAs by_algorithm(const input::Object& keys) {
   if (has("INT4") || has("W4A")) return integers(4, group_size(keys, 128), false);
   if (has("FP8")) return kFp8;
   if (has("INT8") || has("W8A")) return {8};
-  keys.fail("quant_algo", fmt::format("the format '{}' is not known", input::printable(name)));
+  keys.fail(key, fmt::format("the format '{}' is not known", input::printable(name)));
 }
+
+StoredAs by_algorithm(const input::Object& keys) { return by_name(keys.text("quant_algo"), keys, "quant_algo"); }
 
 // As compressed-tensors describes them.
 StoredAs by_description(const input::Object& weights) {
@@ -85,6 +87,7 @@ class Scheme {
     } else if (method == "bitsandbytes" || keys.has("load_in_4bit")) {
       layers_ = experts_ = bits_and_bytes(keys);
     } else if (layers_.bits == kUnquantisedBits) {
+      is_known_ = false;
       warn(
           fmt::format("the quant_method '{}' is not known, so its weights are counted in 16 bits; "
                       "--set model.mlp_bits=N and its like correct that",
@@ -97,6 +100,7 @@ class Scheme {
     }
   }
 
+  bool is_known() const { return is_known_; }
   void store_experts_as(StoredAs stored) { experts_ = stored; }
 
   struct Exception {
@@ -116,8 +120,7 @@ class Scheme {
   StoredAs of(ops::Module module, const std::vector<std::string>& names,
               const std::vector<const Exception*>& exceptions) const {
     for (const Exception* exception : exceptions) {
-      if (std::ranges::any_of(names, [&](const std::string& name) { return exception->pattern.matches(name); }))
-        return exception->stored;
+      if (exception->pattern.picks(names)) return exception->stored;
     }
     if (module == ops::Module::output) return output_;
     return module == ops::Module::routed_experts ? experts_ : layers_;
@@ -136,17 +139,48 @@ class Scheme {
 
   void read_groups(const input::Object& groups) {
     for (const std::string& name : groups.keys()) {
-      const input::Object group = groups.object(name);
-      if (!group.has("weights")) continue;
-      const StoredAs stored = by_description(group.object("weights"));
-      for (const std::string& target :
-           group.has("targets") ? group.texts("targets") : std::vector<std::string>{"Linear"}) {
-        if (target == "Linear") {
-          layers_ = experts_ = output_ = stored;
-        } else {
-          add(target, {group, "targets"}, stored);
-        }
+      // The name of a preset stands for a whole description, and has only a list of targets.
+      if (!groups.has_object(name)) {
+        add_targets({groups, name}, by_name(name, groups, name));
+        continue;
       }
+      const input::Object group = groups.object(name);
+      if (group.has("weights")) add_targets({group, "targets"}, by_description(group.object("weights")));
+    }
+  }
+
+  void add_targets(const ConfigValue& targets, StoredAs stored) {
+    for (const std::string& target :
+         targets.holder.has(targets.key) ? targets.texts() : std::vector<std::string>{"Linear"}) {
+      if (target == "Linear") {
+        layers_ = experts_ = output_ = stored;
+      } else {
+        add(target, targets, stored);
+      }
+    }
+  }
+
+  // GPTQ may list the only modules of a layer that it quantises, in groups.
+  void keep_only_listed(const input::Object& keys) {
+    constexpr std::string_view kKey = "modules_in_block_to_quantize";
+    if (!keys.is_set(kKey)) return;
+    const StoredAs stored = std::exchange(layers_, {});
+    experts_ = {};
+    const nlohmann::json names = nlohmann::json::parse(keys.dump())[kKey].flatten();
+    for (const nlohmann::json& name : names) {
+      if (!name.is_string()) keys.fail(kKey, "expected lists of names");
+      add(name, {keys, std::string(kKey)}, stored);
+    }
+  }
+
+  // AutoRound gives some modules a format of their own.
+  void read_own_formats(const input::Object& keys, double bits, int group) {
+    if (!keys.has_object("extra_config")) return;
+    const input::Object modules = keys.object("extra_config");
+    for (const std::string& name : modules.keys()) {
+      const input::Object own = modules.object(name);
+      const double own_bits = std::min(kUnquantisedBits, own.number("bits", {1, 32}, bits));
+      add(name, {modules, name}, integers(own_bits, group_size(own, group), true));
     }
   }
 
@@ -155,6 +189,8 @@ class Scheme {
     const double group = group_size(keys, 128);
     layers_ = experts_ = integers(bits, group, true);
     if (keys.flag("lm_head", false)) output_ = layers_;
+    keep_only_listed(keys);
+    read_own_formats(keys, bits, static_cast<int>(group));
     if (!keys.has_object("dynamic")) return;
     // GPTQModel's exceptions are regular expressions, marked "-:" to leave a module out or "+:" to change it.
     const input::Object changes = keys.object("dynamic");
@@ -182,6 +218,7 @@ class Scheme {
   StoredAs output_;
   std::vector<Exception> exceptions_;
   std::size_t regexes_ = 0;
+  bool is_known_ = true;
 };
 
 struct MeanBits {
@@ -221,10 +258,13 @@ std::map<ops::Module, MeanBits> bits_by_module(const Model& model, const Config&
 
 input::Object with_quantization(input::Object file, const Model& model, const input::Object& whole,
                                 const Config& config, const Warn& warn) {
-  constexpr std::string_view kKey = "quantization_config";
-  const input::Object& holder = config.keys().has(kKey) ? config.keys() : whole;
-  if (!holder.is_set(kKey)) return file;
-  const input::Object keys = holder.object(kKey);
+  // Early checkpoints of compressed-tensors have a key of their own.
+  const std::string_view key = whole.has("compression_config") && !whole.has("quantization_config")
+                                   ? "compression_config"
+                                   : "quantization_config";
+  const input::Object& holder = config.keys().has(key) ? config.keys() : whole;
+  if (!holder.is_set(key)) return file;
+  const input::Object keys = holder.object(key);
   Scheme scheme(keys, model.layers, warn);
   if (config.keys().text("expert_dtype", keys.text("expert_dtype", "")) == "fp4") scheme.store_experts_as(kMxFp4);
   if (keys.has("kv_cache_scheme") || keys.has("kv_cache_quant_algo"))
@@ -235,14 +275,22 @@ input::Object with_quantization(input::Object file, const Model& model, const in
                                                           {ops::Module::shared_experts, "shared_expert_bits"},
                                                           {ops::Module::routed_experts, "expert_bits"},
                                                           {ops::Module::output, "output_bits"}};
-  for (const auto& [module, bits] : bits_by_module(model, config, scheme)) {
+  const std::map<ops::Module, MeanBits> means = bits_by_module(model, config, scheme);
+  const auto is_narrow = [](const auto& entry) { return entry.second.mean() < kUnquantisedBits; };
+  if (scheme.is_known() && std::ranges::none_of(means, is_narrow)) {
+    warn(
+        fmt::format("its {} picks none of the model's matrices as hopcast names them, so they are counted in 16 bits; "
+                    "--set model.mlp_bits=N and its like correct that",
+                    key));
+  }
+  for (const auto& [module, bits] : means) {
     double implied = kUnquantisedBits;
     if (module == ops::Module::routed_experts) {
       if (file.has("expert_weights")) continue;
-      file = file.with_text("expert_weights", name_of(bits.format), holder.where(kKey));
+      file = file.with_text("expert_weights", name_of(bits.format), holder.where(key));
       implied = 8 * weight_bytes(bits.format);
     }
-    if (bits.mean() != implied) file = file.with(key_of.at(module), fmt::format("{}", bits.mean()), holder.where(kKey));
+    if (bits.mean() != implied) file = file.with(key_of.at(module), fmt::format("{}", bits.mean()), holder.where(key));
   }
   return file;
 }
