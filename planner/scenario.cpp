@@ -32,11 +32,12 @@ void suit_to(const topology::Gpu& gpu, traces::Job& job, const input::Object& fi
   job.attention = newest;
 }
 
-}  // namespace
-
-Scenario make_scenario(topology::Cluster cluster, cost_models::Profile profile, traces::Model model,
-                       const input::Object& job_file) {
-  traces::Job job = traces::read_job(job_file);
+// Fits the defaults to the machine and the model, and refuses the choices that they cannot run.
+void settle(Scenario& scenario) {
+  const topology::Cluster& cluster = scenario.cluster;
+  const input::Object& job_file = scenario.job_file;
+  traces::Model& model = scenario.model;
+  traces::Job& job = scenario.job;
   for (const topology::NodeGroup& group : cluster.spec().groups) {
     for (int gpu = 0; gpu < group.type.gpu_count(); ++gpu) suit_to(group.type.gpu(gpu), job, job_file);
   }
@@ -56,9 +57,16 @@ Scenario make_scenario(topology::Cluster cluster, cost_models::Profile profile, 
   if (job.exchange.sms > 0.9 * cluster.gpu(0).sms)
     job_file.fail("sms", fmt::format("compute needs some of the GPU's {} SMs; use at most {}", cluster.gpu(0).sms,
                                      static_cast<int>(0.9 * cluster.gpu(0).sms)));
-  Scenario scenario = {std::move(cluster), std::move(profile), std::move(model), std::move(job), job_file};
-  scenario.job = with_feasible_overlap(scenario, scenario.job);
-  scenario.job_as_read = scenario.job;
+  job = with_feasible_overlap(scenario, job);
+  scenario.job_as_read = job;
+}
+
+}  // namespace
+
+Scenario make_scenario(topology::Cluster cluster, cost_models::Profile profile, traces::Model model,
+                       const input::Object& job_file) {
+  Scenario scenario = {std::move(cluster), std::move(profile), std::move(model), traces::read_job(job_file), job_file};
+  settle(scenario);
   return scenario;
 }
 
@@ -83,8 +91,20 @@ Scenario with_edits_stated(Scenario scenario) {
     if (value_in(now) != value_in(before) && value_in(now) != value_in(also_before))
       scenario.job_file = scenario.job_file.with(key.name, value_in(now).dump(), fmt::format("job.{}", key.name));
   }
+  // One that was put together by hand is taken as it is.
+  if (scenario.job_as_read) settle(scenario);
   scenario.job_as_read = scenario.job;
   return scenario;
+}
+
+Scenario remade(const Scenario& scenario, topology::Cluster cluster, const input::Object& job_file) {
+  Scenario made = make_scenario(std::move(cluster), scenario.profile, scenario.model, job_file);
+  made.model_file = scenario.model_file;
+  // No key says what a framework does, so a change to that has to be carried over.
+  if (made.job.framework.name == scenario.job.framework.name && !scenario.job.framework.name.empty())
+    made.job.framework = scenario.job.framework;
+  made.job_as_read = made.job;
+  return made;
 }
 
 traces::Job with_feasible_overlap(const Scenario& scenario, traces::Job job) {

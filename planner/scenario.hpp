@@ -29,8 +29,11 @@ Scenario make_scenario(topology::Cluster cluster, cost_models::Profile profile, 
 // holds one at the value that it already has.
 void hold(Scenario& scenario, std::string_view key);
 
-// A copy whose job file also says what the caller has changed in the job.
+// A copy whose job file also says what the caller has changed in the job. Those changes are checked as a file's are.
 Scenario with_edits_stated(Scenario scenario);
+
+// The scenario on another cluster, or with more keys in its job file, and with the defaults that then hold.
+Scenario remade(const Scenario& scenario, topology::Cluster cluster, const input::Object& job_file);
 
 // Unless the user says otherwise, tensor-parallel traffic is pipelined with its GEMMs only where every group can use
 // P2P, as Transformer Engine's kernels for it require.

@@ -157,10 +157,7 @@ class Ladder {
 }  // namespace
 
 Scenario with_nodes(const Scenario& scenario, int nodes) {
-  Scenario sized = make_scenario(topology::with_node_count(scenario.cluster, nodes), scenario.profile, scenario.model,
-                                 with_edits_stated(scenario).job_file);
-  sized.model_file = scenario.model_file;
-  return sized;
+  return remade(scenario, topology::with_node_count(scenario.cluster, nodes), with_edits_stated(scenario).job_file);
 }
 
 Frontier size_training(const Scenario& scenario, const TrainingGoal& goal, const SearchOptions& options) {

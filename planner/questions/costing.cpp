@@ -1,7 +1,14 @@
 #include "hopcast/planner/questions/costing.hpp"
 
+#include <algorithm>
+
 namespace hopcast::planner {
 namespace {
+
+void refuse_mixed_units(const std::vector<Offer>& offers) {
+  const auto priced = std::ranges::count_if(offers, [](const Offer& offer) { return offer.price.has_value(); });
+  if (priced > 0 && priced < std::ssize(offers)) throw input::Error("price", "give one for every offer, or for none");
+}
 
 // Each offer has an equal part of the progress.
 SearchOptions for_offer(SearchOptions options, std::size_t index, std::size_t count) {
@@ -25,6 +32,7 @@ const TrainingSize* TrainingQuote::best() const {
 
 TrainingQuote quote_training(const std::vector<Offer>& offers, TrainingGoal goal, std::optional<double> budget,
                              const SearchOptions& options) {
+  refuse_mixed_units(offers);
   TrainingQuote quote;
   double least = sim::kUnlimited;
   for (const Offer& offer : offers) {
@@ -49,6 +57,7 @@ const Fleet* ServingQuote::best() const {
 }
 
 ServingQuote quote_serving(const std::vector<Offer>& offers, const ServingGoal& goal, const SearchOptions& options) {
+  refuse_mixed_units(offers);
   ServingQuote quote;
   double least = sim::kUnlimited;
   for (const Offer& offer : offers) {

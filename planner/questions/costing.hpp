@@ -15,7 +15,7 @@ namespace hopcast::planner {
 struct Offer {
   std::string name;
   Scenario scenario;
-  std::optional<double> price;  // of a GPU-hour; without one, offers are compared by their GPU-hours
+  std::optional<double> price;  // of a GPU-hour; all offers have one, or else none and are compared by GPU-hours
 };
 
 struct TrainingQuote {

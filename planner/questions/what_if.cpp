@@ -78,7 +78,7 @@ std::optional<traces::Job> WhatIf::held_job(const Scenario& scenario) const {
   for (const std::string_view key : chosen_keys(baseline_->job)) {
     if (!file.has(key)) file = file.with(key, chosen[std::string(key)].dump(), "the plan of the first variant");
   }
-  const traces::Job job = make_scenario(scenario.cluster, scenario.profile, scenario.model, file).job;
+  const traces::Job job = remade(scenario, scenario.cluster, file).job;
   return broken_rule(scenario.model, job, gpus) ? std::nullopt : std::optional(job);
 }
 

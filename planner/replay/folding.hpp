@@ -29,7 +29,7 @@ struct GroupClass {
   int size = 1;
   std::vector<int> members;             // classes of rank, each once, in the order of the group
   std::shared_ptr<PricedGroup> priced;  // a group of the same shape
-  // For each wiring in use, what all the groups of the class put on one link of each class.
+  // For each algorithm graph in use, what all the groups of the class put on one link of each class.
   std::map<const cost_models::AlgorithmGraph*, std::vector<sim::Use>> loads;
   std::uint32_t kind = 0;
 };

@@ -46,7 +46,12 @@ struct Session::State {
   std::shared_ptr<SharedResources> resources = std::make_shared<SharedResources>(platform.machine(), engine);
   sim::WorkId end_of_trace = graph.define({"end of trace"});
   std::vector<std::unique_ptr<Loaded>> traces;
-  bool has_run = false;
+  bool has_started = false;
+  bool has_ended = false;
+
+  void refuse_if_ended() const {
+    if (has_ended) throw std::logic_error("the session has ended; add work before run(), or from a callback");
+  }
 };
 
 class Session::Loaded {
@@ -101,6 +106,7 @@ Session::Session(const cost_models::Platform& platform) : state_(new State{platf
 Session::~Session() = default;
 
 Session::TraceId Session::load(const traces::Trace& trace, const std::vector<traces::Rank>& gpus) {
+  state_->refuse_if_ended();
   if (gpus.empty() || gpus.size() != trace.program_of_rank.size())
     throw std::invalid_argument("a trace needs one GPU for each of its ranks");
   const bool are_rising = std::ranges::adjacent_find(gpus, std::greater_equal()) == gpus.end();
@@ -111,18 +117,21 @@ Session::TraceId Session::load(const traces::Trace& trace, const std::vector<tra
 }
 
 void Session::submit(TraceId trace, sim::Callback done) {
+  state_->refuse_if_ended();
   state_->traces.at(static_cast<std::size_t>(trace))->submit(std::move(done));
 }
 
 void Session::at(sim::Duration time, sim::Callback callback) {
+  state_->refuse_if_ended();
   state_->engine.set_timer(std::max(time - now(), sim::Duration()), std::move(callback));
 }
 
 sim::Duration Session::now() const { return state_->engine.now(); }
 
 void Session::run() {
-  if (std::exchange(state_->has_run, true)) throw std::logic_error("a session runs once");
+  if (std::exchange(state_->has_started, true)) throw std::logic_error("a session runs once");
   state_->graph.run();
+  state_->has_ended = true;
 }
 
 std::vector<cost_models::ResourceLoad> Session::link_loads() const { return state_->resources->links().loads(now()); }

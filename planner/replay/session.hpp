@@ -35,7 +35,8 @@ class Session {
 
   sim::Duration now() const;
 
-  // Goes on until nothing is left to do, and may be called once. Throws sim::Deadlock if a trace cannot finish.
+  // Goes on until nothing is left to do, and throws sim::Deadlock if a trace cannot finish. To run again or to add work
+  // afterwards is a std::logic_error.
   void run();
 
   // What the operations that have ended put on each link, over the time until now. The busiest is first.

@@ -204,7 +204,7 @@ TEST_CASE("Every cluster key changes the answer or says why it does not") {
                            {"nccl_version", {"2.10.3"}},
                            {"nccl_env", {R"({"NCCL_MAX_NCHANNELS": 1})"}}};
   std::set<std::string> known = keys_known_to(topology::read_cluster, R"("gpu": "h20")");
-  known.erase("name");
+  for (const char* key : {"name", "node_types"}) known.erase(key);
   REQUIRE(keys_in(table) == known);
   const std::string job = R"("global_batch": 16, "zero": 0)";
   check_keys({setting(R"("gpu": "h100-sxm", "gpus_per_node": 4)", kSmallDense, job),

@@ -67,5 +67,16 @@ TEST_CASE("What a caller changes in a cluster holds at another size") {
   CHECK_THROWS_WITH(with_node_count(testing::cluster(racks + "32"), 1), testing::contains("beyond the first"));
 }
 
+TEST_CASE("What a caller changes in a job is checked as a file's is, and needs no key to hold") {
+  Scenario edited = small_job();
+  edited.job.framework.gradient_bytes = 2;
+  CHECK(with_nodes(edited, 2).job.framework.gradient_bytes == 2);
+
+  Scenario on_ampere =
+      testing::scenario(R"("gpu": "a100-sxm-80gb")", "llama-3.2-1b", R"("seq_len": 512, "global_batch": 8)");
+  on_ampere.job.precision = traces::Precision::fp8;
+  CHECK_THROWS_WITH(plans_for(on_ampere), testing::contains("job.precision: a100-sxm-80gb has no fp8"));
+}
+
 }  // namespace
 }  // namespace hopcast::planner

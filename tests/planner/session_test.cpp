@@ -61,6 +61,8 @@ TEST_CASE("Submissions of one trace run in turn, and a callback may add another"
   REQUIRE(board.ends_ms.size() == 2);
   CHECK(board.ends_ms[0] == near(2, 1e-3));
   CHECK(board.ends_ms[1] == near(3, 1e-3));
+  CHECK_THROWS_AS(board.session.submit(reduce), std::logic_error);
+  CHECK_THROWS_AS(board.session.at({}, board.note_end()), std::logic_error);
   CHECK_THROWS_AS(board.session.run(), std::logic_error);
 }
 

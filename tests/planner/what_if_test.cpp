@@ -69,6 +69,8 @@ TEST_CASE("The cheaper offer wins, and the winner changes at the price where the
   CHECK(quote_training(offers, open_ended, 1e6, {}).winner == 0U);
   CHECK(quote_training(offers, open_ended, 1e-3, {}).best() == nullptr);
   offers[1].price.reset();
+  CHECK_THROWS_WITH(quote_training(offers, goal, {}, {}), testing::contains("for every offer"));
+  offers[0].price.reset();
   CHECK_THROWS_WITH(quote_training(offers, open_ended, 1e6, {}), testing::contains("needs the price"));
 }
 

@@ -22,7 +22,7 @@ const Recording* soonest_cut(const std::vector<Log>& logs) {
 
 sim::Duration step_on(const topology::Cluster& cluster, const planner::Scenario& job) {
   // The scenario is made anew, since what the job can overlap depends on P2P.
-  const planner::Scenario scenario = planner::make_scenario(cluster, job.profile, job.model, job.job_file);
+  const planner::Scenario scenario = remade(job, cluster, job.job_file);
   return predict(scenario, {scenario.cluster, scenario.profile}, scenario.job, planner::Fidelity::folded,
                  /*samples_jitter=*/false)
       .step.time;
