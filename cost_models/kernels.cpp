@@ -85,10 +85,10 @@ double KernelModel::seconds(const traces::FusedAttention& attention) const {
   const double total = attention.batch * attention.heads * blocks * ((blocks + 1) / 2 + attention_ramp_);
   const double steps = overlapped(total / sms_, blocks + attention_ramp_);
 
-  const double speed = attention.kernel == AttentionKernel::flash1   ? flash1_speed_
-                       : attention.kernel == AttentionKernel::flash2 ? flash2_speed_
-                       : attention.kernel == AttentionKernel::cudnn  ? std::max(1.0, flash2_speed_)
-                                                                     : 1;
+  double speed = 1;
+  if (attention.kernel == AttentionKernel::flash1) speed = flash1_speed_;
+  if (attention.kernel == AttentionKernel::flash2) speed = flash2_speed_;
+  if (attention.kernel == AttentionKernel::cudnn) speed = std::max(1.0, flash2_speed_);
   const double rate = std::min(clock_flops_, power_flops_) * std::min(1.0, attention_share_ * speed) / sms_;
   // Heads are padded to a multiple of 32. The softmax costs the same whatever their width, as much as 32 of it.
   const double width = (std::ceil(attention.head_dim / 32) * 32 + 32) * 128 / (128 + 32);

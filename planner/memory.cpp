@@ -44,7 +44,11 @@ class StageSizer {
     for (int chunk = 0; chunk < job_.chunks(); ++chunk) {
       for (const Part part : parts_[slot_of(job_, stage, chunk)]) ++counts[part.index()];
     }
-    job_.serves() ? add_requests(memory, counts) : add_activations(memory);
+    if (job_.serves()) {
+      add_requests(memory, counts);
+    } else {
+      add_activations(memory);
+    }
     for (const traces::Family family : {traces::kCommon, traces::kRouted}) add_state(memory, counts, family);
     return memory;
   }
@@ -135,7 +139,8 @@ class StageSizer {
     const double gradient = job_.framework.gradient_bytes;
     // Returns whether a kind of state's whole parts must be brought together to be used.
     const auto place = [&](traces::ModelState state, Bytes& on_gpu, Bytes whole) {
-      (sharding.planes[state].offload ? memory.host : on_gpu) += whole / job_.shards(state, gpus_, family);
+      Bytes& home = sharding.planes[state].offload ? memory.host : on_gpu;
+      home += whole / job_.shards(state, gpus_, family);
       return sharding.planes[state].offload || job_.shards(state, gpus_, family) > 1;
     };
     const bool gathers = place(traces::kParameterState, memory.weights, stored - cold);

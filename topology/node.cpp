@@ -49,10 +49,10 @@ std::vector<Route> routes_from(const NodeSpec& spec, const Graph& graph, DeviceI
       const LinkKind kind = spec.links[view[edge].link].kind;
       const DeviceKind reached = spec.devices[boost::target(edge, view)].kind;
       const bool in_cpu = reached == DeviceKind::host_bridge || reached == DeviceKind::socket;
-      route.reach = std::max(route.reach, kind == LinkKind::nvlink   ? Reach::nvlink
-                                          : kind == LinkKind::socket ? Reach::socket_link
-                                          : in_cpu                   ? Reach::host
-                                                                     : Reach::pcie_switch);
+      Reach reach = in_cpu ? Reach::host : Reach::pcie_switch;
+      if (kind == LinkKind::nvlink) reach = Reach::nvlink;
+      if (kind == LinkKind::socket) reach = Reach::socket_link;
+      route.reach = std::max(route.reach, reach);
     }
   };
   std::vector<boost::default_color_type> colours(spec.devices.size());

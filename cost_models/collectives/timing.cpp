@@ -18,9 +18,9 @@ bool is_mostly_latency(const Timing& timing) { return timing.latency / timing.al
 Bytes chunk_size(const Platform& platform, const CommunicatorLayout& comm, const AlgorithmGraph& graph, Choice choice,
                  Bytes per_channel) {
   const NcclSettings& settings = platform.library().settings();
-  Bytes chunk = choice.protocol == Protocol::ll      ? sim::kibibytes(32)
-                : choice.protocol == Protocol::ll128 ? sim::kibibytes(562.5)
-                                                     : settings.buffer / (graph.ring_steps > 0 ? 2 : 8);
+  Bytes chunk = settings.buffer / (graph.ring_steps > 0 ? 2 : 8);
+  if (choice.protocol == Protocol::ll) chunk = sim::kibibytes(32);
+  if (choice.protocol == Protocol::ll128) chunk = sim::kibibytes(562.5);
   // Halves the chunk while there are fewer than `count`, as long as it is above `floor`.
   const auto shrink = [&](double count, double floor_kib) {
     while (per_channel < chunk * count && chunk > sim::kibibytes(floor_kib)) chunk = chunk / 2;

@@ -191,7 +191,11 @@ Translation translate_job(Dialect dialect, const traces::Model& model, const tra
     if (back.value(key, Json()) != value) {
       const bool is_noted = belongs_in_note(dialect, key) || !what_key_lacks(key, model, job, gpus).empty() ||
                             (key == "layer_split" && splits_alike);
-      is_noted ? void(note[key] = value) : translation.lost.push_back(named_value(key, value));
+      if (is_noted) {
+        note[key] = value;
+      } else {
+        translation.lost.push_back(named_value(key, value));
+      }
     }
     back.erase(key);
   }

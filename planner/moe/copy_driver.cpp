@@ -170,7 +170,9 @@ class CopyDriver : public ExchangeDriver {
     if ((buffer.inbox->awaited -= copy.tokens) == 0) graph_.release(buffer.inbox->task);
     --senders_[buffer.from].under_way[buffer.phase];
     send_next(senders_[buffer.from], buffer.phase);
-    if (buffer.phase == traces::kCombine || (undispatched_ -= copy.tokens) > 0) return;
+    if (buffer.phase == traces::kCombine) return;
+    undispatched_ -= copy.tokens;
+    if (undispatched_ > 0) return;
     for (Sender& sender : senders_) send_next(sender, traces::kCombine);
   }
 

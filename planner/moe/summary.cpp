@@ -29,7 +29,11 @@ sim::Duration quantile(const std::vector<LatencyRange>& ranges, double share) {
       if (middle > range.low)
         below += range.tokens * (middle >= range.high ? 1 : (middle - range.low) / (range.high - range.low));
     }
-    (below < wanted ? low : high) = middle;
+    if (below < wanted) {
+      low = middle;
+    } else {
+      high = middle;
+    }
   }
   return sim::seconds(high);
 }

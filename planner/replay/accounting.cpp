@@ -54,7 +54,7 @@ class Accountant {
     return split;
   }
 
-  // Once every rank's split has marked the late tasks.
+  // This must come after every rank's split, which marks the late tasks.
   ByAxis<AxisTraffic> traffic(const cost_models::Machine& machine) const {
     const std::vector<Total> totals = totals_by_work();
     // The same operation in different classes of group counts as one.

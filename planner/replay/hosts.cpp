@@ -117,7 +117,8 @@ TaskId Hosts::meet(int id, const BoundOp& bound) {
 }
 
 void Hosts::match(Meeting& meeting, TaskId task, bool receives) {
-  (receives ? meeting.receives : meeting.sends).push_back(task);
+  std::deque<TaskId>& waiting = receives ? meeting.receives : meeting.sends;
+  waiting.push_back(task);
   if (meeting.receives.empty() || meeting.sends.empty()) return;
   graph_.depend(meeting.receives.front(), meeting.sends.front());
   graph_.release(meeting.receives.front());

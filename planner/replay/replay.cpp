@@ -17,15 +17,14 @@ namespace {
 
 void refuse_past(double count, double limit, std::string_view what, Fidelity fidelity) {
   if (count <= limit) return;
-  const bool is_folded = fidelity == Fidelity::folded;
-  throw TooLarge(
-      is_folded                     ? "global_batch"
-      : fidelity == Fidelity::exact ? "--exact"
-                                    : "--no-fold",
-      fmt::format("this step takes {:.0f} {}, over the limit of {:.0f}; use a smaller {}", count, what, limit,
-                  is_folded ? "global_batch or a larger micro_batch, or a cluster without ECMP or flaws, which keep "
-                              "ranks from folding"
-                            : "job, or leave this flag out"));
+  const std::string cause = fmt::format("this step takes {:.0f} {}, over the limit of {:.0f}", count, what, limit);
+  if (fidelity == Fidelity::folded) {
+    throw TooLarge("global_batch", cause +
+                                       "; use a smaller global_batch or a larger micro_batch, or a cluster without "
+                                       "ECMP or flaws, which keep ranks from folding");
+  }
+  throw TooLarge(fidelity == Fidelity::exact ? "--exact" : "--no-fold",
+                 cause + "; use a smaller job, or leave this flag out");
 }
 
 double task_count(const traces::Trace& trace, const traces::Program& program) {

@@ -144,12 +144,9 @@ class TimelineWriter {
     const bool is_copy = std::holds_alternative<traces::HostTransfer>(op.action);
     const bool is_nccl = !is_copy && (experts == nullptr || experts->backend == traces::Backend::all_to_all ||
                                       experts->backend == traces::Backend::all_gather);
-    const std::string name = op.recorded ? op.name
-                                         : fmt::format("{}{} {}",
-                                                       is_copy   ? "Memcpy "
-                                                       : is_nccl ? "ncclKernel "
-                                                                 : "",
-                                                       name_of(group.axis), op.name);
+    std::string_view prefix = is_nccl ? "ncclKernel " : "";
+    if (is_copy) prefix = "Memcpy ";
+    const std::string name = op.recorded ? op.name : fmt::format("{}{} {}", prefix, name_of(group.axis), op.name);
     return fmt::format(R"("cat":"{}","name":{},"args":{{"op":"{}","bytes":{:.0f},"group":{},"ranks":{},)"
                        R"("algorithm":"{}","limit":{},"alone_us":{},)",
                        is_copy ? "gpu_memcpy" : "kernel", json_text(name), price->op, price->size.count(),

@@ -102,7 +102,8 @@ def cases_of(family):
         keys = NEEDED.get(family, {}) | changes
         config = AutoConfig.for_model(family, **json.loads(json.dumps(keys)))
         count = parameter_count(config)
-        saved = {key: value for key, value in json.loads(config.to_json_string(False)).items() if not IDLE_KEYS.search(key)}
+        every_key = json.loads(config.to_json_string(False))
+        saved = {key: value for key, value in every_key.items() if not IDLE_KEYS.search(key)}
         if number != 1:
             yield {"family": family, "parameters": count, "config": {"model_type": family} | keys}
         if number != 0:

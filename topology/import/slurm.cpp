@@ -130,7 +130,8 @@ FabricSurvey fabric_of_entries(Survey& survey, SlurmEntries& entries, const Past
   if (nodes.empty()) throw input::Error(paste.source, "it lists no node");
   fabric.nodes = static_cast<int>(nodes.size());
   const int size = commonest_of(sizes);
-  (fabric.blocks > 0 ? fabric.nodes_per_block : fabric.nodes_per_leaf) = size;
+  int& nodes_per_group = fabric.blocks > 0 ? fabric.nodes_per_block : fabric.nodes_per_leaf;
+  nodes_per_group = size;
   if (fabric.blocks == 0) fabric.leaves = static_cast<int>(sizes.size());
   std::vector<int> pod_sizes;
   pod_sizes.reserve(pods.size());

@@ -62,7 +62,7 @@ ElementCost cost_of(const ops::Residual& action) {
 // Unfused, the logits go through a cast to fp32, a softmax, the choice and a map of it, of which three are kept.
 ElementCost cost_of(const ops::TopK& action) {
   if (action.is_fused) return {.forward = {sizeof(float), 1}, .backward = {sizeof(float), 1}};
-  constexpr ElementCost::Pass kFourKernels = {4 * 2 * sizeof(float), 4};
+  constexpr ElementCost::Pass kFourKernels = {4 * 2.0 * sizeof(float), 4};
   return {.forward = kFourKernels, .backward = kFourKernels, .keeps_inputs = false, .kept_bytes = 3 * sizeof(float)};
 }
 

@@ -146,7 +146,11 @@ boost::container::small_vector<KeptTensor, 8> kept_by(const LayerGraph& graph, c
   if (const auto* linear = operation.as<ops::Linear>()) {
     // An fp8 GEMM keeps only the one-byte copy of its input.
     const TensorId input = operation.inputs[0];
-    linear->precision == Precision::fp8&& is_wide(input) ? kept.push_back({input, Form::fp8_copy, 1}) : keep({input});
+    if (linear->precision == Precision::fp8 && is_wide(input)) {
+      kept.push_back({input, Form::fp8_copy, 1});
+    } else {
+      keep({input});
+    }
   } else if (const auto* elementwise = operation.as<ops::Elementwise>()) {
     keep_by_cost(cost_of(*elementwise), operation.outputs[0]);
   } else if (const auto* residual = operation.as<ops::Residual>()) {

@@ -65,7 +65,11 @@ class RerunScheduler {
 void recompute(LayerGraph& graph, const Model& model, const Job& job) {
   graph.recomputes_all = job.recompute == Recompute::full;
   if (job.recompute != Recompute::selective) return;
-  recomputes_lightly(model, job) ? drop_cheap_tensors(graph, model) : drop_attention_scores(graph);
+  if (recomputes_lightly(model, job)) {
+    drop_cheap_tensors(graph, model);
+  } else {
+    drop_attention_scores(graph);
+  }
   RerunScheduler(graph).run();
 }
 

@@ -179,7 +179,8 @@ class EventReader {
     } else if (key == "wait_on_cuda_event_record_corr_id") {
       fields_.recorded_at = value;
     } else if (key == "In msg nelems" || key == "Out msg nelems") {
-      (key[0] == 'I' ? fields_.detail.in_elements : fields_.detail.out_elements) = value;
+      auto& elements = key.starts_with("In") ? fields_.detail.in_elements : fields_.detail.out_elements;
+      elements = value;
     } else if (std::optional<int>* field = small_number(key); field != nullptr && value >= 0 && value <= kMost) {
       // The profiler writes "none" as -1, signed or not.
       *field = whole(value, 0, kMost);

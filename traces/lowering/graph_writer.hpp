@@ -15,7 +15,7 @@ struct Sections {
 };
 constexpr Sections only(Section section) { return {section, section}; }
 
-// Refers to both.
+// It refers to the writer and the batch, which must outlive it.
 class GraphWriter {
  public:
   GraphWriter(LinearWriter& out, const Batch& batch) : out_(out), job_(out.job()), batch_(batch) {}

@@ -35,7 +35,13 @@ class AttentionWriter {
   void write() {
     if (job_.serves() && !core_.shares_cache) out_.elementwise(call_.graph.rows[Rows::all], 2 * key_bytes());
     if (job_.cp == 1) {
-      for (const Sequences& group : call_.batch.groups) group.decodes() ? attend_to_cache(group) : attend(group, 1, 1);
+      for (const Sequences& group : call_.batch.groups) {
+        if (group.decodes()) {
+          attend_to_cache(group);
+        } else {
+          attend(group, 1, 1);
+        }
+      }
     } else if (core_.trades_heads) {
       with_traded_heads(out_, call_, [&] {
         for (const Sequences& group : call_.batch.groups) attend(group, 1, job_.cp);
@@ -192,7 +198,11 @@ void write_scan(LinearWriter& out, const MixerCall& call) {
   const auto scan_all = [&] {
     for (const Sequences& group : call.batch.groups) scan_sequences(out, call, group);
   };
-  out.job().cp > 1 ? with_traded_heads(out, call, scan_all) : scan_all();
+  if (out.job().cp > 1) {
+    with_traded_heads(out, call, scan_all);
+  } else {
+    scan_all();
+  }
 }
 
 double cache_bytes(const Job& job) { return job.kv_dtype == Precision::fp8 ? 1 : kHalf; }

@@ -64,7 +64,7 @@ Config::Config(const input::Object& file) : keys_(language_model_of(file)) {
 }
 
 input::Object Config::table(std::string_view name) const {
-  const input::Object common = config_key_tables().object(name);
+  input::Object common = config_key_tables().object(name);
   if (!family_.has(name)) return common;
   return input::Object().over(family_.object(name)).over(common);
 }

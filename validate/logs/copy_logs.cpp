@@ -173,7 +173,8 @@ Recording read_bandwidth_test(const Lines& lines) {
     const double rate = input::parse_number(cells[3].str()).value_or(0);
     CopyRequest request = {.size = sim::Bytes(input::parse_number(cells[4].str()).value_or(0)),
                            .pageable = cells[2] != "Pinned"};
-    (cells[1] == "H2D" ? request.to : request.from) = 0;
+    cost_models::CopyEnd& gpu_end = cells[1] == "H2D" ? request.to : request.from;
+    gpu_end = 0;
     if (rate >= 1)
       add_copy(recording, cells[1] == "H2D" ? "host to GPU" : "GPU to host", request,
                request.size.count() / rate / 1e3);

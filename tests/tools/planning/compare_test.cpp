@@ -36,7 +36,7 @@ TEST_CASE("The shards of a recording's comparison merge too") {
   const std::string command = "compare --trace examples/ddp --cluster dgx-a100:2 --ranks all --vary nic_gbps=200,25";
   std::string parts;
   for (const std::string shard : {"1", "2"})
-    parts += " " + folder.write(shard + ".json", hopcast(command + " --json --shard " + shard + "/2").out);
+    parts += " " + folder.write(shard + ".json", hopcast(fmt::format("{} --json --shard {}/2", command, shard)).out);
   CHECK(hopcast("compare --merge" + parts).out == hopcast(command).out);
 }
 

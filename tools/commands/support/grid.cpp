@@ -45,7 +45,11 @@ GridAxis read_varied(const std::string& text, const Request& request) {
   std::string key = axis.name;
   std::ranges::replace(key, '-', '_');
   const bool is_flag = key == "cluster" || key == "model" || key == "job" || key == "profile";
-  (is_flag ? axis.flag : axis.key) = is_flag ? key : with_part(key, request);
+  if (is_flag) {
+    axis.flag = key;
+  } else {
+    axis.key = with_part(key, request);
+  }
   return axis;
 }
 

@@ -86,16 +86,17 @@ std::string chunk_plot(const std::vector<CopyTrial>& trials, const CopyTrial& be
 Answer tuned_copy_answer(const topology::Cluster& cluster, const planner::CopyTuning& tuning) {
   const CopyTrial& given = tuning.trials[0];
   const CopyTrial& best = tuning.trials[tuning.best];
-  const std::string summary = fmt::format(
-      "The best way to move {} is by {} with {}, {}: {}, or {}. {}", to_string(best.request.size),
-      best.result.route.name, best.request.engine == cost_models::Mover::kernel ? "a kernel" : "a copy engine",
-      best.request.chunk == sim::Bytes() ? "in one piece"
-                                         : fmt::format("in chunks of {} on {}", to_string(best.request.chunk),
-                                                       counted(best.request.streams, "stream")),
-      to_string(best.result.time), to_string(rate_of(best)),
-      tuning.best == 0
-          ? "Nothing beats the plain copy by 1%."
-          : fmt::format("That is {:.2f} times as fast as the plain copy.", given.result.time / best.result.time));
+  const std::string_view mover = best.request.engine == cost_models::Mover::kernel ? "a kernel" : "a copy engine";
+  const std::string pieces = best.request.chunk == sim::Bytes()
+                                 ? "in one piece"
+                                 : fmt::format("in chunks of {} on {}", to_string(best.request.chunk),
+                                               counted(best.request.streams, "stream"));
+  const std::string gain = tuning.best == 0 ? "Nothing beats the plain copy by 1%."
+                                            : fmt::format("That is {:.2f} times as fast as the plain copy.",
+                                                          given.result.time / best.result.time);
+  const std::string summary =
+      fmt::format("The best way to move {} is by {} with {}, {}: {}, or {}. {}", to_string(best.request.size),
+                  best.result.route.name, mover, pieces, to_string(best.result.time), to_string(rate_of(best)), gain);
   Answer answer = {{{"summary", summary}, {"best", copy_json(best)}, {"given", copy_json(given)}},
                    cluster_line(cluster) + "\n" + paragraph(summary) + "\n" + way_table(tuning.trials) + "\n" +
                        chunk_table(tuning.trials, best) + chunk_plot(tuning.trials, best)};
