@@ -26,6 +26,7 @@ struct Clocks {
   std::vector<double> streams;
   double host = 0;
   std::vector<std::vector<double>> ends{streams.size()};  // of each side stream's operations
+  std::optional<double> began;                            // when the compute stream's first operation started
 
   // For anything but a receive.
   void advance(const TimedOp& timed) {
@@ -37,7 +38,9 @@ struct Clocks {
         stream = std::max(stream, lags ? earlier.end()[-1 - join->lag] : streams[join->stream]);
       return;
     }
-    stream = std::max(stream, host + timed.host_lead) + timed.time;
+    stream = std::max(stream, host + timed.host_lead);
+    if (timed.op->stream == kComputeStream && !began) began = stream;
+    stream += timed.time;
     if (timed.op->stream != kComputeStream) ends[timed.op->stream].push_back(stream);
     if (std::holds_alternative<traces::Synchronize>(timed.op->action)) host = stream;
     host += timed.host_time;
@@ -127,8 +130,9 @@ class Walk {
       for (Walker& walker : walkers_) moved |= advance(walker);
       for (auto walker = walkers_.rbegin(); walker != walkers_.rend(); ++walker) moved |= advance(*walker);
     }
-    // The first stage starts at once, so its time is its own.
-    if (trace_.staggered) return walkers_[0].clocks.streams[kComputeStream];
+    // A staggered step is timed from a stream's first operation, and no other stage holds up that of the first stage.
+    const Clocks& first = walkers_[0].clocks;
+    if (trace_.staggered) return first.streams[kComputeStream] - first.began.value_or(0);
     double end = 0;
     for (const Walker& walker : walkers_) end = std::max(end, std::ranges::max(walker.clocks.streams));
     return end;

@@ -116,6 +116,16 @@ TEST_CASE("Whatever is asked for, folded equals unfolded, the parts add up, and 
   CHECK(never_drawn.empty());
 }
 
+TEST_CASE("The bound of staggered steps leaves out the launch of their first read, as a replay does") {
+  const Scenario given = testing::scenario(
+      R"("gpu": "rtx-a6000", "intra_node": "nvlink-bridge")",
+      R"("hidden": 1536, "heads": 24, "vocab": 32000, "layers": 4, "experts": 12, "expert_ffn_hidden": 1536, "top_k": 4)",
+      R"("seq_len": 384, "global_batch": 8, "pp": 2, "ep": 2, "framework": "fsdp", "schedule": "zb2p", "zero": 1,
+         "recompute": "full", "gradient_chunk_bytes": "8MiB", "prefetch": 0, "gradient_algorithm": "ring",
+         "storage": "object")");
+  check_bounds(given, testing::predicted(given));
+}
+
 TEST_CASE("Plain jobs fold, and give the same exposed communication when they do") {
   int folded_ranks = 0;
   int all_ranks = 0;
