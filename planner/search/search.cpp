@@ -176,7 +176,8 @@ class Search {
     // Most candidates of a large model do not fit even with the most.
     if (const std::vector<Job> jobs = with_each_recompute(scenario_.model, entry.job, scenario_.job_file);
         !entry.is_sized && !overflows(jobs.back())) {
-      for (auto job = jobs.begin(); overflows(*job);) ++job;
+      entry.job = *std::find_if_not(jobs.begin(), jobs.end() - 1, overflows);
+      entry.overflow.reset();
     }
     entry.is_barred = !entry.overflow && options_.allows && !options_.allows(entry.job);
     if (entry.overflow || entry.is_barred) return;

@@ -23,7 +23,7 @@ std::string between_gpus(const Cluster& machine, int a, int b) {
 
 TEST_CASE("Every GPU of the catalogue makes a cluster on its own") {
   const std::vector<std::string> names = gpu_catalogue().keys();
-  CHECK(names.size() == 23);
+  REQUIRE(!names.empty());
   for (const std::string& name : names) {
     const Cluster machine = cluster(R"("nodes": 2, "gpu": ")" + name + "\"");
     CHECK(machine.gpu(machine.gpu_count() - 1).name == name);

@@ -41,6 +41,7 @@ std::vector<Pass> zero_bubble_order(const Job& job, int micro_batches, int stage
   const int lead = std::min(micro_batches, depth * (job.pp - stage - 1));
   const int delay = depth * stage;
   std::vector<Pass> passes;
+  passes.reserve(3 * static_cast<std::size_t>(micro_batches));
   for (int index = 0; index < micro_batches + lead + delay; ++index) {
     const auto add = [&](int micro_batch, PassKind kind) {
       if (micro_batch >= 0 && micro_batch < micro_batches) passes.push_back({micro_batch, 0, kind});
@@ -55,6 +56,8 @@ std::vector<Pass> zero_bubble_order(const Job& job, int micro_batches, int stage
 // The eight phases of github.com/deepseek-ai/DualPipe. Chunk 0 is on the way down the V, and chunk 1 on the way up.
 std::vector<Pass> v_shaped_order(const Job& job, int micro_batches, int stage) {
   std::vector<Pass> passes;
+  // Each of the two chunks has up to three passes for a micro-batch.
+  passes.reserve(6 * static_cast<std::size_t>(micro_batches));
   std::array<int, 2> forwards = {};
   std::array<int, 2> backwards = {};
   std::deque<Pass> put_off;
