@@ -97,8 +97,8 @@ void Tuner::search() {
   if (!comm_.is_networked()) {
     // The most bandwidth in all, in as few channels as give it. On PCIe it tries down to half its first speed.
     ring_ = {1, step_down(local_steps, capacity)};
-    const double slowest =
-        on_nvlink_ ? std::max(capacity / tables_.most_ring_channels, step_down(local_steps, 20)) : 0.49 * ring_.intra;
+    const double fills_links = std::min(capacity / tables_.most_ring_channels, local_steps.front());
+    const double slowest = on_nvlink_ ? std::max(fills_links, step_down(local_steps, 20)) : 0.49 * ring_.intra;
     for (const double speed : local_steps) {
       const int count = std::min(tables_.most_ring_channels, static_cast<int>(capacity / speed));
       if (count * speed > ring_.count * ring_.intra && speed >= slowest) ring_ = {count, speed};

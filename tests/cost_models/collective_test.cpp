@@ -218,5 +218,16 @@ TEST_CASE("An algorithm that the machine cannot run is refused with the reason")
                     contains("--protocol"));
 }
 
+TEST_CASE("A GPU with more NVLinks than NCCL's channels can fill has no fewer channels for that") {
+  const auto channels = [](int nvlinks) {
+    const Bench bench(fmt::format(R"("gpu": {{"base": "b200", "nvlinks": {}}})", nvlinks));
+    return Tuner(bench.platform, bench.comm)
+        .choose(CollectiveOp::all_gather, sim::gibibytes(1), Algorithm::ring)
+        .channels;
+  };
+  CHECK(channels(36) >= channels(18));
+  CHECK(channels(72) >= channels(18));
+}
+
 }  // namespace
 }  // namespace hopcast::cost_models
