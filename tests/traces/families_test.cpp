@@ -117,6 +117,7 @@ TEST_CASE("Quantised weights take their bits and their scales, but for the modul
       {"null", bytes(16, 16, 16, 16)},
       {R"({"quant_method": "fp8", "modules_to_not_convert": ["gate", "lm_head"]})", bytes(8, 8, 8, 8)},
       {R"({"quant_method": "fp8", "ignored_layers": ["model.layers.0.self_attn.o_proj"]})", bytes(9, 8, 8, 8)},
+      {R"({"quant_method": "FP8"})", bytes(8, 8, 8, 8)},
       {R"({"quant_method": "mxfp4"})", bytes(16, 16, 16, 4.25)},
       {R"({"quant_method": "awq", "bits": 4, "group_size": 32, "modules_to_not_convert": ["self_attn"]})",
        bytes(16, 4.625, 4.625, 4.625)},

@@ -1,6 +1,7 @@
 #include "hopcast/traces/model/quantization.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <map>
 
@@ -68,7 +69,8 @@ class Scheme {
  public:
   Scheme(const input::Object& keys, int layers, const Warn& warn)
       : most_patterns_(kMostPatternTrials / layers), most_regexes_(kMostRegexTrials / layers) {
-    const std::string method = keys.text("quant_method", "");
+    std::string method = keys.text("quant_method", "");
+    std::ranges::transform(method, method.begin(), [](unsigned char letter) { return std::tolower(letter); });
     if (method == "fp8" || method == "fbgemm_fp8") layers_ = experts_ = kFp8;
     if (keys.is_set("quantized_layers")) {
       // The list is complete, and any list of exceptions only repeats what it leaves out.
