@@ -1,5 +1,7 @@
 #include <numeric>
 
+#include <fmt/core.h>
+
 #include "hopcast/cost_models/collectives/algorithms.hpp"
 #include "hopcast/cost_models/collectives/benchmark.hpp"
 #include "tests/fixtures.hpp"
