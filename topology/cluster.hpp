@@ -38,8 +38,9 @@ struct ClusterSpec {
   std::string name;
   std::vector<NodeGroup> groups;
   FabricSpec fabric;
-  int nvlink_domain = 0;  // GPUs whose NVSwitches are joined; zero if none are
-  input::Object file;     // that it was read from, whose "nccl_version" and "nccl_env" the cost models read
+  int nvlink_domain = 0;        // GPUs whose NVSwitches are joined; zero if none are
+  input::Object file;           // that it was read from, whose "nccl_version" and "nccl_env" the cost models read
+  int whole_nvlink_domain = 0;  // of which a scheduler gives the job `nvlink_domain`
 };
 
 // Each is a share of the usual speed.

@@ -152,7 +152,7 @@ int read_nvlink_domain(const input::Object& file, const std::vector<NodeGroup>& 
     file.fail("nvlink_domain", fmt::format("a domain holds whole nodes of {} GPUs; {}", gpus,
                                            input::nearest_counts(domain, 4096, fills_nodes)));
   }
-  return segment_of(domain, groups);
+  return domain;
 }
 
 }  // namespace
@@ -224,7 +224,8 @@ Cluster read_cluster(const input::Object& file) {
     filled = add_group(spec, file, kClusterKeys.names(), catalogue);
   }
   spec.fabric = read_fabric(filled, spec.groups[0].type.nic_count());
-  spec.nvlink_domain = read_nvlink_domain(filled, spec.groups);
+  spec.whole_nvlink_domain = read_nvlink_domain(filled, spec.groups);
+  spec.nvlink_domain = segment_of(spec.whole_nvlink_domain, spec.groups);
 
   Cluster cluster(std::move(spec));
   cluster.set_flaws(read_flaws(file, cluster));
@@ -235,14 +236,14 @@ Cluster read_cluster(const input::Object& file) {
 Cluster with_node_count(const Cluster& cluster, int nodes) {
   ClusterSpec spec = cluster.spec();
   if (spec.groups.size() > 1) spec.file.fail("node_types", "only a cluster with one type of node can be resized");
-  // Unless the caller has changed it, the domain in hand is a segment of the file's.
-  const int stated_domain = kClusterKeys.count(spec.file, "nvlink_domain", 0);
-  if (spec.nvlink_domain == segment_of(stated_domain, spec.groups)) spec.nvlink_domain = stated_domain;
+  // A domain that the caller has changed is taken to be a whole one.
+  if (spec.nvlink_domain != segment_of(spec.whole_nvlink_domain, spec.groups))
+    spec.whole_nvlink_domain = spec.nvlink_domain;
 
   spec.file = spec.file.with("nodes", std::to_string(nodes), "the search's nodes");
   spec.groups[0].count = kNodeKeys.count(spec.file, "nodes");
   check_size(spec, spec.file);
-  spec.nvlink_domain = segment_of(spec.nvlink_domain, spec.groups);
+  spec.nvlink_domain = segment_of(spec.whole_nvlink_domain, spec.groups);
   Cluster sized(std::move(spec));
   const input::Object& file = sized.spec().file;
   check_reachable(sized, {file});

@@ -56,7 +56,7 @@ TEST_CASE("What a caller changes in a cluster holds at another size") {
   CHECK(larger.speed(3) == 0.5);
 
   // One that is unchanged comes out as its file would at that size.
-  const std::string racks = R"("gpu": "gb200", "nvlink_domain": 72, "degraded_links": {"node1/nic0": 0.5}, "nodes": )";
+  const std::string racks = R"("gpu": "gb200", "degraded_links": {"node1/nic0": 0.5}, "nodes": )";
   for (const int nodes : {2, 18, 32, 36, 48}) {
     const topology::Cluster resized = with_node_count(testing::cluster(racks + "32"), nodes);
     const topology::Cluster read = testing::cluster(racks + std::to_string(nodes));
