@@ -1,4 +1,5 @@
 // `moe` against the same layer in a step.
+#include "hopcast/cost_models/kernels.hpp"
 #include "hopcast/planner/moe/layer.hpp"
 #include "hopcast/traces/lowering/generator.hpp"
 #include "hopcast/traces/lowering/graph_writer.hpp"

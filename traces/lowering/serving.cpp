@@ -4,6 +4,7 @@
 
 #include "hopcast/traces/lowering/end_of_step.hpp"
 #include "hopcast/traces/lowering/generator.hpp"
+#include "hopcast/traces/lowering/linear_writer.hpp"
 #include "hopcast/traces/lowering/serving_layers.hpp"
 
 namespace hopcast::traces {
