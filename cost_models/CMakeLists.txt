@@ -1,3 +1,4 @@
 hopcast_folder(cost_models
   USES input sim topology traces
-  DATA data/constants.json data/fitted.json data/nccl_tuner.json)
+  LIBRARIES Boost::headers
+  DATA data/constants.json data/fitted.json data/nccl_tuner.json data/rccl_tuner.json)

@@ -1,11 +1,19 @@
 #include "hopcast/cost_models/platform.hpp"
 
-#include "hopcast/cost_models/collectives/nccl.hpp"
+#include "hopcast/cost_models/collectives/rccl.hpp"
 
 namespace hopcast::cost_models {
+namespace {
+
+std::unique_ptr<const CollectiveLibrary> library_of(const topology::Cluster& cluster, const Profile& profile) {
+  if (is_amd(cluster.gpu(0).generation)) return std::make_unique<RcclLibrary>(cluster, profile);
+  return std::make_unique<NcclLibrary>(cluster, profile);
+}
+
+}  // namespace
 
 Platform::Platform(const topology::Cluster& cluster, const Profile& profile)
-    : Platform(cluster, profile, std::make_unique<NcclLibrary>(cluster, profile)) {}
+    : Platform(cluster, profile, library_of(cluster, profile)) {}
 
 Platform::Platform(const topology::Cluster& cluster, const Profile& profile,
                    std::unique_ptr<const CollectiveLibrary> library)

@@ -14,7 +14,7 @@ namespace hopcast::cost_models {
 // Refers to the cluster and the profile, which must outlive it. Safe to share between threads.
 class Platform {
  public:
-  // The library is NCCL.
+  // The library is NCCL, or RCCL on AMD's GPUs.
   Platform(const topology::Cluster& cluster, const Profile& profile);
   Platform(const topology::Cluster& cluster, const Profile& profile, std::unique_ptr<const CollectiveLibrary> library);
 

@@ -18,8 +18,14 @@ Profile Profile::guesses() {
   for (const std::string& family : families.keys()) {
     const input::Object entry = families.object(family);
     const input::Range range = {entry.number("low", kAny), entry.number("high", kAny)};
-    const Constant plain = {family, entry.text("meaning"), range, entry.number("value", range),
-                            entry.has("source") ? Basis::published : Basis::guessed};
+    const input::Range accepted = {entry.number("accepted_low", kAny, range.low),
+                                   entry.number("accepted_high", kAny, range.high)};
+    const Constant plain = {family,
+                            entry.text("meaning"),
+                            range,
+                            entry.number("value", range),
+                            entry.has("source") ? Basis::published : Basis::guessed,
+                            accepted};
     if (!entry.has("by")) {
       profile.constants_.push_back(plain);
       continue;
@@ -29,6 +35,7 @@ Profile Profile::guesses() {
     for (std::string key; keys >> key;) {
       Constant& constant = profile.constants_.emplace_back(plain);
       constant.name += "/" + key;
+      constant.is_anchor = key == entry.text("anchor", "");
       constant.value = values.number(key, range, plain.value);
     }
   }
@@ -59,7 +66,7 @@ void Profile::apply(const input::Object& file, Basis basis) {
       values.fail(name, "unknown constant; " + (hint.starts_with("did") ? hint : "see `hopcast list constants`"));
     }
     const std::size_t index = indices_.at(name);
-    set(index, values.number(name, constants_[index].range), basis);
+    set(index, values.number(name, constants_[index].accepted), basis);
   }
 }
 

@@ -24,6 +24,10 @@ struct Constant {
   input::Range range;
   double value = 0;
   Basis basis = Basis::guessed;
+  // What a profile file may give. It is wider than `range` where a release allowed more than is plausible.
+  input::Range accepted;
+  // It sets the scale of the others of its name, so the default profile is fitted with it held.
+  bool is_anchor = false;
 };
 
 class Profile {

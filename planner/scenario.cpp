@@ -118,7 +118,7 @@ traces::Job with_feasible_overlap(const Scenario& scenario, traces::Job job) {
                           (spec.nvlink_domain > 0 ? spec.nvlink_domain : type.gpu_count()) % job.tp == 0);
     const bool is_bridged =
         job.tp == 2 && type.gpu_count() > 1 && type.spec().nvlink_p2p && !type.nvlink_route(0, 1).hops.empty();
-    job.overlap_tp = job.overlap_tp && is_inside && (type.spec().p2p || is_bridged);
+    job.overlap_tp = job.overlap_tp && is_inside && (type.has_pcie_p2p() || is_bridged);
   }
   return job;
 }

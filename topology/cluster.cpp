@@ -1,7 +1,6 @@
 #include "hopcast/topology/cluster.hpp"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include <fmt/format.h>
@@ -23,19 +22,6 @@ Fabric fabric_of(const ClusterSpec& spec) {
     for (int nic = 0; nic < group.type.nic_count(); ++nic) rate = std::max(rate, group.type.nic_rate(nic));
   }
   return {spec.fabric, nodes, nics, rate};
-}
-
-std::string describe_interconnect(const NodeType& type) {
-  if (type.nvswitch_hop(0)) return " on NVSwitch";
-  if (type.gpu_count() == 1) return "";
-  const std::vector<Link>& links = type.spec().links;
-  const auto of_kind = [&](LinkKind kind) {
-    return std::find_if(links.begin(), links.end(), [&](const Link& link) { return link.kind == kind; });
-  };
-  if (of_kind(LinkKind::nvlink) != links.end()) return " on direct NVLink";
-  const auto pcie = of_kind(LinkKind::pcie);
-  return fmt::format(" on {}{}", pcie == links.end() ? "C2C" : "PCIe " + to_string(pcie->pcie),
-                     type.spec().p2p ? "" : " without P2P");
 }
 
 }  // namespace
@@ -116,37 +102,6 @@ std::string Cluster::wire_name(WireId id) const {
     if (link.kind == LinkKind::memory) return prefix + a + " <> " + b;
   }
   return prefix + (at.index % 2 == 0 ? a + " > " + b : b + " > " + a);
-}
-
-std::string describe(const Cluster& cluster) {
-  const ClusterSpec& spec = cluster.spec();
-  const bool networked = cluster.domain(cluster.place(cluster.gpu_count() - 1)) > 0;
-  std::vector<std::string> parts;
-  for (const auto& [type, count] : spec.groups) {
-    std::string text = cluster.node_count() == 1 ? "" : fmt::format("{} node{} of ", count, count == 1 ? "" : "s");
-    std::map<std::string, int> gpus;
-    for (int gpu = 0; gpu < type.gpu_count(); ++gpu) ++gpus[input::printable(type.gpu(gpu).name)];
-    for (const auto& [name, number] : gpus) {
-      text += fmt::format("{}{} {}", name == gpus.begin()->first ? "" : " and ", number, name);
-    }
-    parts.push_back(text + describe_interconnect(type));
-    if (networked && type.nic_count() > 0) {
-      parts.push_back(fmt::format("{} x {:g} Gb/s {}", type.nic_count(), 8 * type.nic_rate(0).gigabytes_per_second(),
-                                  name_of(spec.fabric.network)));
-    }
-  }
-  if (cluster.node_count() > 1 && spec.nvlink_domain > 0)
-    parts.push_back(fmt::format("NVLink domains of {}", spec.nvlink_domain));
-  if (networked) {
-    const double ratio = can_fill_uplinks(spec.fabric, cluster.node_count()) ? spec.fabric.oversubscription : 1;
-    parts.push_back(fmt::format("{}{}", name_of(spec.fabric.cabling), ratio > 1 ? fmt::format(" {:g}:1", ratio) : ""));
-  }
-  const auto add_count = [&](std::size_t count, std::string_view noun) {
-    if (count > 0) parts.push_back(fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s"));
-  };
-  add_count(cluster.flaws().gpu_speeds.size(), "slow GPU");
-  add_count(cluster.flaws().links, "degraded link");
-  return fmt::format("{}", fmt::join(parts, ", "));
 }
 
 }  // namespace hopcast::topology

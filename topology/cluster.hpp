@@ -103,6 +103,9 @@ class Cluster {
   Flaws flaws_;
 };
 
+// What answers call that kind of link: its name, or "xGMI" for the links between AMD's GPUs.
+std::string_view link_name(const Cluster& cluster, LinkKind kind);
+
 // "8 nodes of 8 h100-sxm on NVSwitch, 8 x 400 Gb/s infiniband, rail-optimised"
 std::string describe(const Cluster& cluster);
 

@@ -9,6 +9,7 @@
 #include "hopcast/input/files.hpp"
 #include "hopcast/input/inline_json.hpp"
 #include "hopcast/topology/flaws.hpp"
+#include "hopcast/topology/host.hpp"
 #include "hopcast/topology/import/import.hpp"
 #include "hopcast/topology/long_form.hpp"
 #include "hopcast/topology/short_form.hpp"
@@ -32,12 +33,20 @@ constexpr auto kClusterKeysRows = std::to_array<input::FileKey>({
     {"oversubscription", KeyType::number, "A leaf's bandwidth down over its bandwidth up", {1, 1000}},
     {"nodes_per_pod", KeyType::count, "Adds a third tier; a pod holds whole leaves", {1, kMostGpus}},
     {"pod_oversubscription", KeyType::number, "The same ratio for a pod", {1, 1000}},
+    {"planes", KeyType::count, "Separate networks over which each NIC's port is split", {1, 16}},
+    {"nodes_per_site", KeyType::count, "Spreads the nodes over data centres, in their order", {1, kMostGpus}},
+    {"site_gbps", KeyType::number, "Gb/s from one site to the others, each way", {0.001, 1e8}},
+    {"site_round_trip_ms", KeyType::number, "Between two sites; fibre takes about 1 for 100 km", {0, 1000}},
     {"routing",
      KeyType::text,
      "adaptive is an even spread; ecmp is seeded hashing, with its collisions",
      {},
      kRoutingNames},
     {"routing_seed", KeyType::count, "Of ecmp's hash", {0, 1e9}},
+    {"queue_pairs",
+     KeyType::count,
+     "Of each connection, which ecmp hashes apart; NCCL_IB_QPS_PER_CONNECTION overrides it",
+     {1, 128}},
     {"sharp", KeyType::flag, "Whether the switches can reduce"},
     {"slow_gpus", KeyType::nested, R"(Shares of the usual speed, as in {"gpu17": 0.7})"},
     {"degraded_links", KeyType::nested,
@@ -51,6 +60,7 @@ constexpr input::KeyTable kClusterKeys(kClusterKeysRows);
 // Those of a node in either form.
 constexpr auto kNodeKeysRows = std::to_array<input::FileKey>({
     {"nodes", KeyType::count, "Nodes that take part", {1, kMostGpus}},
+    {"cpu", KeyType::text, "The family of the CPUs, from `hopcast list cpus`"},
     {"cpu_vendor", KeyType::text, "Who made the CPUs", {}, kCpuVendorNames},
     {"p2p", KeyType::flag, "Whether peer copies work"},
     {"nvlink_p2p", KeyType::flag, "Whether they work over NVLink, if that differs"},
@@ -81,6 +91,19 @@ void check_reachable(const Cluster& cluster, const std::vector<input::Object>& n
   }
 }
 
+// A family that the user names decides the vendor.
+void read_cpu(NodeSpec& spec, const input::Object& node, const input::Object& filled) {
+  spec.cpu = filled.text("cpu", "");
+  spec.cpu_vendor = filled.choice<CpuVendor>("cpu_vendor", kCpuVendorNames, CpuVendor::intel);
+  if (!node.has("cpu")) return;
+  const input::Object host = input::look_up(host_catalogue(), spec.cpu, "CPU", node.where("cpu"));
+  const auto vendor = host.choice<CpuVendor>("cpu_vendor", kCpuVendorNames);
+  if (node.has("cpu_vendor") && vendor != spec.cpu_vendor)
+    node.fail("cpu",
+              fmt::format("'{}' is {}'s, but cpu_vendor is {}", spec.cpu, name_of(vendor), name_of(spec.cpu_vendor)));
+  spec.cpu_vendor = vendor;
+}
+
 // Returns `node` with its defaults filled in.
 input::Object add_group(ClusterSpec& cluster, const input::Object& node, input::Names keys,
                         const input::Object& catalogue) {
@@ -91,8 +114,10 @@ input::Object add_group(ClusterSpec& cluster, const input::Object& node, input::
 
   input::Object filled = is_long ? node : with_usual_machine(node, catalogue);
   NodeSpec spec = is_long ? read_long_form(filled, catalogue) : read_short_form(filled, catalogue);
-  spec.cpu_vendor = filled.choice<CpuVendor>("cpu_vendor", kCpuVendorNames, CpuVendor::intel);
-  spec.p2p = filled.flag("p2p", true);
+  read_cpu(spec, node, filled);
+  const bool has_geforce =
+      std::ranges::any_of(spec.devices, [](const Device& device) { return device.gpu.is_geforce; });
+  spec.p2p = filled.flag("p2p", !has_geforce);
   // GeForce drivers refuse P2P over PCIe but allow it over a bridge, so only the user's own word turns that off.
   spec.nvlink_p2p = node.flag("nvlink_p2p", node.flag("p2p", true));
   spec.gpudirect = filled.flag("gpudirect", true);
@@ -102,25 +127,47 @@ input::Object add_group(ClusterSpec& cluster, const input::Object& node, input::
   return filled;
 }
 
+// A site takes the place of a pod, as the fabric's top tier.
+void read_sites(FabricSpec& fabric, const input::Object& file) {
+  if (!file.has("nodes_per_site")) {
+    for (const char* key : {"site_gbps", "site_round_trip_ms"}) {
+      if (file.has(key)) file.fail(key, "needs nodes_per_site");
+    }
+    return;
+  }
+  if (file.has("nodes_per_pod")) file.fail("nodes_per_site", "a site has no pods within it; leave out nodes_per_pod");
+  fabric.nodes_per_pod = kClusterKeys.count(file, "nodes_per_site");
+  fabric.site_rate = sim::gigabits_per_second(kClusterKeys.number(file, "site_gbps"));
+  fabric.site_round_trip = sim::microseconds(1000 * kClusterKeys.number(file, "site_round_trip_ms"));
+  // No leaf spans two sites.
+  while (!file.has("nodes_per_leaf") && fabric.nodes_per_pod % fabric.nodes_per_leaf != 0) --fabric.nodes_per_leaf;
+}
+
 FabricSpec read_fabric(const input::Object& file, int nics_per_node) {
   FabricSpec fabric;
   fabric.network = file.choice<Network>("network", kNetworkNames, Network::infiniband);
   fabric.mtu = kClusterKeys.count(file, "mtu", fabric.network == Network::tcp ? 1500 : 4096);
   fabric.cabling = file.choice<Cabling>("fabric", kCablingNames, Cabling::rail_optimised);
   const int leaf_ports_per_node = fabric.cabling == Cabling::fat_tree ? std::max(1, nics_per_node) : 1;
-  fabric.nodes_per_leaf = kClusterKeys.count(file, "nodes_per_leaf", std::max(1, kLeafPorts / leaf_ports_per_node));
+  // Each plane takes only a part of a port's lanes, so a leaf serves that many times as many NICs.
+  fabric.planes = kClusterKeys.count(file, "planes", 1);
+  fabric.nodes_per_leaf =
+      kClusterKeys.count(file, "nodes_per_leaf", std::max(1, kLeafPorts * fabric.planes / leaf_ports_per_node));
   fabric.oversubscription = kClusterKeys.number(file, "oversubscription", 1);
   fabric.nodes_per_pod = kClusterKeys.count(file, "nodes_per_pod", 0);
   fabric.pod_oversubscription = kClusterKeys.number(file, "pod_oversubscription", 1);
   fabric.routing = file.choice<Routing>("routing", kRoutingNames, Routing::adaptive);
   fabric.routing_seed = kClusterKeys.count(file, "routing_seed", 0);
   fabric.in_network_reduction = file.flag("sharp", false);
+  fabric.queue_pairs = kClusterKeys.count(file, "queue_pairs", 1);
+  read_sites(fabric, file);
   const auto fills_leaves = [&](std::int64_t nodes) { return nodes % fabric.nodes_per_leaf == 0; };
   if (!fills_leaves(fabric.nodes_per_pod)) {
-    file.fail("nodes_per_pod", fmt::format("a pod holds whole leaves of {} nodes; {}", fabric.nodes_per_leaf,
-                                           input::nearest_counts(fabric.nodes_per_pod, kMostGpus, fills_leaves)));
+    const std::string tier = fabric.has_sites() ? "site" : "pod";
+    file.fail("nodes_per_" + tier, fmt::format("a {} holds whole leaves of {} nodes; {}", tier, fabric.nodes_per_leaf,
+                                               input::nearest_counts(fabric.nodes_per_pod, kMostGpus, fills_leaves)));
   }
-  if (fabric.pod_oversubscription > 1 && fabric.nodes_per_pod == 0)
+  if (fabric.pod_oversubscription > 1 && !file.has("nodes_per_pod"))
     file.fail("pod_oversubscription", "needs nodes_per_pod");
   return fabric;
 }
@@ -153,6 +200,13 @@ int read_nvlink_domain(const input::Object& file, const std::vector<NodeGroup>& 
                                            input::nearest_counts(domain, 4096, fills_nodes)));
   }
   return domain;
+}
+
+void check_sites(const ClusterSpec& spec) {
+  if (!spec.fabric.has_sites() || spec.nvlink_domain == 0) return;
+  const int nodes_per_domain = spec.nvlink_domain / spec.groups[0].type.gpu_count();
+  if (spec.fabric.nodes_per_pod % nodes_per_domain != 0)
+    spec.file.fail("nodes_per_site", fmt::format("a site holds whole NVLink domains of {} nodes", nodes_per_domain));
 }
 
 }  // namespace
@@ -226,6 +280,7 @@ Cluster read_cluster(const input::Object& file) {
   spec.fabric = read_fabric(filled, spec.groups[0].type.nic_count());
   spec.whole_nvlink_domain = read_nvlink_domain(filled, spec.groups);
   spec.nvlink_domain = segment_of(spec.whole_nvlink_domain, spec.groups);
+  check_sites(spec);
 
   Cluster cluster(std::move(spec));
   cluster.set_flaws(read_flaws(file, cluster));
@@ -244,6 +299,7 @@ Cluster with_node_count(const Cluster& cluster, int nodes) {
   spec.groups[0].count = kNodeKeys.count(spec.file, "nodes");
   check_size(spec, spec.file);
   spec.nvlink_domain = segment_of(spec.whole_nvlink_domain, spec.groups);
+  check_sites(spec);
   Cluster sized(std::move(spec));
   const input::Object& file = sized.spec().file;
   check_reachable(sized, {file});

@@ -1,5 +1,5 @@
-// The network between nodes: leaves, spines within a pod, and a core between pods. It is regular, so it is held as
-// counts rather than as a graph.
+// The network between nodes: leaves, spines within a pod, and a core between pods or a link between sites. It is
+// regular, so it is held as counts rather than as a graph.
 #pragma once
 
 #include <array>
@@ -17,9 +17,10 @@ inline constexpr std::array<std::string_view, 7> kNetworkNames = {"infiniband", 
                                                                   "omnipath",   "tcpxo", "tcp"};
 constexpr std::string_view name_of(Network value) { return kNetworkNames[static_cast<int>(value)]; }
 
-// On rails, a leaf joins the same-numbered NIC of each of its nodes. In a fat tree it joins all their NICs.
-enum class Cabling { rail_optimised, fat_tree };
-inline constexpr std::array<std::string_view, 2> kCablingNames = {"rail-optimised", "fat-tree"};
+// On rails, a leaf joins the same-numbered NIC of each of its nodes. In a fat tree it joins all their NICs. A rail-only
+// fabric has no switch that joins two rails, so traffic changes rail within its node.
+enum class Cabling { rail_optimised, fat_tree, rail_only };
+inline constexpr std::array<std::string_view, 3> kCablingNames = {"rail-optimised", "fat-tree", "rail-only"};
 constexpr std::string_view name_of(Cabling value) { return kCablingNames[static_cast<int>(value)]; }
 
 // Adaptive routing spreads every flow over all uplinks. ECMP pins each to the one that its hash picks.
@@ -37,8 +38,14 @@ struct FabricSpec {
   Routing routing = Routing::adaptive;
   int routing_seed = 0;
   bool in_network_reduction = false;  // SHARP
+  int queue_pairs = 1;                // of each connection
+  int planes = 1;                     // each takes an equal part of every port, and of every flow
+  // With a rate, each pod is a site, and has one link of that rate to the others.
+  sim::Bandwidth site_rate;
+  sim::Duration site_round_trip;
 
   bool operator==(const FabricSpec&) const = default;
+  bool has_sites() const { return site_rate > sim::Bandwidth(); }
 };
 
 // Whether the nodes under a leaf can send more than its uplinks carry, or be hashed onto one of them.
@@ -54,6 +61,7 @@ struct Crossing {
   int switches = 1;
   int uplink_count = 0;
   std::array<std::uint32_t, 4> uplinks = {};
+  sim::Duration between_sites;  // one way
 };
 
 // Numbers each direction of each uplink, or bundle of uplinks, from zero.
@@ -64,10 +72,10 @@ class Fabric {
   const FabricSpec& spec() const { return spec_; }
   // `flow` tells apart the connections between one pair of ports. One that stands for very many has none, and
   // takes the uplinks in turn with its neighbours, as so many hashes would on average.
-  Crossing cross(Port from, Port to, std::optional<std::uint64_t> flow) const;
+  Crossing cross(Port from, Port to, std::optional<std::uint64_t> flow, int plane = 0) const;
 
   std::uint32_t uplink_count() const { return leaves_.wires() + pods_.wires(); }
-  LinkKind kind(std::uint32_t uplink) const { return uplink < leaves_.wires() ? LinkKind::leaf : LinkKind::pod; }
+  LinkKind kind(std::uint32_t uplink) const;
   sim::Bandwidth rate(std::uint32_t uplink) const { return (uplink < leaves_.wires() ? leaves_ : pods_).rate; }
   std::string name(std::uint32_t uplink) const;
 
@@ -76,6 +84,7 @@ class Fabric {
     int switches = 0;
     int uplinks = 0;  // of each switch
     sim::Bandwidth rate;
+    int planes = 1;  // among which its uplinks are dealt out
 
     std::uint32_t wires() const { return 2U * switches * uplinks; }
   };

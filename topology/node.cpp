@@ -86,6 +86,28 @@ NodeType::NodeType(NodeSpec spec, const std::string& where) : spec_(std::move(sp
   find_nearest_nics();
 }
 
+bool NodeType::has_pcie_p2p(int from, int to) const {
+  const bool has_geforce = gpu(from).is_geforce || gpu(to).is_geforce;
+  return spec_.p2p && (!has_geforce || gpu(from).name == gpu(to).name);
+}
+
+bool NodeType::has_pcie_p2p() const {
+  for (int other = 0; other < gpu_count(); ++other) {
+    if (!has_pcie_p2p(0, other)) return false;
+  }
+  return true;
+}
+
+std::vector<int> NodeType::own_nics(int gpu) const {
+  const std::vector<int>& nearest = nearest_nics_[gpu];
+  const std::size_t sharers = std::ranges::count(nearest_nics_, nearest);
+  const std::size_t turn = std::count(nearest_nics_.begin(), nearest_nics_.begin() + gpu, nearest);
+  std::vector<int> own;
+  for (std::size_t index = turn % nearest.size(); index < nearest.size(); index += sharers)
+    own.push_back(nearest[index]);
+  return own;
+}
+
 void NodeType::find_host_routes(const std::string& where) {
   const Graph graph = graph_of(spec_, false);
   std::vector<DeviceId> ends = gpus_;

@@ -16,10 +16,11 @@ enum class DeviceKind { gpu, nvswitch, pcie_switch, host_bridge, socket, memory,
 inline constexpr std::array<std::string_view, 7> kDeviceKindNames = {"gpu",    "nvswitch", "pcie-switch", "host-bridge",
                                                                      "socket", "memory",   "nic"};
 
-// The last three lie outside the node: a NIC's port, and the uplinks of a leaf switch and of a pod.
-enum class LinkKind { nvlink, pcie, c2c, host_bridge, socket, memory, port, leaf, pod };
-inline constexpr std::array<std::string_view, 9> kLinkKindNames = {
-    "NVLink", "PCIe", "C2C", "host bridge", "socket link", "host memory", "NIC", "leaf uplink", "pod uplink"};
+// The last four lie outside the node: a NIC's port, the uplinks of a leaf switch and of a pod, and the link of a site.
+enum class LinkKind { nvlink, pcie, c2c, host_bridge, socket, memory, port, leaf, pod, site };
+inline constexpr std::array<std::string_view, 10> kLinkKindNames = {"NVLink",      "PCIe",        "C2C", "host bridge",
+                                                                    "socket link", "host memory", "NIC", "leaf uplink",
+                                                                    "pod uplink",  "site link"};
 constexpr std::string_view name_of(LinkKind value) { return kLinkKindNames[static_cast<int>(value)]; }
 
 enum class CpuVendor { intel, amd, arm };
@@ -74,6 +75,7 @@ struct NodeSpec {
   bool nvlink_p2p = true;
   bool gpudirect = true;
   bool acs = false;  // PCIe switches send peer traffic up to the host bridge
+  std::string cpu;   // its family in the catalogue; empty if that is not known
 
   bool operator==(const NodeSpec&) const = default;
 
@@ -100,6 +102,11 @@ class NodeType {
   DeviceId nic_device(int index) const { return nics_[index]; }
   sim::Bandwidth nic_rate(int index) const { return spec_.devices[nics_[index]].port_rate; }
 
+  // Whether two GPUs, by number, can reach each other's memory over PCIe.
+  bool has_pcie_p2p(int from, int to) const;
+  // Whether every two can.
+  bool has_pcie_p2p() const;
+
   // The shortest route over everything but NVLink, between GPUs, NICs and memories. ACS detours are included.
   const Route& host_route(DeviceId from, DeviceId to) const { return host_routes_[from][to]; }
   // The nearest host memory to a GPU or NIC.
@@ -110,6 +117,8 @@ class NodeType {
   std::optional<Hop> nvswitch_hop(int gpu) const { return nvswitch_hops_[gpu]; }
   // The NICs that are as near to a GPU as any.
   const std::vector<int>& nearest_nics(int gpu) const { return nearest_nics_[gpu]; }
+  // Its share of those, when they are dealt out among the GPUs that have the same. It has at least one.
+  std::vector<int> own_nics(int gpu) const;
 
  private:
   void find_host_routes(const std::string& where);

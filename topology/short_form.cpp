@@ -5,11 +5,14 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/topology/host.hpp"
+
 namespace hopcast::topology {
 namespace {
 
-enum class IntraNode { nvswitch, nvlink_direct, nvlink_bridge, pcie };
-constexpr std::array<std::string_view, 4> kIntraNodeNames = {"nvswitch", "nvlink-direct", "nvlink-bridge", "pcie"};
+enum class IntraNode { nvswitch, nvlink_direct, nvlink_bridge, xgmi, pcie };
+constexpr std::array<std::string_view, 5> kIntraNodeNames = {"nvswitch", "nvlink-direct", "nvlink-bridge", "xgmi",
+                                                             "pcie"};
 
 using input::KeyType;
 
@@ -18,9 +21,10 @@ constexpr auto kShortFormKeysRows = std::to_array<input::FileKey>({
     {"gpus_per_node", KeyType::count, "GPUs that take part in each node", {1, kMostGpusPerNode}},
     {"intra_node",
      KeyType::text,
-     "How a node's GPUs are joined; nvlink-direct is a mesh, and nvlink-bridge joins pairs",
+     "How a node's GPUs are joined; nvlink-direct and xgmi are meshes, and nvlink-bridge joins neighbours",
      {},
      kIntraNodeNames},
+    {"gpus_per_nvlink_bridge", KeyType::count, "GPUs that one NVLink bridge joins; 2 by default", {2, 4}},
     {"gpus_per_switch", KeyType::count, "GPUs behind one PCIe switch; 0 for no switches", {0, kMostGpusPerNode}},
     {"gpus_per_bridge", KeyType::count, "GPUs on one host bridge", {1, kMostGpusPerNode}},
     {"host_bridge_gb_s", KeyType::number, "GB/s of each host bridge, each way", {0.1, 1e5}},
@@ -38,7 +42,9 @@ input::Object plain_machine(const Gpu& gpu) {
   return input::Object::parse(
       fmt::format(R"({{"gpus_per_node": 8, "intra_node": "{}", "pcie": "gen5 x16", "gpus_per_switch": 1,
                        "cpu_sockets": 2, "nic_gbps": 400}})",
-                  gpu.nvlinks > 0 ? "nvswitch" : "pcie"),
+                  gpu.nvlinks == 0         ? "pcie"
+                  : is_amd(gpu.generation) ? "xgmi"
+                                           : "nvswitch"),
       "default machine");
 }
 
@@ -55,23 +61,36 @@ void add_nvlinks(NodeSpec& spec, const input::Object& node, const Gpu& gpu, int 
   if (wiring == IntraNode::pcie) return;
   if (gpu.nvlinks == 0)
     node.fail("intra_node", fmt::format("{} has no NVLink; use 'pcie'", input::printable(gpu.name)));
+  if (wiring == IntraNode::xgmi && !is_amd(gpu.generation))
+    node.fail("intra_node", fmt::format("{} has no xGMI; its mesh is 'nvlink-direct'", input::printable(gpu.name)));
   const auto join = [&](DeviceId a, DeviceId b, int count) {
     if (count > 0) spec.links.push_back({a, b, LinkKind::nvlink, gpu.nvlink_rate * count, count});
+  };
+  const auto join_all = [&](DeviceId first, DeviceId end, int count) {
+    for (DeviceId a = first; a < end; ++a) {
+      for (DeviceId b = a + 1; b < end; ++b) join(a, b, count);
+    }
   };
   if (wiring == IntraNode::nvswitch) {
     const DeviceId nvswitch = spec.add({"nvswitch", DeviceKind::nvswitch});
     for (int index = 0; index < gpus; ++index) join(index, nvswitch, gpu.nvlinks);
   } else if (wiring == IntraNode::nvlink_bridge) {
-    for (int index = 0; index + 1 < gpus; index += 2) join(index, index + 1, gpu.nvlinks);
-  } else {
-    const bool is_cube = gpu.nvlinks == 6 && gpus > 4 && gpus <= 8;
-    if (!is_cube && gpus - 1 > gpu.nvlinks) {
-      node.fail("intra_node", fmt::format("{} NVLinks cannot join {} GPUs directly; use 'nvswitch' or 'nvlink-bridge'",
-                                          gpu.nvlinks, gpus));
+    const int bridged = kShortFormKeys.count(node, "gpus_per_nvlink_bridge", 2);
+    for (int first = 0; first + 1 < gpus; first += bridged) {
+      const int count = std::min(bridged, gpus - first);
+      join_all(first, first + count, gpu.nvlinks / (count - 1));
     }
+  } else if (gpu.nvlinks == 6 && gpus > 4 && gpus <= 8) {
     for (int a = 0; a < gpus; ++a) {
-      for (int b = a + 1; b < gpus; ++b) join(a, b, is_cube ? cube_mesh_links(a, b) : gpu.nvlinks / (gpus - 1));
+      for (int b = a + 1; b < gpus; ++b) join(a, b, cube_mesh_links(a, b));
     }
+  } else if (gpus - 1 > gpu.nvlinks) {
+    node.fail("intra_node", fmt::format("{} {} cannot join {} GPUs directly; use {}", gpu.nvlinks,
+                                        is_amd(gpu.generation) ? "xGMI links" : "NVLinks", gpus,
+                                        is_amd(gpu.generation) ? "more nodes" : "'nvswitch' or 'nvlink-bridge'"));
+  } else if (gpus > 1) {
+    // An AMD board has one link for each pair, however few of its GPUs take part.
+    join_all(0, gpus, is_amd(gpu.generation) ? 1 : gpu.nvlinks / (gpus - 1));
   }
 }
 
@@ -162,7 +181,7 @@ input::Object with_usual_machine(const input::Object& node, const input::Object&
     const int needed = std::min((gpus * sockets + usual_gpus - 1) / usual_gpus, std::max(sockets, 2));
     filled = filled.with("cpu_sockets", std::to_string(needed), "the default");
   }
-  // PCIe switches come with the eight-GPU NVLink boards, whose GPUs pair up on them when NICs are few.
+  // PCIe switches come with the usual wiring and with NVSwitch boards, whose GPUs pair up on them when NICs are few.
   if (!node.has("gpus_per_switch") && usual.has("gpus_per_switch")) {
     const std::string wiring = filled.text("intra_node");
     const bool has_switches = wiring == "nvswitch" || wiring == usual.text("intra_node", "");
@@ -175,10 +194,10 @@ input::Object with_usual_machine(const input::Object& node, const input::Object&
     filled = filled.with("nvlink_domain", "0", "the default");
   }
 
-  const input::Object hosts = input::Object::parse(
-#include "hosts.json.inc"
-      , "host catalogue");
-  return filled.over(hosts.object(fmt::format("gen{}", std::max(3, read_pcie(filled).generation))));
+  // Plain Ethernet is one interface, unless the user says that there are more.
+  if (!node.has("nics_per_node") && node.text("network", "") == "tcp")
+    filled = filled.with("nics_per_node", "1", "the default");
+  return with_host(filled);
 }
 
 NodeSpec read_short_form(const input::Object& node, const input::Object& catalogue) {

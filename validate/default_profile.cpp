@@ -16,6 +16,7 @@ Stage stage_of(const cost_models::Constant& constant) {
                        "host.pass_us", "host.routing_us", "memory."})) {
     return Stage::training;
   }
+  if (begins_with_any({"engine."})) return Stage::engines;
   if (begins_with_any({"deepep.", "experts."})) return Stage::experts;
   return begins_with_any({"kernel.", "gemm.", "attention."}) ? Stage::kernels : Stage::communication;
 }
@@ -25,6 +26,7 @@ Stage stage_of(const cost_models::Constant& constant) {
 std::vector<Observation> observations_for(Stage stage, const std::string& reference_folder) {
   if (stage == Stage::kernels) return kernel_observations(reference_folder);
   if (stage == Stage::experts) return moe_observations(reference_folder);
+  if (stage == Stage::engines) return engine_observations(reference_folder);
   if (stage == Stage::training) return training_observations(reference_folder);
   std::vector<Observation> observations = transfer_observations(reference_folder);
   for (Observation& sweep : collective_observations(reference_folder)) observations.push_back(std::move(sweep));
@@ -39,7 +41,10 @@ std::vector<FittedConstant> fit_stage(cost_models::Profile& profile, Stage stage
     if (stage_of(guess) == stage) profile.set(index, guess.value, guess.basis);
   }
   return fit(profile, observations,
-             {.is_free = [stage](const cost_models::Constant& constant) { return stage_of(constant) == stage; },
+             {.is_free =
+                  [stage](const cost_models::Constant& constant) {
+                    return stage_of(constant) == stage && !constant.is_anchor;
+                  },
               .basis = cost_models::Basis::fitted});
 }
 

@@ -11,8 +11,9 @@
 
 namespace hopcast::validate {
 
-enum class Stage { kernels, communication, experts, training };
-inline constexpr std::array<std::string_view, 4> kStageNames = {"kernels", "communication", "experts", "training"};
+enum class Stage { kernels, communication, experts, training, engines };
+inline constexpr std::array<std::string_view, 5> kStageNames = {"kernels", "communication", "experts", "training",
+                                                                "engines"};
 
 std::vector<Observation> observations_for(Stage stage, const std::string& reference_folder);
 

@@ -60,6 +60,18 @@ std::vector<Observation> balanced(std::vector<Observation> observations) {
   return observations;
 }
 
+decltype(Observation::predict) sweep_of(std::shared_ptr<const topology::Cluster> cluster, traces::CollectiveOp op,
+                                        cost_models::BenchmarkOptions how, std::vector<sim::Bytes> sizes) {
+  return [cluster = std::move(cluster), op, how, sizes = std::move(sizes)](const Profile& profile) {
+    const cost_models::Platform platform(*cluster, profile);
+    cost_models::CollectiveBenchmark benchmark(platform, op);
+    std::vector<double> times;
+    times.reserve(sizes.size());
+    for (const sim::Bytes size : sizes) times.push_back(benchmark.run(size, how).time.microseconds());
+    return times;
+  };
+}
+
 // What an inference library's timing of an fp8 GEMM includes: finding the input's largest value, and casting it.
 std::vector<traces::Kernel> with_casts(const traces::Gemm& gemm) {
   if (gemm.precision != traces::Precision::fp8) return {gemm};
@@ -149,17 +161,9 @@ std::vector<Observation> collective_observations(const std::string& folder, bool
       points.push_back(pooled ? Point{point[1], noise.at(band_of(point[0])), 6.0 / in_band.at(band_of(point[0]))}
                               : local_point(point[1]));
     }
-    observations.push_back(
-        {entry["id"], source_of(entry), points,
-         [cluster = cluster_of(entry), op = options.choice<traces::CollectiveOp>("op", traces::kCollectiveOpNames),
-          how = cost_models::read_benchmark_options(options), sizes](const Profile& profile) {
-           const cost_models::Platform platform(*cluster, profile);
-           cost_models::CollectiveBenchmark benchmark(platform, op);
-           std::vector<double> times;
-           times.reserve(sizes.size());
-           for (const sim::Bytes size : sizes) times.push_back(benchmark.run(size, how).time.microseconds());
-           return times;
-         }});
+    const auto op = options.choice<traces::CollectiveOp>("op", traces::kCollectiveOpNames);
+    observations.push_back({entry["id"], source_of(entry), points,
+                            sweep_of(cluster_of(entry), op, cost_models::read_benchmark_options(options), sizes)});
   }
   return pooled ? balanced(observations) : observations;
 }
@@ -184,6 +188,44 @@ std::vector<Observation> moe_observations(const std::string& folder) {
                             }});
   }
   return balanced(observations);
+}
+
+std::vector<Observation> engine_observations(const std::string& folder) {
+  struct Curve {
+    std::vector<sim::Bytes> sizes;
+    std::vector<double> times_us;
+  };
+  std::map<std::array<std::string, 3>, Curve> curves;  // by GPU, engine and ranks
+  input::read_csv(folder + "/custom_all_reduce.csv", {"gpu", "engine", "version", "ranks", "bytes", "time_us"},
+                  kLargestFile, [&](int, const auto& cells) {
+                    Curve& curve = curves[{std::string(cells[0]), std::string(cells[1]), std::string(cells[3])}];
+                    curve.sizes.emplace_back(input::parse_number(cells[4]).value());
+                    curve.times_us.push_back(input::parse_number(cells[5]).value());
+                  });
+
+  const Profile defaults = Profile::defaults();
+  std::vector<Observation> observations;
+  for (const auto& [key, curve] : curves) {
+    const auto& [gpu, engine, ranks] = key;
+    const Json entry = {{"id", gpu + " " + engine},
+                        {"cluster", {{"gpu", gpu}, {"gpus_per_node", std::stoi(ranks)}}},
+                        {"options", {{"engine", engine}}}};
+    const auto cluster = cluster_of(entry);
+    const cost_models::BenchmarkOptions how = cost_models::read_benchmark_options(part(entry, "options"));
+    const cost_models::Platform platform(*cluster, defaults);
+    cost_models::CollectiveBenchmark benchmark(platform, traces::CollectiveOp::all_reduce);
+    std::vector<Point> points;
+    std::vector<sim::Bytes> sizes;
+    for (std::size_t row = 0; row < curve.sizes.size(); ++row) {
+      if (!benchmark.run(curve.sizes[row], how).choice.by_engine) continue;
+      points.push_back({curve.times_us[row], 0.1});
+      sizes.push_back(curve.sizes[row]);
+    }
+    if (!points.empty())
+      observations.push_back(
+          {entry["id"], gpu, points, sweep_of(cluster, traces::CollectiveOp::all_reduce, how, sizes)});
+  }
+  return observations;
 }
 
 std::vector<Observation> training_observations(const std::string& folder) {

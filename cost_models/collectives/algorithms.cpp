@@ -31,6 +31,11 @@ Gateway exit_of(const Platform& platform, const Gateway& entry, Rank last) {
   return {last, platform.library().settings().cross_nic || !same_node ? nics_of(platform, place) : entry.nics};
 }
 
+Gateway own_exit(const Platform& platform, const Domain& domain, Rank last) {
+  const auto own = std::ranges::find(domain.gateways, last, &Gateway::gpu);
+  return own != domain.gateways.end() ? *own : Gateway{last, nics_of(platform, platform.cluster().place(last))};
+}
+
 // A rooted operation is a chain from the first rank: the ring without its last hop.
 void add_rings(AlgorithmGraph& graph, const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op) {
   graph.volume = bus_factor(op, comm.size);
@@ -39,18 +44,22 @@ void add_rings(AlgorithmGraph& graph, const Platform& platform, const Communicat
   for (int ring_index = 0; ring_index < comm.lanes; ++ring_index) {
     std::vector<TransportPath> hops;
     std::size_t root = 0;
+    const auto lane_in = [&](const Domain& domain) { return (ring_index + domain.lane_shift) % comm.lanes; };
     for (std::size_t d = 0; d < comm.domains.size(); ++d) {
       const Domain& domain = comm.domains[d];
-      const std::vector<Rank> order = ring_order(platform, comm, domain, ring_index);
+      const std::vector<Rank> order = ring_order(platform, comm, domain, lane_in(domain));
       if (d == 0) root = std::ranges::find(order, comm.first()) - order.begin();
       for (std::size_t i = 0; i + 1 < order.size(); ++i)
         hops.push_back(connect_within(platform, domain, order[i], order[i + 1]));
+      if (!comm.is_networked()) {
+        hops.push_back(connect_within(platform, domain, order.back(), order[0]));
+        continue;
+      }
       const Domain& next = comm.domains[(d + 1) % comm.domains.size()];
-      hops.push_back(!comm.is_networked()
-                         ? connect_within(platform, domain, order.back(), order[0])
-                         : connect_remotely(platform, order.back(),
-                                            exit_of(platform, gateway_of(comm, domain, ring_index), order.back()),
-                                            gateway_of(comm, next, ring_index), ring_index));
+      const Gateway exit = domain.has_open_rings
+                               ? own_exit(platform, domain, order.back())
+                               : exit_of(platform, gateway_of(comm, domain, ring_index), order.back());
+      hops.push_back(connect_remotely(platform, order.back(), exit, gateway_of(comm, next, lane_in(next)), ring_index));
     }
     const int base = graph.add_junctions(comm.size);
     for (int i = 0; i < comm.size - (is_rooted(op) ? 1 : 0); ++i) {
@@ -250,6 +259,55 @@ void add_direct(AlgorithmGraph& graph, const Platform& platform, const Communica
   }
 }
 
+// In each shot every GPU exchanges a part with every other. For a one-shot all-reduce that part is the whole buffer.
+void add_shots(AlgorithmGraph& graph, const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op,
+               int shots) {
+  std::vector<Rank> ranks;
+  for (const Domain& domain : comm.domains) ranks.insert(ranks.end(), domain.ranks.begin(), domain.ranks.end());
+  const int peers = comm.size - 1;
+  const double part = op == CollectiveOp::all_reduce && shots == 1 ? 1 : 1.0 / comm.size;
+  graph.volume = shots * peers * part;
+  graph.lanes = peers;
+  graph.add_junctions(shots + 1);
+  for (int shot = 0; shot < shots; ++shot) {
+    for (const Rank from : ranks) {
+      for (const Rank to : ranks) {
+        if (from != to)
+          graph.connections.push_back(
+              {shot, shot + 1, connect_mapped(platform, from, to).value(), part / graph.volume});
+      }
+    }
+  }
+}
+
+bool can_map_peers(const Platform& platform, const CommunicatorLayout& comm) {
+  const topology::Cluster& cluster = platform.cluster();
+  std::vector<Place> places;
+  for (const Domain& domain : comm.domains) {
+    for (const Rank rank : domain.ranks) {
+      const Place place = cluster.place(rank);
+      const auto is_reached = [&](const Place& other) {
+        return has_nvlink(cluster, other, place) ||
+               (other.node == place.node && cluster.type(place).has_pcie_p2p(other.gpu, place.gpu));
+      };
+      if (!std::ranges::all_of(places, is_reached)) return false;
+      places.push_back(place);
+    }
+  }
+  return true;
+}
+
+std::string_view obstacle_to_mapped(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op,
+                                    Algorithm algorithm, bool has_nvls) {
+  constexpr int kMostPeers = 576;
+  if (comm.size > kMostPeers) return "it runs on at most 576 GPUs";
+  if (!can_map_peers(platform, comm)) return "it needs P2P between every two GPUs";
+  if (algorithm == Algorithm::two_shot && op != CollectiveOp::all_reduce) return "it runs only all_reduce";
+  if (algorithm == Algorithm::multimem && (!has_nvls || comm.is_networked()))
+    return "it needs Hopper or later GPUs on an NVSwitch";
+  return "";
+}
+
 }  // namespace
 
 // NCCL's double binary tree (src/graph/trees.cc), as {child, parent} from the leaves up. Node 0 is the root, and a
@@ -295,12 +353,16 @@ std::string_view obstacle(const Platform& platform, const CommunicatorLayout& co
   if (is_rooted(op)) return "broadcast and reduce have only 'ring'";
   const auto all_domains = [&](const auto& holds) { return std::ranges::all_of(comm.domains, holds); };
   const std::size_t local = comm.domains[0].ranks.size();
-  const bool has_sharp =
-      platform.cluster().spec().fabric.in_network_reduction && platform.machine().network() != topology::Network::tcp;
+  const topology::FabricSpec& fabric = platform.cluster().spec().fabric;
+  const bool spans_sites =
+      fabric.has_sites() && platform.cluster().place(comm.first()).node / fabric.nodes_per_pod !=
+                                platform.cluster().place(comm.domains.back().ranks.back()).node / fabric.nodes_per_pod;
+  const bool has_sharp = fabric.in_network_reduction && platform.machine().network() != topology::Network::tcp;
   const bool has_nvls = all_domains([&](const Domain& domain) {
     const topology::Generation generation = platform.cluster().gpu(domain.ranks[0]).generation;
-    return domain.on_nvswitch && domain.ranks.size() > 2 && compute_capability(generation) >= 90;
+    return domain.on_nvswitch && compute_capability(generation) >= 90 && !is_amd(generation);
   });
+  if (traits_of(algorithm).maps_peers) return obstacle_to_mapped(platform, comm, op, algorithm, has_nvls);
   if (algorithm != Algorithm::tree && algorithm != Algorithm::nvls && !comm.is_networked())
     return "it needs several nodes";
   switch (algorithm) {
@@ -313,7 +375,7 @@ std::string_view obstacle(const Platform& platform, const CommunicatorLayout& co
                  : "it needs the same number of GPUs, two or more, in each node";
     case Algorithm::nvls:
     case Algorithm::nvls_tree:
-      if (!has_nvls) return "it needs three or more Hopper or later GPUs on an NVSwitch in each node";
+      if (!has_nvls) return "it needs two or more Hopper or later GPUs on an NVSwitch in each node";
       if (op != CollectiveOp::all_reduce && local > kMostNvlsArity)
         return "on more than 32 GPUs it runs only all_reduce";
       if (!comm.is_networked()) return "";
@@ -322,10 +384,14 @@ std::string_view obstacle(const Platform& platform, const CommunicatorLayout& co
     case Algorithm::direct:
     case Algorithm::tree:
     case Algorithm::collnet:
+    case Algorithm::one_shot:
+    case Algorithm::two_shot:
+    case Algorithm::multimem:
       break;
   }
   if (op != CollectiveOp::all_reduce) return "here it runs only all_reduce";
   const bool in_network = algorithm == Algorithm::nvls || algorithm == Algorithm::collnet;
+  if (in_network && spans_sites) return "switches do not reduce across sites";
   return in_network && !has_sharp ? "across nodes it needs switches that reduce; set cluster.sharp=true" : "";
 }
 
@@ -343,9 +409,14 @@ AlgorithmGraph wire(const Platform& platform, const CommunicatorLayout& comm, Co
     case Algorithm::pat:
       add_pat(graph, platform, comm);
       break;
+    case Algorithm::one_shot:
+    case Algorithm::two_shot:
+      add_shots(graph, platform, comm, op, algorithm == Algorithm::one_shot ? 1 : 2);
+      break;
     case Algorithm::tree:
     case Algorithm::nvls:
     case Algorithm::nvls_tree:
+    case Algorithm::multimem:
     case Algorithm::collnet:
     case Algorithm::hierarchical:
       add_headed(graph, platform, comm, op, algorithm);
@@ -368,7 +439,7 @@ AlgorithmGraph wire_send(const Platform& platform, Rank from, Rank to) {
   AlgorithmGraph graph = {.junctions = 2};
   graph.connections.push_back(
       {0, 1,
-       a.node == b.node || uses_nvlink(platform, a, b)
+       (a.node == b.node ? !meet_over_network(platform, a, b) : uses_nvlink(platform, a, b))
            ? connect_locally(platform, from, to, 2)
            : connect_remotely(platform, from, {from, nics_of(platform, a)}, {to, nics_of(platform, b)}, from)});
   summarise(graph, platform.machine());

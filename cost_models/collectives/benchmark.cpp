@@ -42,7 +42,9 @@ Duration step_by_step(const Platform& platform, const AlgorithmGraph& graph, con
 
 BenchmarkOptions read_benchmark_options(const input::Object& flags) {
   BenchmarkOptions options = {.launch = flags.choice<Launch>("launch", kLaunchNames, Launch::process),
-                              .exact = flags.flag("exact", false)};
+                              .exact = flags.flag("exact", false),
+                              .symmetric = flags.flag("symmetric", false)};
+  if (flags.has("engine")) options.engine = flags.choice<ServingEngine>("engine", kServingEngineNames);
   if (flags.has("algorithm")) options.algorithm = flags.choice<Algorithm>("algorithm", kAlgorithmNames);
   if (flags.has("protocol")) options.protocol = flags.choice<Protocol>("protocol", kProtocolNames);
   if (flags.has("channels")) options.channels = flags.count("channels", {1, 64});
@@ -94,7 +96,9 @@ Duration CollectiveBenchmark::host_time(Launch launch) const {
   return sim::microseconds(gpus * (profile.get("nccl.issue_us") + calls * profile.get("nccl.issue_peer_us")));
 }
 
-BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions& options) {
+void CollectiveBenchmark::check(const BenchmarkOptions& options) const {
+  if (options.engine && op_ != CollectiveOp::all_reduce)
+    throw input::Error("--engine", "the engines have their own kernels only for all_reduce");
   if (options.algorithm) {
     const std::string_view cause = obstacle(platform_, comm_, op_, *options.algorithm);
     if (!cause.empty())
@@ -106,11 +110,25 @@ BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions&
     throw input::Error("--protocol",
                        fmt::format("'{}' cannot run with {}; use simple", name_of(fixed), name_of(*options.protocol)));
   }
+}
 
+Choice CollectiveBenchmark::choose(sim::Bytes size, const BenchmarkOptions& options) const {
+  std::optional<Choice> mapped;
+  if (options.engine && options.algorithm && traits_of(*options.algorithm).maps_peers)
+    mapped = engine_kernel(*options.algorithm);
+  if (!options.algorithm && !options.protocol) {
+    if (options.engine) mapped = engine_all_reduce(platform_, comm_, *options.engine, size);
+    if (options.symmetric && !mapped) mapped = symmetric_choice(platform_, comm_, *tuner_, op_, size);
+  }
+  return mapped ? *mapped : tuner_->choose(op_, size, options.algorithm, options.protocol);
+}
+
+BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions& options) {
+  check(options);
   const bool is_hierarchical = options.algorithm == Algorithm::hierarchical;
   BenchmarkPoint point = {.size = size};
-  const Algorithm algorithm =
-      is_hierarchical ? fixed : tuner_->choose(op_, size, options.algorithm, options.protocol).algorithm;
+  const Choice whole = choose(size, options);
+  const Algorithm algorithm = whole.algorithm;
   Duration longest;
   const std::vector<Phase>& list = phases(algorithm, options.exact);
   for (const Phase& phase : list) {
@@ -118,7 +136,7 @@ BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions&
     Choice choice = is_hierarchical ? platform_.library()
                                           .tuner(platform_, phase.comm)
                                           ->choose(phase.op, part, Algorithm::ring, options.protocol)
-                                    : tuner_->choose(op_, size, options.algorithm, options.protocol);
+                                    : whole;
     if (options.channels) {
       const int most = is_pairwise(op_) ? *options.channels : tuner_->most_channels(phase.op, choice.protocol, part);
       choice.channels = std::min(*options.channels, most);
@@ -133,12 +151,12 @@ BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions&
     point.time += time;
     if (time < longest) continue;
     longest = time;
-    point.choice = {algorithm, choice.protocol, choice.channels};
+    point.choice = {algorithm, choice.protocol, choice.channels, choice.by_engine};
     point.limit = limit_of(platform_, phase.graph, timing);
     point.limiting_link = is_held_by_link(timing) ? platform_.machine().name(phase.graph.bottleneck) : "";
   }
-  // The calls are issued back to back, so the slower of the host and the GPUs sets the pace.
-  if (const Duration host = host_time(options.launch) * list.size(); host > point.time) {
+  // The calls are issued back to back, so the slower of the host and the GPUs sets the pace. A graph needs no host.
+  if (const Duration host = host_time(options.launch) * list.size(); host > point.time && !options.engine) {
     point.time = host;
     point.limit = "host launch";
     point.limiting_link.clear();
@@ -161,6 +179,7 @@ std::vector<BenchmarkPoint> CollectiveBenchmark::run_all(sim::Bytes size, Benchm
   std::vector<BenchmarkPoint> points;
   for (std::size_t index = 0; index < kAlgorithmNames.size(); ++index) {
     const auto algorithm = static_cast<Algorithm>(index);
+    if (traits_of(algorithm).maps_peers && !options.symmetric && !options.engine) continue;
     if (!obstacle(platform_, comm_, op_, algorithm).empty() || (given && !Tuner::supports(algorithm, *given))) continue;
     options.algorithm = algorithm;
     options.protocol = given;

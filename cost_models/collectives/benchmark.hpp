@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "hopcast/cost_models/collectives/mapped_kernels.hpp"
 #include "hopcast/cost_models/collectives/timing.hpp"
 #include "hopcast/cost_models/collectives/tuner.hpp"
 
@@ -23,7 +24,9 @@ struct BenchmarkOptions {
   std::optional<Protocol> protocol;
   std::optional<int> channels;
   Launch launch = Launch::process;
-  bool exact = false;  // step by step on the engine
+  bool exact = false;                   // step by step on the engine
+  bool symmetric = false;               // the buffers are registered as symmetric memory
+  std::optional<ServingEngine> engine;  // which dispatches an all-reduce, in a CUDA graph
 };
 
 // From the flags of `collective`, or a measurement that has the same keys.
@@ -33,7 +36,7 @@ struct BenchmarkPoint {
   sim::Bytes size;
   sim::Duration time;
   Choice choice;
-  std::string limit;          // a kind of link, "channels", "latency" or "host launch"
+  std::string limit;          // as limit_of gives it, or "host launch"
   std::string limiting_link;  // in full, if the limit is one
 };
 
@@ -46,7 +49,8 @@ class CollectiveBenchmark {
   // Throws input::Error if the machine cannot run it that way.
   BenchmarkPoint run(sim::Bytes size, const BenchmarkOptions& options);
 
-  // Each algorithm that the machine can run, with its fastest protocol unless one is given.
+  // Each algorithm that the machine can run, with its fastest protocol unless one is given. Those that map their
+  // peers count only with symmetric memory or an engine.
   std::vector<BenchmarkPoint> run_all(sim::Bytes size, BenchmarkOptions options);
   const CommunicatorLayout& comm() const { return comm_; }
   const Tuner& tuner() const { return *tuner_; }
@@ -63,6 +67,8 @@ class CollectiveBenchmark {
 
   const std::vector<Phase>& phases(Algorithm algorithm, bool exact);
   std::vector<Phase> hierarchical_phases() const;
+  void check(const BenchmarkOptions& options) const;
+  Choice choose(sim::Bytes size, const BenchmarkOptions& options) const;
   sim::Duration host_time(Launch launch) const;
 
   const Platform& platform_;

@@ -12,7 +12,9 @@ namespace hopcast::cost_models {
 using traces::CollectiveOp;
 
 // `direct` is plain sends and receives. `hierarchical` is three ring collectives in turn, which NCCL never picks.
-enum class Algorithm { ring, tree, nvls, nvls_tree, collnet, pat, direct, hierarchical };
+// In `one_shot` every GPU exchanges with every other at once, and `two_shot` does so twice, to reduce and then to
+// gather. `multimem` does that through the NVSwitch.
+enum class Algorithm { ring, tree, nvls, nvls_tree, collnet, pat, direct, hierarchical, one_shot, two_shot, multimem };
 
 // Every default is the one that assumes the least, so a new algorithm has no shortcut until its row claims it.
 struct AlgorithmTraits {
@@ -26,6 +28,8 @@ struct AlgorithmTraits {
   bool uses_nvswitch = false;  // to reduce or multicast
   // extrapolated_graph() knows how its hops grow with the nodes. Otherwise it is laid on all of them.
   bool extrapolates = false;
+  // It works on buffers that every GPU has mapped, with no queue between them, so nothing is copied in or out.
+  bool maps_peers = false;
 };
 
 inline constexpr auto kAlgorithmTraits = std::to_array<AlgorithmTraits>({
@@ -57,6 +61,9 @@ inline constexpr auto kAlgorithmTraits = std::to_array<AlgorithmTraits>({
     {.value = Algorithm::pat, .name = "pat", .nccl_name = "pat", .least_nccl_version = 22300},
     {.value = Algorithm::direct, .name = "direct", .has_ll = true, .extrapolates = true},
     {.value = Algorithm::hierarchical, .name = "hierarchical", .has_ll = true, .has_ll128 = true},
+    {.value = Algorithm::one_shot, .name = "one-shot", .has_ll = true, .maps_peers = true},
+    {.value = Algorithm::two_shot, .name = "two-shot", .has_ll = true, .maps_peers = true},
+    {.value = Algorithm::multimem, .name = "multimem", .uses_nvswitch = true, .maps_peers = true},
 });
 inline constexpr auto kAlgorithmNames = input::names_in(kAlgorithmTraits);
 
@@ -76,7 +83,8 @@ constexpr double inflation(Protocol protocol) { return std::array{2.0, 128.0 / 1
 struct Choice {
   Algorithm algorithm = Algorithm::ring;
   Protocol protocol = Protocol::simple;
-  int channels = 1;  // each takes an SM on every GPU
+  int channels = 1;        // each takes an SM on every GPU
+  bool by_engine = false;  // a serving engine's own kernel, and not the library's
 
   bool operator==(const Choice&) const = default;
 };

@@ -1,6 +1,7 @@
 #include "hopcast/cost_models/collectives/communicator_layout.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 namespace hopcast::cost_models {
@@ -11,7 +12,38 @@ using topology::Reach;
 
 constexpr int kMostDistinctRings = 32;
 
-void find_rings(const Platform& platform, Domain& domain) {
+// With one link between every two GPUs there is no room to spare, and a search seldom finds rings that fill them all.
+bool is_thin_mesh(const LinkCounts& links) {
+  return links.size() > 2 && std::ranges::all_of(links, [](const std::vector<int>& row) {
+           return std::ranges::count(row, 1) == std::ssize(row) - 1;
+         });
+}
+
+void set_mesh_rings(Domain& domain, Rings rings) {
+  domain.rings_on_nvlink = true;
+  domain.rings = std::move(rings);
+  for (std::vector<Rank>& ring : domain.rings) {
+    for (Rank& rank : ring) rank = domain.ranks[rank];
+  }
+}
+
+// It walks the PCIe tree, always to the nearest GPU left, so that it crosses each uplink once.
+void order_pcie_ring(const Platform& platform, std::vector<Rank>& ring) {
+  const topology::Cluster& cluster = platform.cluster();
+  const topology::NodeType& type = cluster.type(cluster.place(ring[0]));
+  for (auto next = ring.begin() + 1; next != ring.end(); ++next) {
+    const Place from = cluster.place(next[-1]);
+    const auto nearest = std::ranges::min_element(next, ring.end(), {}, [&](Rank rank) {
+      const Place to = cluster.place(rank);
+      const topology::Route& route = type.host_route(type.gpu_device(from.gpu), type.gpu_device(to.gpu));
+      return uses_nvlink(platform, from, to) ? std::pair(Reach::nvlink, std::size_t())
+                                             : std::pair(route.reach, route.hops.size());
+    });
+    std::rotate(next, nearest, nearest + 1);
+  }
+}
+
+void find_rings(const Platform& platform, Domain& domain, bool is_networked) {
   const topology::Cluster& cluster = platform.cluster();
   const std::vector<Rank>& ranks = domain.ranks;
   domain.rings = {ranks};
@@ -34,27 +66,28 @@ void find_rings(const Platform& platform, Domain& domain) {
       if (uses_nvlink(platform, from, to)) links[a][b] = type.link(type.nvlink_route(from.gpu, to.gpu).hops[0]).nvlinks;
     }
   }
-  const Rings& packed = platform.rings(links);
-  if (packed.empty()) {
-    // Otherwise a ring walks the PCIe tree, always to the nearest GPU left, so that it crosses each uplink once.
-    std::vector<Rank>& ring = domain.rings[0];
-    for (auto next = ring.begin() + 1; next != ring.end(); ++next) {
-      const Place from = cluster.place(next[-1]);
-      const auto nearest = std::ranges::min_element(next, ring.end(), {}, [&](Rank rank) {
-        const Place to = cluster.place(rank);
-        const topology::Route& route = type.host_route(type.gpu_device(from.gpu), type.gpu_device(to.gpu));
-        return uses_nvlink(platform, from, to) ? std::pair(Reach::nvlink, std::size_t())
-                                               : std::pair(route.reach, route.hops.size());
-      });
-      std::rotate(next, nearest, nearest + 1);
-    }
-    return;
+  const auto count = static_cast<int>(ranks.size());
+  if (is_thin_mesh(links)) {
+    domain.has_open_rings = is_networked && count % 2 == 0;
+    domain.links_per_ring = domain.has_open_rings ? 1 : 0.5;
+    set_mesh_rings(domain, domain.has_open_rings ? zigzag_paths(count) : zigzag_rings(count));
+  } else if (const Rings& packed = platform.rings(links); !packed.empty()) {
+    set_mesh_rings(domain, packed);
+  } else {
+    order_pcie_ring(platform, domain.rings[0]);
   }
-  domain.rings_on_nvlink = true;
-  domain.rings = packed;
-  for (std::vector<Rank>& ring : domain.rings) {
-    for (Rank& rank : ring) rank = ranks[rank];
-  }
+}
+
+// Rings over PCIe share its links, so there are only as many as it takes for their NICs to fill those.
+int most_pcie_rings(const Platform& platform, const Domain& domain) {
+  if (domain.gateways.empty()) return 1;
+  const Place gpu = platform.cluster().place(domain.gateways[0].gpu);
+  const topology::NodeType& type = platform.cluster().type(gpu);
+  const topology::DeviceId device = type.gpu_device(gpu.gpu);
+  double ports = 0;
+  for (const int nic : domain.gateways[0].nics) ports += type.nic_rate(nic).gigabytes_per_second();
+  const double slot = planned_gb_s(platform, type, type.host_route(device, type.memory_of(device)));
+  return static_cast<int>(std::clamp<double>(std::ceil(slot / ports), 1, kMostDistinctRings));
 }
 
 // The GPUs that are nearest to a NIC serve as gateways. Those with the same NICs deal them out between them.
@@ -84,6 +117,11 @@ void deal_rings(const CommunicatorLayout& comm, Domain& domain) {
   const auto count = static_cast<int>(domain.rings.size());
   std::vector<Rank> exits;
   for (int ring_index = 0; ring_index < comm.lanes; ++ring_index) {
+    if (domain.has_open_rings) {
+      const auto head = std::ranges::find(domain.ranks, gateway_of(comm, domain, ring_index).gpu);
+      domain.ring_of_lane.push_back(static_cast<int>(head - domain.ranks.begin()));
+      continue;
+    }
     domain.ring_of_lane.push_back(ring_index % count);
     for (int step = 0; step < count && count > 1 && comm.is_networked(); ++step) {
       const std::vector<Rank>& ring = domain.rings[(ring_index + step) % count];
@@ -107,22 +145,32 @@ CommunicatorLayout lay_out_communicator(const Platform& platform, std::span<cons
   Place last;
   for (const Rank rank : sorted) {
     const Place place = cluster.place(rank);
-    if (comm.domains.empty() || (place.node != last.node && !uses_nvlink(platform, last, place)))
-      comm.domains.emplace_back();
+    const auto is_apart = [&] {
+      return place.node == last.node ? meet_over_network(platform, last, place) : !uses_nvlink(platform, last, place);
+    };
+    if (comm.domains.empty() || is_apart()) comm.domains.emplace_back();
     comm.domains.back().ranks.push_back(rank);
     last = place;
   }
 
   comm.lanes = kMostDistinctRings;
   for (Domain& domain : comm.domains) {
-    find_rings(platform, domain);
+    find_rings(platform, domain, comm.is_networked());
     if (comm.is_networked()) find_gateways(platform, domain);
     comm.lanes = std::min<int>(comm.lanes, comm.is_networked() ? domain.gateways.size() : domain.rings.size());
-    // A second ring over PCIe would only share the links of the first.
-    if (!domain.rings_on_nvlink) comm.lanes = 1;
+    if (!domain.rings_on_nvlink) comm.lanes = std::min(comm.lanes, most_pcie_rings(platform, domain));
+  }
+  // An open ring ends opposite to where it began, so in every other domain it begins there.
+  for (std::size_t index = 1; index < comm.domains.size(); index += 2) {
+    if (comm.domains[index].has_open_rings) comm.domains[index].lane_shift = comm.lanes / 2;
   }
   for (Domain& domain : comm.domains) deal_rings(comm, domain);
   return comm;
+}
+
+sim::Bytes send_chunk(const Platform& platform, const CommunicatorLayout& comm) {
+  if (comm.is_networked()) return platform.library().settings().net_chunk.value_or(sim::kibibytes(128));
+  return sim::kibibytes(comm.domains[0].rings_on_nvlink ? 512 : 128);
 }
 
 const Gateway& gateway_of(const CommunicatorLayout& comm, const Domain& domain, int ring_index) {
@@ -135,8 +183,8 @@ std::vector<Rank> ring_order(const Platform& platform, const CommunicatorLayout&
   if (!comm.is_networked()) return order;
   const Gateway& gateway = gateway_of(comm, domain, ring_index);
   std::rotate(order.begin(), std::ranges::find(order, gateway.gpu), order.end());
-  // Where any order will do, it goes round the way that ends nearer to the gateway's NICs.
-  if (domain.on_nvswitch) {
+  // Where either direction will do, it goes round the way that ends nearer to the gateway's NICs.
+  if ((domain.on_nvswitch || !domain.rings_on_nvlink) && order.size() > 2) {
     const auto distance = [&](Rank rank) {
       const Place place = platform.cluster().place(rank);
       return place.node != platform.cluster().place(gateway.gpu).node

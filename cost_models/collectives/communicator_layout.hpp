@@ -8,7 +8,7 @@
 
 namespace hopcast::cost_models {
 
-// The ranks in one node or NVLink domain: what NCCL calls a node.
+// What NCCL calls a node: the ranks that reach each other without the network, as those of a node or NVLink domain do.
 struct Domain {
   std::vector<Rank> ranks;
   bool on_nvswitch = false;
@@ -18,6 +18,10 @@ struct Domain {
   // Where rings and trees meet the network, each with NICs of its own. None if the communicator has one domain.
   std::vector<Gateway> gateways;
   std::vector<int> ring_of_lane;
+  double links_per_ring = 1;  // of a mesh, on each hop
+  // Whether its rings do not close, but each run from one gateway to another.
+  bool has_open_rings = false;
+  int lane_shift = 0;  // by which the lanes of a ring collective are moved on, to stay on their rails
 };
 
 struct CommunicatorLayout {
@@ -33,6 +37,9 @@ struct CommunicatorLayout {
 
 // At least two ranks.
 CommunicatorLayout lay_out_communicator(const Platform& platform, std::span<const Rank> ranks);
+
+// What a send moves in one step.
+sim::Bytes send_chunk(const Platform& platform, const CommunicatorLayout& comm);
 
 const Gateway& gateway_of(const CommunicatorLayout& comm, const Domain& domain, int ring_index);
 

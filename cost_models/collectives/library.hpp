@@ -44,6 +44,10 @@ struct NcclConstants {
   double proxy_message_us;
   double local_peer_us;
   double remote_peer_us;
+  double engine_start_us;
+  double engine_barrier_us;
+  double engine_link_share;
+  ByGeneration engine_multimem_gb_s;
 };
 
 // Implementations must be safe to share between threads.
@@ -51,6 +55,8 @@ class CollectiveLibrary {
  public:
   virtual ~CollectiveLibrary() = default;
 
+  // As answers call it.
+  virtual std::string_view name() const { return "NCCL"; }
   // The version and the environment that the user stated.
   virtual const NcclSettings& settings() const = 0;
   // What its kernels and its proxy really cost.

@@ -36,14 +36,17 @@ NcclConstants nccl_constants(const Profile& profile, topology::Network network) 
       .proxy_message_us = profile.get("nccl.verbs_message_us") + plugin_message_us,
       .local_peer_us = profile.get("nccl.local_peer_us"),
       .remote_peer_us = profile.get("nccl.remote_peer_us"),
+      .engine_start_us = profile.get("engine.start_us"),
+      .engine_barrier_us = profile.get("engine.barrier_us"),
+      .engine_link_share = profile.get("engine.link_share"),
+      .engine_multimem_gb_s = profile.get("engine.multimem_gb_s", topology::kGenerationNames),
   };
 }
 
 }  // namespace
 
 NcclLibrary::NcclLibrary(const topology::Cluster& cluster, const Profile& profile)
-    : settings_(read_nccl_settings(cluster.spec().file)),
-      constants_(nccl_constants(profile, network_in_use(cluster, settings_))) {}
+    : settings_(settings_on(cluster)), constants_(nccl_constants(profile, network_in_use(cluster, settings_))) {}
 
 const TunerTables& NcclLibrary::tables() const {
   static const TunerTables kTables = read_tuner_tables(

@@ -48,7 +48,35 @@ struct Search {
   }
 };
 
+// start, start + 1, start - 1, start + 2, and so on round a circle. No two of its steps are equally long.
+std::vector<int> zigzag(int start, int count) {
+  std::vector<int> order;
+  order.reserve(count + 1);
+  for (int step = 0; step < count; ++step) {
+    const int offset = step % 2 == 1 ? (step + 1) / 2 : count - step / 2;
+    order.push_back((start + offset) % count);
+  }
+  return order;
+}
+
 }  // namespace
+
+Rings zigzag_rings(int count) {
+  Rings rings;
+  for (int start = 0; start < count - 1; ++start) {
+    std::vector<int> ring = zigzag(start, count - 1);
+    ring.push_back(count - 1);
+    rings.push_back(ring);
+    rings.emplace_back(ring.rbegin(), ring.rend());
+  }
+  return rings;
+}
+
+Rings zigzag_paths(int count) {
+  Rings paths;
+  for (int start = 0; start < count; ++start) paths.push_back(zigzag(start, count));
+  return paths;
+}
 
 Rings pack_rings(const LinkCounts& links) {
   int fewest = kMostRings;

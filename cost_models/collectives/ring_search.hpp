@@ -12,4 +12,11 @@ using Rings = std::vector<std::vector<int>>;
 // None if the graph has no ring.
 Rings pack_rings(const LinkCounts& links);
 
+// Walecki's zigzags through GPUs that are all linked to each other.
+
+// 2 (count - 1) rings, which together take each link twice. At least three GPUs.
+Rings zigzag_rings(int count);
+// For an even count, a path from each GPU to the one opposite. Together they take each link once.
+Rings zigzag_paths(int count);
+
 }  // namespace hopcast::cost_models

@@ -5,89 +5,192 @@
 #include <cstdio>
 #include <map>
 #include <set>
-#include <sstream>
+#include <utility>
 
+#include <boost/algorithm/string.hpp>
 #include <fmt/core.h>
+
+#include "hopcast/cost_models/collectives/choice_list.hpp"
 
 namespace hopcast::cost_models {
 namespace {
 
 using topology::Reach;
 
-// NCCL's spelling is blind to case, and its documentation mixes "NVLSTree" with "nvls_tree".
-std::string plain(std::string_view text) {
-  std::string letters;
-  for (const unsigned char letter : text) {
-    if (letter != '_' && letter != ' ') letters += static_cast<char>(std::tolower(letter));
+constexpr int kEveryNic = 1 << 20;
+
+// Keeps track of which variables are looked at, so that the rest can be warned of.
+class Environment {
+ public:
+  explicit Environment(input::Object variables) : variables_(std::move(variables)) {}
+
+  const input::Object& variables() const { return variables_; }
+  bool has(std::string_view key) { return variables_.has(*known_.emplace(key).first); }
+  void ignore(std::string_view key, std::string why) { reasons_[std::string(key)] = std::move(why); }
+  int count(std::string_view key, input::Range range, int fallback) {
+    return has(key) ? variables_.count(key, range) : fallback;
   }
-  return letters;
-}
+  bool is_on(std::string_view key, bool fallback) { return count(key, {0, 2}, fallback ? 1 : 0) != 0; }
 
-std::vector<std::string> split(const std::string& text, char separator) {
-  std::vector<std::string> parts;
-  std::istringstream stream(text);
-  for (std::string part; std::getline(stream, part, separator);) {
-    if (!part.empty()) parts.push_back(part);
+  void warn_of_ignored(NcclSettings& settings) const {
+    for (const std::string& key : variables_.keys()) {
+      if (key.starts_with("NCCL_DEBUG") || (known_.contains(key) && !reasons_.contains(key))) continue;
+      const std::string why = reasons_.contains(key) ? reasons_.at(key) : "is not modelled";
+      settings.ignored_keys.push_back(key);
+      settings.warnings.push_back(
+          fmt::format("{} {}, and has no effect on the prediction", variables_.where(key), why));
+    }
   }
-  return parts;
-}
 
-template <class Value>
-Value look_up(const input::Object& env, std::string_view key, const std::string& word,
-              const std::map<std::string, Value>& table) {
-  if (table.contains(word)) return table.at(word);
-  input::Names names;
-  for (const auto& [name, value] : table) names.push_back(name);
-  env.fail(key, fmt::format("unknown value '{}'; {}", input::printable(word), input::suggestion(word, names)));
-}
+ private:
+  input::Object variables_;
+  std::set<std::string> known_;
+  std::map<std::string, std::string> reasons_;
+};
 
-// "ring,tree", "^ll128", or by operation as in "ring;allreduce:tree".
 template <class Enum, class Bans>
-void read_list(const input::Object& env, std::string_view key, const std::map<std::string, Enum>& names, Bans& bans) {
-  const std::map<std::string, CollectiveOp> ops = {{"allreduce", CollectiveOp::all_reduce},
-                                                   {"allgather", CollectiveOp::all_gather},
-                                                   {"reducescatter", CollectiveOp::reduce_scatter},
-                                                   {"broadcast", CollectiveOp::broadcast},
-                                                   {"reduce", CollectiveOp::reduce}};
-  for (const std::string& clause : split(plain(env.text(key, "")), ';')) {
-    const std::size_t colon = clause.find(':');
-    const std::string list = clause.substr(colon + 1);
-    const bool negated = list.starts_with('^');
-    typename Bans::value_type listed;
-    for (const std::string& word : split(list.substr(negated ? 1 : 0), ','))
-      listed.set(static_cast<int>(look_up(env, key, word, names)));
-    if (!negated) listed.flip();
-    if (colon == std::string::npos) bans.fill(listed);
-    if (colon != std::string::npos) bans[static_cast<int>(look_up(env, key, clause.substr(0, colon), ops))] = listed;
+void set_bans(const std::vector<Clause<Enum>>& clauses, Bans& bans) {
+  for (const Clause<Enum>& clause : clauses) {
+    typename Bans::value_type banned;
+    for (const Enum value : clause.values) banned.set(static_cast<int>(value));
+    if (!clause.negated) banned.flip();
+    if (clause.op) {
+      bans[static_cast<int>(*clause.op)] = banned;
+    } else {
+      bans.fill(banned);
+    }
   }
 }
 
-// NCCL's two kinds of CollNet are modelled as one.
-std::map<std::string, Algorithm> algorithms_by_name() {
-  std::map<std::string, Algorithm> algorithms = {{"collnet", Algorithm::collnet},
-                                                 {"collnetdirect", Algorithm::collnet}};
-  for (const AlgorithmTraits& traits : kAlgorithmTraits) {
-    if (is_of_nccl(traits.value)) algorithms[plain(traits.nccl_name)] = traits.value;
-  }
-  return algorithms;
+template <class Enum>
+void check_spelling(const ChoiceList<Enum>& list, const input::Object& variables, std::string_view key,
+                    NcclSettings& settings) {
+  if (settings.version < kStrictNcclVersion &&
+      std::ranges::any_of(list.clauses, [](const auto& clause) { return clause.op.has_value(); }))
+    settings.warnings.push_back(
+        variables.where(key) +
+        " has a list for one operation, which NCCL reads only from 2.24; the prediction takes it as written");
+  if (boost::iequals(list.spelling, variables.text(key))) return;
+  settings.respelled[std::string(key)] = list.spelling;
+  settings.warnings.push_back(fmt::format("{} is taken to mean '{}'; NCCL would not understand it as it is written",
+                                          variables.where(key), list.spelling));
 }
 
-Level read_level(const input::Object& env, std::string_view key) {
-  return look_up<Level>(env, key, plain(env.text(key)),
-                        {{"loc", std::nullopt},
-                         {"nvl", Reach::nvlink},
-                         {"nvb", Reach::nvlink},
-                         {"pix", Reach::pcie_switch},
-                         {"pxb", Reach::pcie_switch},
-                         {"pxn", Reach::pcie_switch},
-                         {"phb", Reach::host},
-                         {"sys", Reach::socket_link},
-                         {"0", std::nullopt},
-                         {"1", Reach::pcie_switch},
-                         {"2", Reach::pcie_switch},
-                         {"3", Reach::host},
-                         {"4", Reach::socket_link},
-                         {"5", Reach::socket_link}});
+void read_choices(Environment& env, NcclSettings& settings) {
+  if (env.has("NCCL_ALGO")) {
+    const ChoiceList<Algorithm> list = read_algorithm_list(env.variables(), "NCCL_ALGO");
+    set_bans(list.clauses, settings.banned_algorithms);
+    check_spelling(list, env.variables(), "NCCL_ALGO", settings);
+  }
+  if (!env.has("NCCL_PROTO")) return;
+  const ChoiceList<Protocol> list = read_protocol_list(env.variables(), "NCCL_PROTO");
+  set_bans(list.clauses, settings.banned_protocols);
+  check_spelling(list, env.variables(), "NCCL_PROTO", settings);
+  settings.protocols_given = true;
+  for (const Clause<Protocol>& clause : list.clauses) {
+    if (clause.op) {
+      settings.protocols_given_for.set(static_cast<int>(*clause.op));
+    } else {
+      settings.protocols_given_for.set();
+    }
+  }
+}
+
+// Empty if it is not given, or if NCCL would pass over it.
+std::optional<Level> read_level(Environment& env, std::string_view key) {
+  if (!env.has(key)) return std::nullopt;
+  const std::map<std::string, Level> levels = {
+      {"LOC", std::nullopt},       {"NVL", Reach::nvlink},      {"NVB", Reach::nvlink},
+      {"C2C", Reach::nvlink},      {"PIX", Reach::pcie_switch}, {"PXB", Reach::pcie_switch},
+      {"P2C", Reach::pcie_switch}, {"PXN", Reach::pcie_switch}, {"PHB", Reach::host},
+      {"SYS", Reach::socket_link}, {"0", std::nullopt},         {"1", Reach::pcie_switch},
+      {"2", Reach::pcie_switch},   {"3", Reach::host},          {"4", Reach::socket_link},
+      {"5", Reach::socket_link}};
+  const std::string text = env.variables().text(key);
+  if (levels.contains(text)) return std::make_optional(levels.at(text));
+  const std::string capitals = boost::to_upper_copy(boost::trim_copy(text));
+  if (!levels.contains(capitals)) {
+    input::Names names;
+    for (const auto& [name, level] : levels) names.push_back(name);
+    env.variables().fail(
+        key, fmt::format("unknown value '{}'; {}", input::printable(text), input::suggestion(capitals, names)));
+  }
+  env.ignore(key, fmt::format("is passed over by NCCL unless it is written '{}'", capitals));
+  return std::nullopt;
+}
+
+// How many devices a list of NCCL_IB_HCA or NCCL_SOCKET_IFNAME names. Its words are prefixes unless it begins with "=",
+// so the count is known only if each ends in a device's number, as "mlx5_2" or "eth0" does and "mlx5" does not.
+std::optional<int> count_devices(const std::string& list) {
+  if (list.empty() || list.starts_with('^')) return std::nullopt;
+  std::vector<std::string> words;
+  boost::split(words, list, boost::is_any_of(","));
+  std::erase(words, "");
+  const auto is_whole = [](const std::string& word) {
+    const std::string device = word.substr(0, word.find(':'));
+    const bool is_driver = device.starts_with("mlx") && device.find('_') == std::string::npos;
+    return !is_driver && !device.empty() && std::isdigit(static_cast<unsigned char>(device.back())) != 0;
+  };
+  if (words.empty() || (!list.starts_with('=') && !std::ranges::all_of(words, is_whole))) return std::nullopt;
+  return static_cast<int>(words.size());
+}
+
+void read_channels(Environment& env, NcclSettings& settings) {
+  settings.max_channels =
+      std::min({64, env.count("NCCL_MAX_NCHANNELS", {1, 1024}, 64), env.count("NCCL_MAX_CTAS", {1, 1024}, 64)});
+  const int least = std::max(env.count("NCCL_MIN_NCHANNELS", {0, 1024}, 1), env.count("NCCL_MIN_CTAS", {0, 1024}, 1));
+  settings.min_channels = std::clamp(least, 1, settings.max_channels);
+  settings.channels_per_net_peer = env.count("NCCL_NCHANNELS_PER_NET_PEER", {1, 64}, 0);
+  if (env.has("NCCL_BUFFSIZE")) settings.buffer = env.variables().size("NCCL_BUFFSIZE", {1 << 15, 1 << 30});
+  if (env.has("NCCL_P2P_NET_CHUNKSIZE"))
+    settings.net_chunk = env.variables().size("NCCL_P2P_NET_CHUNKSIZE", {1 << 12, 1 << 30});
+}
+
+void read_local_transports(Environment& env, NcclSettings& settings) {
+  settings.p2p_level = read_level(env, "NCCL_P2P_LEVEL");
+  if (env.is_on("NCCL_P2P_DISABLE", false)) settings.p2p_level = Level();
+  settings.shm = !env.is_on("NCCL_SHM_DISABLE", false);
+  settings.nvls = env.is_on("NCCL_NVLS_ENABLE", true) && settings.nvls;
+  settings.multi_node_nvlink = env.is_on("NCCL_MNNVL_ENABLE", true);
+  settings.network_within_node = !env.is_on("NCCL_NET_DISABLE_INTRA", false);
+}
+
+void read_network(Environment& env, NcclSettings& settings) {
+  settings.gdr_level = read_level(env, "NCCL_NET_GDR_LEVEL");
+  if (env.has("NCCL_NET_GDR_READ")) settings.gdr_reads = env.is_on("NCCL_NET_GDR_READ", true);
+  settings.gdr_over_c2c = env.is_on("NCCL_NET_GDR_C2C", settings.version >= 22700);
+  settings.pxn = !env.is_on("NCCL_PXN_DISABLE", !settings.pxn) && settings.version >= 21200;
+  settings.cross_nic = env.is_on("NCCL_CROSS_NIC", true);
+  settings.collnet = env.is_on("NCCL_COLLNET_ENABLE", false);
+  settings.rdma = !env.is_on("NCCL_IB_DISABLE", false);
+  settings.queue_pairs = env.count("NCCL_IB_QPS_PER_CONNECTION", {1, 128}, settings.queue_pairs);
+  if (env.has("NCCL_IB_HCA")) {
+    const std::optional<int> named = count_devices(env.variables().text("NCCL_IB_HCA"));
+    settings.most_nics = named.value_or(kEveryNic);
+    if (!named) env.ignore("NCCL_IB_HCA", "is a prefix or an exclusion, which is taken to leave every NIC");
+  }
+}
+
+void read_sockets(Environment& env, NcclSettings& settings) {
+  constexpr int kMostSockets = 64;
+  // Any other value names the transport that the fabric has anyway.
+  settings.forces_sockets = env.has("NCCL_NET") && boost::iequals(env.variables().text("NCCL_NET"), "Socket");
+  if (env.has("NCCL_SOCKET_IFNAME")) {
+    const std::string list = env.variables().text("NCCL_SOCKET_IFNAME");
+    if (!list.empty() && !list.starts_with('^')) settings.socket_interfaces = count_devices(list).value_or(kEveryNic);
+  }
+  settings.socket_threads = std::min(16, env.count("NCCL_SOCKET_NTHREADS", {0, 1024}, 0));
+  settings.sockets_per_thread =
+      std::min(env.count("NCCL_NSOCKS_PERTHREAD", {1, 1024}, 1), kMostSockets / std::max(1, settings.socket_threads));
+}
+
+// A GeForce card has P2P only with a patched driver, and NCCL uses it across the CPU only if it is told to.
+bool needs_p2p_level(const topology::Cluster& cluster) {
+  const input::Object& file = cluster.spec().file;
+  const input::Object env = file.has("nccl_env") ? file.object("nccl_env") : input::Object();
+  const topology::NodeType& type = cluster.type({});
+  return type.gpu(0).is_geforce && type.gpu_count() > 1 && type.has_pcie_p2p() && !env.has("NCCL_P2P_LEVEL") &&
+         !env.has("NCCL_P2P_DISABLE");
 }
 
 int read_version(const input::Object& file) {
@@ -107,59 +210,49 @@ int read_version(const input::Object& file) {
 
 }  // namespace
 
-NcclSettings read_nccl_settings(const input::Object& cluster_file) {
-  NcclSettings settings;
+NcclSettings read_nccl_settings(const input::Object& cluster_file, NcclSettings settings) {
   if (cluster_file.has("nccl_version")) settings.version = read_version(cluster_file);
-  if (!cluster_file.has("nccl_env")) return settings;
-  const input::Object env = cluster_file.object("nccl_env");
+  Environment env(cluster_file.has("nccl_env") ? cluster_file.object("nccl_env") : input::Object());
+  for (const auto read : {read_choices, read_channels, read_local_transports, read_network, read_sockets})
+    read(env, settings);
+  env.warn_of_ignored(settings);
+  return settings;
+}
 
-  std::set<std::string_view> known;
-  const auto has = [&](std::string_view key) { return env.has(*known.insert(key).first); };
-  const auto count = [&](std::string_view key, input::Range range, int fallback) {
-    return has(key) ? env.count(key, range) : fallback;
-  };
-  const auto is_on = [&](std::string_view key, bool fallback) { return count(key, {0, 2}, fallback ? 1 : 0) != 0; };
+input::Object with_assumed_settings(const topology::Cluster& cluster) {
+  const input::Object& file = cluster.spec().file;
+  return needs_p2p_level(cluster) ? file.with("nccl_env.NCCL_P2P_LEVEL", "SYS", "the default") : file;
+}
 
-  if (has("NCCL_ALGO")) read_list(env, "NCCL_ALGO", algorithms_by_name(), settings.banned_algorithms);
-  settings.protocols_given = has("NCCL_PROTO");
-  read_list<Protocol>(env, "NCCL_PROTO",
-                      {{"ll", Protocol::ll}, {"ll128", Protocol::ll128}, {"simple", Protocol::simple}},
-                      settings.banned_protocols);
-  settings.max_channels =
-      std::min({64, count("NCCL_MAX_NCHANNELS", {1, 1024}, 64), count("NCCL_MAX_CTAS", {1, 1024}, 64)});
-  settings.min_channels =
-      std::clamp(std::max(count("NCCL_MIN_NCHANNELS", {0, 1024}, 1), count("NCCL_MIN_CTAS", {0, 1024}, 1)), 1,
-                 settings.max_channels);
-  if (has("NCCL_BUFFSIZE")) settings.buffer = env.size("NCCL_BUFFSIZE", {1 << 15, 1 << 30});
-  if (has("NCCL_P2P_NET_CHUNKSIZE")) settings.net_chunk = env.size("NCCL_P2P_NET_CHUNKSIZE", {1 << 12, 1 << 30});
-  if (has("NCCL_P2P_LEVEL")) settings.p2p_level = read_level(env, "NCCL_P2P_LEVEL");
-  if (is_on("NCCL_P2P_DISABLE", false)) settings.p2p_level = Level();
-  if (has("NCCL_NET_GDR_LEVEL")) settings.gdr_level = read_level(env, "NCCL_NET_GDR_LEVEL");
-  settings.shm = !is_on("NCCL_SHM_DISABLE", false);
-  settings.pxn = !is_on("NCCL_PXN_DISABLE", false) && settings.version >= 21200;
-  settings.cross_nic = is_on("NCCL_CROSS_NIC", true);
-  settings.nvls = is_on("NCCL_NVLS_ENABLE", true);
-  settings.collnet = is_on("NCCL_COLLNET_ENABLE", false);
-  settings.multi_node_nvlink = is_on("NCCL_MNNVL_ENABLE", true);
-  settings.rdma = !is_on("NCCL_IB_DISABLE", false);
-  settings.queue_pairs = count("NCCL_IB_QPS_PER_CONNECTION", {1, 128}, 1);
-  settings.channels_per_net_peer = count("NCCL_NCHANNELS_PER_NET_PEER", {1, 64}, 0);
-  // Names mean nothing here, so only a list of whole device names is counted; a prefix or an exclusion is not.
-  if (const std::string list = env.text("NCCL_IB_HCA", "");
-      !list.starts_with('^') && list.find('_') != std::string::npos && !list.ends_with('_')) {
-    known.insert("NCCL_IB_HCA");
-    settings.most_nics = static_cast<int>(split(list, ',').size());
+NcclSettings settings_on(const topology::Cluster& cluster) {
+  constexpr int kRcclOfRocm7 = 22606;
+  NcclSettings defaults = {.queue_pairs = cluster.spec().fabric.queue_pairs};
+  if (is_amd(cluster.gpu(0).generation)) {
+    defaults.version = kRcclOfRocm7;
+    defaults.pxn = defaults.nvls = false;
   }
-
-  for (const std::string& key : env.keys()) {
-    if (known.contains(key) || key.starts_with("NCCL_DEBUG")) continue;
-    settings.warnings.push_back(env.where(key) + " is not modelled, and has no effect on the prediction");
+  // AWS's plugin sets these unless the user does (aws-ofi-nccl, src/platform-aws.cpp).
+  if (cluster.spec().fabric.network == topology::Network::efa && cluster.node_count() > 1) {
+    defaults.buffer = sim::mebibytes(8);
+    defaults.net_chunk = sim::kibibytes(512);
   }
+  NcclSettings settings = read_nccl_settings(with_assumed_settings(cluster), defaults);
+  if (needs_p2p_level(cluster))
+    settings.warnings.emplace_back(
+        "P2P between GeForce cards needs a patched driver, and NCCL_P2P_LEVEL=SYS for NCCL to use it; both are "
+        "assumed");
+  if (network_in_use(cluster, settings) != topology::Network::tcp) return settings;
+  // The ports of an RDMA fabric seldom have IP addresses, so sockets find only the interface that the job started over.
+  const int usual = cluster.spec().fabric.network == topology::Network::tcp ? kEveryNic : 1;
+  settings.most_nics = settings.socket_interfaces > 0 ? settings.socket_interfaces : usual;
   return settings;
 }
 
 topology::Network network_in_use(const topology::Cluster& cluster, const NcclSettings& settings) {
-  return settings.rdma ? cluster.spec().fabric.network : topology::Network::tcp;
+  const topology::Network own = cluster.spec().fabric.network;
+  // NCCL_IB_DISABLE stops only NCCL's own transport, and not a plugin's.
+  const bool is_verbs = own == topology::Network::infiniband || own == topology::Network::roce;
+  return settings.forces_sockets || (is_verbs && !settings.rdma) ? topology::Network::tcp : own;
 }
 
 }  // namespace hopcast::cost_models

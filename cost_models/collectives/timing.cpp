@@ -11,6 +11,8 @@ using sim::Duration;
 
 bool uses_nvls(Choice choice) { return traits_of(choice.algorithm).uses_nvswitch; }
 
+bool maps_peers(Choice choice) { return traits_of(choice.algorithm).maps_peers; }
+
 bool is_mostly_latency(const Timing& timing) { return timing.latency / timing.alone > 0.5; }
 
 // The most payload that a channel moves in one step. Pipelines shrink it for a small message, so that more of their
@@ -26,10 +28,7 @@ Bytes chunk_size(const Platform& platform, const CommunicatorLayout& comm, const
     while (per_channel < chunk * count && chunk > sim::kibibytes(floor_kib)) chunk = chunk / 2;
   };
   const double local = comm.domains[0].ranks.size();
-  if (choice.algorithm == Algorithm::direct && choice.protocol == Protocol::simple) {
-    if (comm.is_networked()) return settings.net_chunk.value_or(sim::kibibytes(128));
-    return sim::kibibytes(comm.domains[0].rings_on_nvlink ? 512 : 128);
-  }
+  if (choice.algorithm == Algorithm::direct && choice.protocol == Protocol::simple) return send_chunk(platform, comm);
   if (uses_nvls(choice)) {
     // A channel's step carries a chunk for every head.
     const double heads = comm.is_networked() ? comm.lanes : local;
@@ -56,7 +55,7 @@ Duration start_time(const Platform& platform, const CommunicatorLayout& comm, Co
   const NcclConstants& constants = platform.library().constants();
   const topology::Gpu& gpu = platform.cluster().gpu(comm.first());
   const auto generation = static_cast<int>(gpu.generation);
-  double us = constants.base_us[static_cast<int>(choice.protocol)];
+  double us = choice.by_engine ? constants.engine_start_us : constants.base_us[static_cast<int>(choice.protocol)];
   if (op == CollectiveOp::all_to_all) {
     const double local = comm.domains[0].ranks.size();
     us += constants.local_peer_us * (local - 1) + constants.remote_peer_us * (comm.size - local);
@@ -74,7 +73,7 @@ Duration drain_time(const Platform& platform, const AlgorithmGraph& graph, const
   const NcclConstants& constants = platform.library().constants();
   const Choice& choice = timing.choice;
   const Bytes chunk = std::min(timing.chunk, per_channel / timing.steps);
-  if (choice.protocol != Protocol::simple || chunk == Bytes()) return {};
+  if (choice.protocol != Protocol::simple || maps_peers(choice) || chunk == Bytes()) return {};
   const double last = uses_nvls(choice)                       ? constants.nvls_drain_chunks
                       : choice.algorithm == Algorithm::direct ? constants.send_drain_chunks
                                                               : constants.drain_chunks;
@@ -82,6 +81,55 @@ Duration drain_time(const Platform& platform, const AlgorithmGraph& graph, const
   const double rate = step_costs(platform, timing.generation, Transport::nvlink, choice).channel_rate;
   return sim::seconds((last + constants.channel_drift * std::sqrt(loops - 1)) * chunk.count() / rate) *
          constants.drain_scale[static_cast<int>(timing.generation)];
+}
+
+struct Cap {
+  double seconds = 0;
+  std::string_view cause;
+};
+
+// One proxy thread posts the messages of all a GPU's connections. Short messages go eagerly, with no handshake.
+double posting_seconds(const NcclConstants& constants, const Stage& stage, double bytes, double messages) {
+  const double each = bytes / messages;
+  return messages * stage.proxy_load * constants.proxy_message_us * 1e-6 * each / (each + constants.eager_bytes);
+}
+
+Cap cap_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing, const Stage& stage) {
+  constexpr double kSlots = 8;  // of a channel's buffer
+  const Choice& choice = timing.choice;
+  const NcclConstants& constants = platform.library().constants();
+  const double volume = timing.volume.count();
+  // An engine's kernel has enough SMs to fill the links, but it reads over them rather than writes.
+  if (choice.by_engine && !uses_nvls(choice))
+    return {volume * stage.alone / constants.engine_link_share, kChannelLimit};
+
+  // Every NVLS channel has a connection for each head, in one of the two trees.
+  const bool is_shared = uses_nvls(choice) && stage.transport == Transport::network;
+  const double channels = choice.channels / (is_shared ? 2 : graph.lanes);
+  const double payload = volume / inflation(choice.protocol) * stage.share / channels;
+  Cap cap = {payload / step_costs(platform, timing.generation, stage.transport, choice).channel_rate, kChannelLimit};
+  // A channel reads host memory in bursts, and waits for each before it asks for the next. The channels keep step, so
+  // the links are idle while they wait.
+  if (stage.transport == Transport::shm) cap = {cap.seconds + volume * stage.alone, kBounceLimit};
+  const bool is_simple_ring = graph.ring_steps > 0 && choice.protocol == Protocol::simple;
+  // After a ring's last step the channel still has to take in what it received.
+  if (is_simple_ring) cap.seconds *= (timing.steps + 1) / timing.steps;
+  if (choice.algorithm == Algorithm::direct) {
+    // Each chunk but the first waits for a slot.
+    cap.seconds += std::max(0.0, payload / timing.chunk.count() - 1) * constants.send_chunk_us * 1e-6;
+  } else if (stage.transport == Transport::network && payload > 0) {
+    // A Simple ring sends each chunk as two slices.
+    cap.seconds +=
+        posting_seconds(constants, stage, volume * stage.share, timing.steps * (is_simple_ring ? 2 : 1) * channels);
+  }
+  if (stage.transport == Transport::network) {
+    // A slot is free again only when the receiver's word comes back, so a channel sends one buffer in a round trip.
+    const Bytes buffer = is_simple_ring ? platform.library().settings().buffer : timing.chunk * kSlots;
+    const double waiting = (payload / buffer.count() - 1) * 2 * stage.latency.seconds();
+    if (waiting > cap.seconds) cap = {waiting, kBufferLimit};
+  }
+  cap.seconds = std::max(cap.seconds, volume * stage.capped);
+  return cap;
 }
 
 }  // namespace
@@ -97,9 +145,10 @@ StepCosts step_costs(const Platform& platform, topology::Generation generation, 
     // Its warps keep several chunks in flight, so the round trip delays a chunk without stalling the next.
     sync_us = 0;
     delay_us = constants.nvls_step_us * constants.latency_scale[g];
-    gb_s = constants.nvls_channel_gb_s[g];
+    gb_s = choice.by_engine ? constants.engine_multimem_gb_s[g] : constants.nvls_channel_gb_s[g];
   }
   if (transport == Transport::pcie || transport == Transport::shm) sync_us = constants.pcie_step_us[p];
+  if (choice.by_engine && transport != Transport::nvls) sync_us = constants.engine_barrier_us;
   sync_us *= constants.latency_scale[g];
   // LL128 makes the same single flight as LL. The rest of its step is spent in the SM, whatever the link.
   if (choice.protocol == Protocol::ll128) sync_us += constants.ll128_pack_us;
@@ -112,36 +161,18 @@ StepCosts step_costs(const Platform& platform, topology::Generation generation, 
     // Before Hopper a NIC's writes may land after its completion does. LL and LL128 carry flags in the data instead.
     if (choice.protocol == Protocol::simple && compute_capability(generation) < 90) delay_us += constants.flush_us;
     gb_s = std::min(gb_s, constants.network_channel_gb_s[p]);
-    if (platform.machine().network() == topology::Network::tcp)
-      gb_s = std::min(gb_s, platform.machine().links().socket_rate.gigabytes_per_second());
+    if (platform.machine().network() == topology::Network::tcp) {
+      const NcclSettings& settings = platform.library().settings();
+      const int sockets = std::max(1, settings.socket_threads * settings.sockets_per_thread);
+      gb_s = std::min(gb_s, sockets * platform.machine().links().socket_rate.gigabytes_per_second());
+    }
   }
   return {sim::microseconds(sync_us), sim::microseconds(delay_us), 1e9 * gb_s,
           choice.algorithm == Algorithm::tree && choice.protocol == Protocol::ll && transport != Transport::network};
 }
 
 double least_seconds(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing, const Stage& stage) {
-  const Choice& choice = timing.choice;
-  // Every NVLS channel has a connection for each head, in one of the two trees.
-  const bool is_shared = uses_nvls(choice) && stage.transport == Transport::network;
-  const double channels = choice.channels / (is_shared ? 2 : graph.lanes);
-  const double payload = timing.volume.count() / inflation(choice.protocol) * stage.share / channels;
-  double by_channels = payload / step_costs(platform, timing.generation, stage.transport, choice).channel_rate;
-  const NcclConstants& constants = platform.library().constants();
-  const bool is_simple_ring = graph.ring_steps > 0 && choice.protocol == Protocol::simple;
-  // After a ring's last step the channel still has to take in what it received.
-  if (is_simple_ring) by_channels *= (timing.steps + 1) / timing.steps;
-  if (choice.algorithm == Algorithm::direct) {
-    // Each chunk but the first waits for a slot.
-    by_channels += std::max(0.0, payload / timing.chunk.count() - 1) * constants.send_chunk_us * 1e-6;
-  } else if (stage.transport == Transport::network && payload > 0) {
-    // One proxy thread posts the messages of all a GPU's connections. A Simple ring sends each chunk as two slices.
-    // Short messages go eagerly, with no handshake.
-    const double messages = timing.steps * (is_simple_ring ? 2 : 1) * channels;
-    const double each = timing.volume.count() * stage.share / messages;
-    by_channels +=
-        messages * stage.proxy_load * constants.proxy_message_us * 1e-6 * each / (each + constants.eager_bytes);
-  }
-  return std::max(timing.volume.count() * stage.capped, by_channels);
+  return cap_of(platform, graph, timing, stage).seconds;
 }
 
 Timing time_collective(const Platform& platform, const CommunicatorLayout& comm, const AlgorithmGraph& graph,
@@ -153,8 +184,8 @@ Timing time_collective(const Platform& platform, const CommunicatorLayout& comm,
                    .volume = size * graph.volume * inflation(choice.protocol)};
   // Slices overlap the loops of a long ring, so its latency is paid once.
   if (graph.ring_steps > 0) timing.steps = graph.ring_steps;
-  if (graph.ring_steps == 0 && choice.algorithm != Algorithm::direct)
-    timing.steps = std::max(1.0, std::ceil(per_channel / timing.chunk));
+  const bool is_pipelined = choice.algorithm != Algorithm::direct && (!maps_peers(choice) || uses_nvls(choice));
+  if (graph.ring_steps == 0 && is_pipelined) timing.steps = std::max(1.0, std::ceil(per_channel / timing.chunk));
 
   // All in seconds. A chunk takes `hop` to cross a connection, which can start one every `period`.
   double chain = 0;
@@ -166,7 +197,7 @@ Timing time_collective(const Platform& platform, const CommunicatorLayout& comm,
   const double volume = timing.volume.count();
   for (const Stage& stage : graph.stages) {
     const StepCosts costs = step_costs(platform, timing.generation, stage.transport, choice);
-    const double capped = least_seconds(platform, graph, timing, stage);
+    const auto [capped, cause] = cap_of(platform, graph, timing, stage);
     const double busy = costs.sync.seconds() + std::max(volume * stage.alone, capped) / timing.steps;
     const double hop = busy + (costs.delay + stage.latency).seconds();
     const double overlapped = costs.cuts_through ? busy - costs.sync.seconds() : 0;
@@ -175,6 +206,7 @@ Timing time_collective(const Platform& platform, const CommunicatorLayout& comm,
     longest_hop = std::max(longest_hop, hop);
     period = std::max({period, busy, volume * stage.crowded / timing.steps});
     by_links = std::max(by_links, volume * stage.crowded);
+    if (capped > by_caps) timing.capped_by = cause;
     by_caps = std::max(by_caps, capped);
   }
   // A ring is held up either by a chunk going round or by its slowest connection; a pipeline fills and then streams.
@@ -197,7 +229,7 @@ bool is_held_by_link(const Timing& timing) { return timing.is_link_bound && !is_
 
 std::string limit_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing) {
   if (is_held_by_link(timing)) return std::string(platform.machine().kind(graph.bottleneck));
-  return std::string(is_mostly_latency(timing) ? kLatencyLimit : kChannelLimit);
+  return std::string(is_mostly_latency(timing) ? kLatencyLimit : timing.capped_by);
 }
 
 }  // namespace hopcast::cost_models

@@ -31,6 +31,7 @@ struct Timing {
   double cap = 0;              // bytes per second that the channels and paths allow
   sim::Duration alone;         // the whole, with the links to itself
   bool is_link_bound = false;  // rather than held to `cap`
+  std::string_view capped_by = kChannelLimit;
 };
 
 // The seconds that a connection needs for all its chunks, however fast its links are.
@@ -42,7 +43,7 @@ Timing time_collective(const Platform& platform, const CommunicatorLayout& comm,
 
 // Whether the graph's bottleneck takes most of the time of a collective alone.
 bool is_held_by_link(const Timing& timing);
-// What does: a kind of link, kChannelLimit or kLatencyLimit.
+// What does: a kind of link, kLatencyLimit, or what sets its cap.
 std::string limit_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing);
 
 }  // namespace hopcast::cost_models

@@ -33,6 +33,16 @@ topology::Reach reach_to_nic(const topology::Cluster& cluster, const topology::P
 // Those nearest to the GPU that NCCL may use.
 std::vector<int> nics_of(const Platform& platform, const topology::Place& gpu);
 
+// The GB/s that the library expects of a route over PCIe and the CPUs.
+double planned_gb_s(const Platform& platform, const topology::NodeType& type, const topology::Route& route);
+
+// Whether two GPUs of one node reach each other over the network: because nothing else is allowed, or because the
+// library expects that to be faster. It then treats them as two nodes.
+bool meet_over_network(const Platform& platform, const topology::Place& from, const topology::Place& to);
+
+// As a kernel that has mapped its peer's memory goes, whatever the library's rules. Empty if the two have no P2P.
+std::optional<TransportPath> connect_mapped(const Platform& platform, Rank from, Rank to);
+
 // Within a node or an NVLink domain, of whose GPUs `local_ranks` are in the communicator.
 TransportPath connect_locally(const Platform& platform, Rank from, Rank to, int local_ranks);
 

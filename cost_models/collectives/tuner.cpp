@@ -21,22 +21,6 @@ double step_down(std::span<const double> steps, double rate) {
   return step == steps.end() ? rate : *step;
 }
 
-// What NCCL assumes of a route over PCIe and the CPUs.
-double planned_rate(const topology::NodeType& type, const topology::Route& route, const CpuTuning& cpu) {
-  constexpr double kGen3LaneGbS = 0.75;
-  double rate = sim::kUnlimited;
-  int generation = 3;
-  for (const topology::Hop hop : route.hops) {
-    const topology::Link& link = type.link(hop);
-    if (link.kind != topology::LinkKind::pcie) continue;
-    generation = link.pcie.generation;
-    rate = std::min(rate, std::ldexp(kGen3LaneGbS, generation - 3) * link.pcie.lanes);
-  }
-  if (route.reach >= Reach::host) rate /= cpu.host_slowdown;
-  if (route.reach < Reach::socket_link) return rate;
-  return std::min(rate, generation >= 5 ? cpu.gen5_socket_gb_s : cpu.socket_gb_s);
-}
-
 const CpuTuning& cpu_tuning(const Platform& platform, Rank rank) {
   const topology::CpuVendor vendor = platform.cluster().type(platform.cluster().place(rank)).spec().cpu_vendor;
   return platform.library().tables().cpus.at(std::string(name_of(vendor)));
@@ -56,17 +40,18 @@ Tuner::Tuner(const Platform& platform, const CommunicatorLayout& comm)
       settings_(platform.library().settings()),
       tables_(platform.library().tables()),
       capability_(compute_capability(platform.cluster().gpu(comm.first()).generation)),
-      gpu_(tables_.for_capability(capability_)),
+      gpu_(tables_.for_capability(capability_, settings_.version)),
       cpu_(cpu_tuning(platform, comm.first())),
       nodes_(static_cast<int>(comm.domains.size())),
       local_((comm.size + nodes_ - 1) / nodes_),
       on_nvlink_(std::ranges::all_of(
           comm.domains, [](const Domain& domain) { return domain.rings_on_nvlink || domain.ranks.size() == 1; })) {
   search();
-  channels_ = 2 * ring_.count;
-  if (comm.is_networked() && gpu_.doubles_fast_rings && ring_.intra > 45 && channels_ < 16) channels_ *= 2;
-  channels_ = std::clamp(channels_, settings_.min_channels, settings_.max_channels);
+  const bool doubles = comm.is_networked() && gpu_.doubles_fast_rings && ring_.intra > 45 && ring_.count < 8;
+  set_channels((doubles ? 4 : 2) * ring_.count);
 }
+
+void Tuner::set_channels(int count) { channels_ = std::clamp(count, settings_.min_channels, settings_.max_channels); }
 
 // The GB/s that NCCL expects all its rings together to carry from one GPU to the next.
 double Tuner::local_capacity() const {
@@ -76,15 +61,15 @@ double Tuner::local_capacity() const {
   const Place first = cluster.place(domain.ranks[0]);
   const topology::NodeType& type = cluster.type(first);
   if (domain.on_nvswitch) return type.link(type.nvswitch_hop(first.gpu).value()).nvlinks * gpu_.nvlink_gb_s;
-  if (domain.rings_on_nvlink) return domain.rings.size() * gpu_.nvlink_gb_s;
+  if (domain.rings_on_nvlink) return domain.rings.size() * domain.links_per_ring * gpu_.nvlink_gb_s;
   double rate = sim::kUnlimited;
   const std::vector<Rank>& ring = domain.rings[0];
   for (std::size_t i = 0; i < ring.size() && ring.size() > 1; ++i) {
     const Place from = cluster.place(ring[i]);
     const Place to = cluster.place(ring[(i + 1) % ring.size()]);
     if (uses_nvlink(platform_, from, to)) continue;
-    rate =
-        std::min(rate, planned_rate(type, type.host_route(type.gpu_device(from.gpu), type.gpu_device(to.gpu)), cpu_));
+    rate = std::min(rate,
+                    planned_gb_s(platform_, type, type.host_route(type.gpu_device(from.gpu), type.gpu_device(to.gpu))));
   }
   return std::isinf(rate) && ring.size() > 1 ? gpu_.nvlink_gb_s : rate;
 }
@@ -116,7 +101,7 @@ void Tuner::search() {
   for (const int nic : gateway.nics) ports += type.nic_rate(nic).gigabytes_per_second();
   nics_near_ = reach_to_nic(platform_.cluster(), place, gateway.nics[0]) <= Reach::pcie_switch;
   const double to_nic =
-      planned_rate(type, type.host_route(type.gpu_device(place.gpu), type.nic_device(gateway.nics[0])), cpu_);
+      planned_gb_s(platform_, type, type.host_route(type.gpu_device(place.gpu), type.nic_device(gateway.nics[0])));
   // Of a ring's hops through a node, all but one stay within it.
   const double per_ring =
       local_ == 1 ? capacity : capacity / comm_.lanes * (comm_.lanes > 1 ? local_ / (local_ - 1.0) : 1);
@@ -155,20 +140,21 @@ bool Tuner::is_enabled(CollectiveOp op, Algorithm algorithm) const {
   if (settings_.banned_algorithms[static_cast<int>(op)][static_cast<int>(algorithm)]) return false;
   const AlgorithmTraits& traits = traits_of(algorithm);
   if (settings_.version < traits.least_nccl_version || (traits.uses_nvswitch && !settings_.nvls)) return false;
+  if (traits.uses_nvswitch && local_ == 2 && settings_.version < 22809) return false;
   const bool needs_collnet = algorithm == Algorithm::collnet || (algorithm == Algorithm::nvls && nodes_ > 1);
   if (needs_collnet && !settings_.collnet) return false;
   if (algorithm == Algorithm::collnet && local_ > 8) return false;
   return obstacle(platform_, comm_, op, algorithm).empty();
 }
 
-bool Tuner::is_enabled(CollectiveOp op, Protocol protocol) const {
-  if (!settings_.protocols_given) return is_safe(protocol);
+bool Tuner::is_allowed(CollectiveOp op, Protocol protocol) const {
+  if (!settings_.protocols_given_for[static_cast<int>(op)]) return is_safe(protocol);
   return !settings_.banned_protocols[static_cast<int>(op)][static_cast<int>(protocol)];
 }
 
 bool Tuner::allows(CollectiveOp op, Algorithm algorithm, Protocol protocol) const {
   const bool can_be_picked = is_of_nccl(algorithm) || algorithm == Algorithm::direct;
-  return can_be_picked && supports(algorithm, protocol) && is_enabled(op, algorithm) && is_enabled(op, protocol);
+  return can_be_picked && supports(algorithm, protocol) && is_enabled(op, algorithm) && is_allowed(op, protocol);
 }
 
 double Tuner::for_nodes(const GpuTuning::ByNodes& values) const { return values[std::min(nodes_, 3) - 1]; }
@@ -183,24 +169,25 @@ double Tuner::nvls_bandwidth(CollectiveOp op, Algorithm algorithm) const {
 }
 
 double Tuner::bandwidth(CollectiveOp op, Algorithm algorithm, Protocol protocol) const {
-  const auto bus_of = [&](const Graph& graph) { return graph.count * (nodes_ <= 2 ? graph.intra : graph.inter); };
   const double most_ll = for_nodes({gpu_.local_ll_gb_s, cpu_.network_ll_gb_s[0], cpu_.network_ll_gb_s[1]});
   switch (algorithm) {
     case Algorithm::ring: {
-      const double simple = bus_of(ring_);
+      const double simple = bus_gb_s(ring_);
       const double ll128 = std::min(0.92 * simple, ring_.count * for_nodes(gpu_.ring_ll128_gb_s));
       const ByProtocol bus = {std::min(simple / 2, most_ll), ll128, simple};
       return 1 / bus_factor(op, comm_.size) * bus[static_cast<int>(protocol)];
     }
     case Algorithm::tree: {
-      const double simple = std::min(0.92 * bus_of(tree_), tree_.count * for_nodes(gpu_.tree_gb_s));
+      const double simple = std::min(0.92 * bus_gb_s(tree_), tree_.count * for_nodes(gpu_.tree_gb_s));
       const double ll128_share = nodes_ == 1 ? 7.0 / 9 : 120.0 / 128;
       const double ll128 = std::min(ll128_share * simple, tree_.count * for_nodes(gpu_.tree_ll128_gb_s));
       const ByProtocol bus = {std::min(simple / 3.8, most_ll), ll128, simple};
-      return bus[static_cast<int>(protocol)] / 2;
+      // A node's only GPU carries all of its traffic with both the parent and the children.
+      const double lone_share = local_ == 1 && settings_.version >= 22600 ? 0.85 : 1;
+      return lone_share * bus[static_cast<int>(protocol)] / 2;
     }
     case Algorithm::pat:
-      return 0.75 * bus_of(ring_);
+      return 0.75 * bus_gb_s(ring_);
     case Algorithm::collnet:
       return tree_.count * tree_.intra / 2;
     case Algorithm::nvls:
@@ -211,14 +198,20 @@ double Tuner::bandwidth(CollectiveOp op, Algorithm algorithm, Protocol protocol)
   }
 }
 
+// A hop over the network. The NIC's own latency counts twice for Simple, which flushes.
+double Tuner::network_us(double own_us, Protocol protocol) const {
+  const auto reported = tables_.nic_us.find(std::string(name_of(platform_.machine().network())));
+  return own_us + (reported == tables_.nic_us.end() ? 0 : reported->second * (protocol == Protocol::simple ? 2 : 1));
+}
+
 double Tuner::ring_latency(CollectiveOp op, Protocol protocol) const {
   const auto p = static_cast<int>(protocol);
   const StepLatencies& ring = tables_.ring_us;
   double local = (on_nvlink_ ? ring.nvlink : ring.pcie)[p];
-  const double remote = (local_ == 1 ? tables_.tree_us : ring).network[p];
+  const double remote = network_us((local_ == 1 ? tables_.tree_us : ring).network[p], protocol);
   if (is_rooted(op)) {
     const bool one_order = comm_.lanes == 1;
-    return ring.base[p] + (nodes_ > 1 ? remote : local) * (one_order ? 1 : comm_.size);
+    return ring.base[p] + (nodes_ > 1 ? ring.network[p] : local) * (one_order ? 1 : comm_.size);
   }
   const int passes = op == CollectiveOp::all_reduce ? 2 : 1;
   if (nodes_ > 1) local = std::max(local, cpu_.proxy_us * (protocol == Protocol::simple ? 3 : 1));
@@ -234,12 +227,12 @@ double Tuner::latency(CollectiveOp op, Algorithm algorithm, Protocol protocol) c
       const auto p = static_cast<int>(protocol);
       const StepLatencies& tree = tables_.tree_us;
       const double local = (on_nvlink_ ? tree.nvlink : tree.pcie)[p];
-      return tree.base[p] + 2 * ((local_ - 1) * local + tree.network[p] * levels);
+      return tree.base[p] + 2 * ((local_ - 1) * local + network_us(tree.network[p], protocol) * levels);
     }
     case Algorithm::nvls:
-      return tables_.nvls_us.base + (nodes_ > 1 ? tables_.nvls_us.network : 0);
+      return tables_.nvls_us.base + (nodes_ > 1 ? network_us(tables_.nvls_us.network, protocol) : 0);
     case Algorithm::nvls_tree:
-      return tables_.nvls_tree_us.base + 2 * tables_.nvls_tree_us.network * levels;
+      return tables_.nvls_tree_us.base + 2 * network_us(tables_.nvls_tree_us.network, protocol) * levels;
     case Algorithm::collnet:
       return 2 * (local_ - 1) * tables_.collnet_us.local + tables_.collnet_us.network;
     case Algorithm::pat:
@@ -253,31 +246,64 @@ Estimate Tuner::estimate(CollectiveOp op, Algorithm algorithm, Protocol protocol
   return {latency(op, algorithm, protocol), bandwidth(op, algorithm, protocol)};
 }
 
+double Tuner::size_share(Algorithm algorithm, Protocol protocol, std::size_t power) const {
+  const bool is_on_x86 =
+      platform_.cluster().type(platform_.cluster().place(comm_.first())).spec().cpu_vendor != topology::CpuVendor::arm;
+  const bool is_corrected =
+      algorithm == Algorithm::tree || (algorithm == Algorithm::nvls_tree && gpu_.corrects_nvls_tree && is_on_x86);
+  const std::vector<double>& shares = tables_.tree_shares[static_cast<int>(protocol)];
+  return is_corrected && power < shares.size() ? shares[power] : 1;
+}
+
 double Tuner::time_us(CollectiveOp op, Algorithm algorithm, Protocol protocol, sim::Bytes size) const {
   auto [latency_us, gb_s] = estimate(op, algorithm, protocol);
-  const std::size_t power = floor_log2(size.count() / 64);
-  const std::vector<double>& tree_shares = tables_.tree_shares[static_cast<int>(protocol)];
-  if (algorithm == Algorithm::tree && power < tree_shares.size()) gb_s *= tree_shares[power];
+  gb_s *= size_share(algorithm, protocol, floor_log2(size.count() / 64));
   const bool plateau = algorithm == Algorithm::ring && protocol == Protocol::simple && op == CollectiveOp::all_reduce &&
                        nodes_ > 1 && size.count() >= 64.0 * comm_.size * channels_;
   if (plateau) latency_us *= gpu_.ring_plateau;
   return latency_us + size.count() / (1000 * gb_s);
 }
 
-// For one peer of a send or an all-to-all: as many as its farthest peer allows, and fewer when peers are many.
-int Tuner::peer_channels() const {
-  const Place place = platform_.cluster().place(comm_.first());
-  int count = on_nvlink_ ? 2 * platform_.cluster().gpu(comm_.first()).nvlinks : 2;
-  if (comm_.is_networked()) {
-    const std::vector<int> nics = nics_of(platform_, place);
-    const double ports = nics.size() * platform_.cluster().type(place).nic_rate(nics[0]).gigabytes_per_second();
-    count = std::max<int>(nics.size(), settings_.version >= 23000 ? std::ceil(ports / 14) : 2);
-    if (settings_.channels_per_net_peer > 0) count = settings_.channels_per_net_peer;
+// Two for each NVLink between the two, and two over PCIe.
+int Tuner::local_peer_channels() const {
+  const Domain& domain = comm_.domains[0];
+  if (!domain.rings_on_nvlink) return 2;
+  const Place first = platform_.cluster().place(domain.ranks[0]);
+  const topology::NodeType& type = platform_.cluster().type(first);
+  if (domain.on_nvswitch) return 2 * type.link(type.nvswitch_hop(first.gpu).value()).nvlinks;
+  int fewest = type.gpu(first.gpu).nvlinks;
+  for (const Rank rank : domain.ranks) {
+    const std::vector<topology::Hop>& hops = type.nvlink_route(first.gpu, platform_.cluster().place(rank).gpu).hops;
+    if (!hops.empty()) fewest = std::min(fewest, type.link(hops[0]).nvlinks);
   }
+  return 2 * fewest;
+}
+
+// For one peer of a send or an all-to-all: as many as its farthest peer allows, and fewer when peers are many.
+int Tuner::most_peer_channels() const {
   const int total = std::bit_ceil<unsigned>(channels_);
-  count = std::bit_ceil<unsigned>(count);
-  while (count > 1 && settings_.channels_per_net_peer == 0 && count * ((comm_.size + 7) / 8) > std::max(2, total))
-    count /= 2;
+  if (!comm_.is_networked()) return std::min<int>(total, std::bit_ceil<unsigned>(local_peer_channels()));
+  if (settings_.channels_per_net_peer > 0)
+    return std::min<int>(total, std::bit_ceil<unsigned>(settings_.channels_per_net_peer));
+  const Place place = platform_.cluster().place(comm_.first());
+  const std::vector<int> nics = nics_of(platform_, place);
+  const double ports = nics.size() * platform_.cluster().type(place).nic_rate(nics[0]).gigabytes_per_second();
+  int count = std::bit_ceil(std::max<unsigned>(nics.size(), settings_.version >= 23000 ? std::ceil(ports / 14) : 2));
+  while (count > 1 && count * ((comm_.size + 7) / 8) > std::max(2, total)) count /= 2;
+  return count;
+}
+
+// It starts with as many as every rank could have at once, and doubles them only while each has a long part.
+int Tuner::peer_channels(sim::Bytes part) const {
+  const int most = most_peer_channels();
+  const int total = std::bit_ceil<unsigned>(channels_);
+  int count = most;
+  while (count > 1 && count * comm_.size > total) count /= 2;
+  const sim::Bytes chunk = send_chunk(platform_, comm_);
+  const sim::Bytes shortest = chunk / (comm_.is_networked() ? 2 : 8);
+  const sim::Bytes longest = chunk * (comm_.is_networked() ? 1 : 32);
+  count = static_cast<int>(std::clamp<double>(std::ceil(part / shortest), 1, count));
+  while (part / count > longest && 2 * count <= most) count *= 2;
   return count;
 }
 
@@ -286,13 +312,17 @@ int Tuner::channels(CollectiveOp op, Algorithm algorithm, Protocol protocol, sim
   if (algorithm == Algorithm::direct) {
     const int peers = op == CollectiveOp::send_recv ? 1 : comm_.size - 1;
     const sim::Bytes part = size / (op == CollectiveOp::send_recv ? 1 : comm_.size);
-    const int each = peer_channels();
-    const int most = std::min<int>(settings_.max_channels, std::max<int>(each, std::bit_ceil<unsigned>(channels_)));
-    return up_to(static_cast<double>(peers) * up_to(std::ceil(part / sim::kibibytes(64)), each), most);
+    const int most = std::min<int>(settings_.max_channels, std::bit_ceil<unsigned>(channels_));
+    return up_to(static_cast<double>(peers) * peer_channels(part), most);
   }
   if (traits_of(algorithm).uses_nvswitch) {
-    const int blocks = nodes_ > 1 || local_ > 8 ? gpu_.nvls_channels : gpu_.nvls_board_channels;
+    const int blocks = nodes_ > 1 ? gpu_.nvls_channels : gpu_.nvls_board_channels;
     return std::clamp(blocks, settings_.min_channels, settings_.max_channels);
+  }
+  // Each peer has a channel, and more if its part is long enough to share.
+  if (traits_of(algorithm).maps_peers) {
+    const double wanted = size.count() / tables_.least_channel_bytes[static_cast<int>(Protocol::ll)];
+    return up_to(std::max(wanted, comm_.size - 1.0), channels_);
   }
   double per_channel = tables_.least_channel_bytes[static_cast<int>(protocol)];
   if (algorithm == Algorithm::ring && protocol == Protocol::ll) per_channel *= comm_.size;
@@ -309,6 +339,13 @@ int Tuner::most_channels(CollectiveOp op, Protocol protocol, sim::Bytes size) co
   return static_cast<int>(std::clamp<double>(std::ceil(traffic / least_traffic), 1, tables_.most_channels));
 }
 
+void Tuner::refuse_settings(CollectiveOp op) const {
+  throw input::Error("nccl_env.NCCL_ALGO",
+                     fmt::format("leaves {} among {} GPUs no algorithm, so {} would fail the call; to choose only for "
+                                 "all_reduce, write it as in 'allreduce:tree,ring'",
+                                 name_of(op), comm_.size, platform_.library().name()));
+}
+
 Choice Tuner::choose(CollectiveOp op, sim::Bytes size, std::optional<Algorithm> algorithm,
                      std::optional<Protocol> protocol) const {
   if (is_pairwise(op)) {
@@ -317,7 +354,7 @@ Choice Tuner::choose(CollectiveOp op, sim::Bytes size, std::optional<Algorithm> 
     return {Algorithm::direct, protocol.value_or(is_small ? Protocol::ll : Protocol::simple), count};
   }
 
-  const auto is_allowed = [&](Protocol each) { return protocol ? each == *protocol : is_enabled(op, each); };
+  const auto is_open = [&](Protocol each) { return protocol ? each == *protocol : is_allowed(op, each); };
   // NCCL has no estimate for an algorithm that it lacks, and so no reason to prefer another protocol.
   if (algorithm && !is_of_nccl(*algorithm) && supports(*algorithm, protocol.value_or(Protocol::simple)))
     return {*algorithm, protocol.value_or(Protocol::simple),
@@ -328,7 +365,7 @@ Choice Tuner::choose(CollectiveOp op, sim::Bytes size, std::optional<Algorithm> 
     const Algorithm way = traits.value;
     if (!is_of_nccl(way) || (algorithm ? way != *algorithm : !is_enabled(op, way))) continue;
     for (const Protocol each : {Protocol::ll, Protocol::ll128, Protocol::simple}) {
-      if (!supports(way, each) || !is_allowed(each)) continue;
+      if (!supports(way, each) || !is_open(each)) continue;
       if (const double time = time_us(op, way, each, size); time < least) {
         least = time;
         best = {way, each, channels(op, way, each, size)};
@@ -336,8 +373,11 @@ Choice Tuner::choose(CollectiveOp op, sim::Bytes size, std::optional<Algorithm> 
     }
   }
   if (best) return *best;
-  // NCCL falls back on the ring for an operation that NCCL_ALGO leaves without an algorithm.
-  if (!algorithm) return choose(op, size, Algorithm::ring, protocol);
+  if (!algorithm) {
+    const bool bans_ring = settings_.banned_algorithms[static_cast<int>(op)][static_cast<int>(Algorithm::ring)];
+    if (bans_ring && settings_.version >= kStrictNcclVersion) refuse_settings(op);
+    return choose(op, size, Algorithm::ring, protocol);
+  }
   throw input::Error(protocol ? "--protocol" : "nccl_env.NCCL_PROTO",
                      fmt::format("leaves '{}' no protocol that it can run; allow simple", name_of(*algorithm)));
 }

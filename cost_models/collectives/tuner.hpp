@@ -24,7 +24,7 @@ class Tuner {
 
   static bool supports(Algorithm algorithm, Protocol protocol);
   // Whether the links deliver its flags and data together, so that NCCL allows it by default.
-  bool is_safe(Protocol protocol) const;
+  virtual bool is_safe(Protocol protocol) const;
   // Whether NCCL's version and settings let it run so. A tuner plugin can choose only among these.
   bool allows(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
   // Throws std::invalid_argument for an algorithm that the library does not rank.
@@ -39,6 +39,22 @@ class Tuner {
   virtual Choice choose(CollectiveOp op, sim::Bytes size, std::optional<Algorithm> algorithm = {},
                         std::optional<Protocol> protocol = {}) const;
 
+ protected:
+  const Platform& platform() const { return platform_; }
+  const CommunicatorLayout& comm() const { return comm_; }
+  // What the search expects of all the rings together.
+  double ring_bus_gb_s() const { return bus_gb_s(ring_); }
+  // The settings still bound them.
+  void set_channels(int count);
+
+  // A fork of NCCL overrides what it does otherwise.
+  virtual bool is_enabled(CollectiveOp op, Algorithm algorithm) const;
+  virtual double bandwidth(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
+  // The share of that bandwidth which a size reaches. `power` counts its doublings from 64 bytes.
+  virtual double size_share(Algorithm algorithm, Protocol protocol, std::size_t power) const;
+  // The most that a send to a GPU of the same domain may take.
+  virtual int local_peer_channels() const;
+
  private:
   // The outcome of NCCL's search: `count` channels, each of `intra` GB/s in a node and `inter` between nodes.
   struct Graph {
@@ -52,14 +68,16 @@ class Tuner {
   double for_nodes(const GpuTuning::ByNodes& values) const;
   void search();
   void split(Graph& graph) const;
-  bool is_enabled(CollectiveOp op, Algorithm algorithm) const;
-  bool is_enabled(CollectiveOp op, Protocol protocol) const;
-  double bandwidth(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
+  double bus_gb_s(const Graph& graph) const { return graph.count * (nodes_ <= 2 ? graph.intra : graph.inter); }
+  bool is_allowed(CollectiveOp op, Protocol protocol) const;
+  double network_us(double own_us, Protocol protocol) const;
   double nvls_bandwidth(CollectiveOp op, Algorithm algorithm) const;
   double ring_latency(CollectiveOp op, Protocol protocol) const;
   double latency(CollectiveOp op, Algorithm algorithm, Protocol protocol) const;
   double time_us(CollectiveOp op, Algorithm algorithm, Protocol protocol, sim::Bytes size) const;
-  int peer_channels() const;
+  int most_peer_channels() const;
+  int peer_channels(sim::Bytes part) const;
+  [[noreturn]] void refuse_settings(CollectiveOp op) const;
 
   const Platform& platform_;
   const CommunicatorLayout& comm_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <limits>
 #include <map>
 #include <string>
 #include <string_view>
@@ -16,6 +17,7 @@ struct GpuTuning {
   using ByNodes = std::array<double, 3>;
 
   int least_capability = 0;  // 90 stands for 9.0
+  int least_version = 0;     // of the library; 22809 stands for 2.28.9
   double nvlink_gb_s = 0;    // of one link
   // The speeds of a channel that the search for rings tries, the fastest first.
   std::vector<double> local_speeds;
@@ -27,11 +29,16 @@ struct GpuTuning {
   ByNodes tree_gb_s = {};
   ByNodes nvls_tree_gb_s = {};
   double nvls_efficiency = 0;
-  int nvls_board_channels = 0;  // within one board of up to eight GPUs
+  int nvls_board_channels = 0;  // within one node or NVLink domain
   int nvls_channels = 0;
   double ring_plateau = 1;            // times the latency of a Simple ring across nodes, once every channel has data
   bool splits_many_channels = false;  // even if there are over four, of under 50 GB/s
   bool doubles_fast_rings = false;    // across nodes
+  bool corrects_nvls_tree = false;    // by the tree's shares, on x86 hosts
+  // What the kernels for symmetric memory take to start, with LL and without, and the most that they then move.
+  double symmetric_ll_us = 0;
+  double symmetric_us = 0;
+  double symmetric_gb_s = 0;
 };
 
 struct CpuTuning {
@@ -58,7 +65,7 @@ struct SimpleLatencies {
 };
 
 struct TunerTables {
-  std::vector<GpuTuning> gpus;            // in order of least_capability
+  std::vector<GpuTuning> gpus;            // in order of least_capability, and then of least_version
   std::map<std::string, CpuTuning> cpus;  // by vendor
   StepLatencies ring_us;
   StepLatencies tree_us;
@@ -72,8 +79,11 @@ struct TunerTables {
   int most_ring_channels = 0;           // that the search finds, before they are doubled
   int most_channels = 0;
 
-  // The last row that the GPU reaches.
-  const GpuTuning& for_capability(int capability) const;
+  std::map<std::string, double> socket_gb_s;  // by family of CPU, where it differs from the vendor's
+  std::map<std::string, double> nic_us;       // the latency that each kind of network reports, if it does
+
+  // The last row that the GPU and the version reach.
+  const GpuTuning& for_capability(int capability, int version = std::numeric_limits<int>::max()) const;
 };
 
 // From JSON in the form of data/nccl_tuner.json.

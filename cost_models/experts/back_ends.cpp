@@ -12,9 +12,11 @@ bool has_peer_access(const ExpertGroup& group) {
   const topology::Cluster& cluster = group.platform().cluster();
   return std::ranges::all_of(group.comm().domains, [&](const Domain& domain) {
     const topology::Place first = cluster.place(domain.ranks[0]);
-    return cluster.type(first).spec().p2p || std::all_of(domain.ranks.begin() + 1, domain.ranks.end(), [&](Rank rank) {
-             return has_nvlink(cluster, first, cluster.place(rank));
-           });
+    if (domain.on_nvswitch || cluster.type(first).has_pcie_p2p()) return true;
+    return std::ranges::all_of(domain.ranks, [&](Rank from) {
+      return std::ranges::all_of(domain.ranks,
+                                 [&](Rank to) { return from == to || connect_mapped(group.platform(), from, to); });
+    });
   });
 }
 

@@ -12,27 +12,24 @@ namespace {
 
 // Kernels write to their peers whatever NCCL's rules would allow.
 Path peer_write(const ExpertGroup& group, Rank from, Rank to) {
+  return connect_mapped(group.platform(), from, to).value().path;
+}
+
+// A GPU stripes its messages over all its NICs.
+Path rdma_write(const ExpertGroup& group, Rank from, Rank to) {
   const topology::Cluster& cluster = group.platform().cluster();
   const topology::Place a = cluster.place(from);
   const topology::Place b = cluster.place(to);
-  const topology::NodeType& type = cluster.type(a);
+  const std::vector<int> sending = cluster.type(a).own_nics(a.gpu);
+  const std::vector<int> receiving = cluster.type(b).own_nics(b.gpu);
+  const std::size_t strands = std::max(sending.size(), receiving.size());
   Path path;
-  if (has_nvlink(cluster, a, b)) {
-    add_nvlink(path, group.machine(), a, b, kByKernel);
-  } else {
-    add_write(path, group.machine(), a, type.host_route(type.gpu_device(a.gpu), type.gpu_device(b.gpu)), kByKernel);
+  for (std::size_t index = 0; index < strands; ++index) {
+    Path strand;
+    add_network(strand, group.machine(), {a, sending[index % sending.size()]}, {b, receiving[index % receiving.size()]},
+                sim::kibibytes(128), sim::blend(from, to) + index);
+    path.add_strand(strand, 1.0 / strands);
   }
-  return path;
-}
-
-Path rdma_write(const ExpertGroup& group, Rank from, Rank to) {
-  const auto end = [&](Rank rank) {
-    const topology::Place place = group.platform().cluster().place(rank);
-    const std::vector<int>& nics = group.platform().cluster().type(place).nearest_nics(place.gpu);
-    return NetworkEnd{place, nics[place.gpu % nics.size()]};
-  };
-  Path path;
-  add_network(path, group.machine(), end(from), end(to), sim::kibibytes(128), sim::blend(from, to));
   return path;
 }
 
@@ -82,6 +79,21 @@ double link_seconds(const Machine& machine, const std::vector<Load>& loads) {
 double chunk_share(const Profile& profile, const ExchangeRequest& request, int sms) {
   const double tokens = profile.get("deepep.chunk_tokens", traces::kPhaseNames[request.phase]) * sms / 2;
   return std::min(1.0, tokens / request.tokens);
+}
+
+// The launch and the wait for the peers' flags. Where a GPU cannot post to its NIC, as on EFA, a thread of the host
+// posts each token for it.
+sim::Duration low_latency_setup(const ExpertGroup& group, const ExchangeRequest& request) {
+  const Profile& profile = group.machine().profile();
+  const std::string_view generation = name_of(group.platform().cluster().gpu(group.rank(0)).generation);
+  double us = profile.get("deepep.low_latency_base_us", traces::kPhaseNames[request.phase]) +
+              profile.get("deepep.low_latency_flag_us") * profile.get("nccl.latency_scale", generation);
+  if (stack_of(group.machine().network()) == stack_of(topology::Network::infiniband)) return sim::microseconds(us);
+  for (int holder = 0; holder < group.size(); ++holder) {
+    if (group.nodes()[holder] != group.nodes()[0])
+      us += request.tokens * request.to_rank[holder] * profile.get("deepep.proxy_token_us");
+  }
+  return sim::microseconds(us);
 }
 
 // Each sender's count follows its tokens. Only then does the receiver pack them by expert, or sum them.
@@ -169,7 +181,6 @@ AggregateFlow deepep_flow(const ExpertGroup& group, const ExchangeRequest& reque
 
 AggregateFlow low_latency_flow(const ExpertGroup& group, const ExchangeRequest& request) {
   const Profile& profile = group.machine().profile();
-  const std::string_view phase = traces::kPhaseNames[request.phase];
   const auto is_local = [&](int from, int to) { return group.nodes()[from] == group.nodes()[to]; };
   const DestinationPaths& local = group.direct_paths("peer ", request.phase, [&](int from, int to) {
     return is_local(from, to) ? peer_write(group, group.rank(from), group.rank(to)) : Path();
@@ -178,7 +189,7 @@ AggregateFlow low_latency_flow(const ExpertGroup& group, const ExchangeRequest& 
     return is_local(from, to) ? Path() : rdma_write(group, group.rank(from), group.rank(to));
   });
   const std::vector<double> bytes = request.bytes(request.to_rank);
-  AggregateFlow flow = {.setup = sim::microseconds(profile.get("deepep.low_latency_base_us", phase)),
+  AggregateFlow flow = {.setup = low_latency_setup(group, request),
                         .tally = {local.loads(bytes, profile.get("deepep.low_latency_peer_share"))}};
   flow.tally.add({remote.loads(bytes, profile.get("deepep.low_latency_network_share")),
                   {{request.token, request.tokens * sum_of(request.to_rank) * (group.size() - 1)}}});

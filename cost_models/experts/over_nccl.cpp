@@ -44,7 +44,7 @@ Timing all_to_all_timing(const ExpertGroup& group, const std::vector<double>& by
 AggregateFlow paced_by(const Timing& timing) {
   return {.setup = timing.latency,
           .least_seconds = timing.volume.count() / timing.cap,
-          .held_by = kChannelLimit,
+          .held_by = timing.capped_by,
           .sms = timing.choice.channels};
 }
 

@@ -34,7 +34,7 @@ class Router {
 
     const NodeType& type = cluster_.type(a);
     const topology::DeviceId source = type.gpu_device(a.gpu);
-    if (!bounces && (nvlink || type.spec().p2p)) {
+    if (!bounces && (nvlink || type.has_pcie_p2p(a.gpu, b.gpu))) {
       Leg leg = start_leg(from, GpuResource::send_engines, "copy.setup_us");
       if (nvlink) add_nvlink(leg.path, machine_, a, b, access_);
       if (!nvlink) add_write(leg.path, machine_, a, type.host_route(source, type.gpu_device(b.gpu)), access_);
@@ -42,10 +42,13 @@ class Router {
           !nvlink && type.spec().acs && type.host_route(source, type.gpu_device(b.gpu)).reach < topology::Reach::host;
       return {"p2p", detours ? "ACS sends it up to the host bridge and back" : "", {leg}};
     }
-    const std::string lack = fmt::format("gpu{} and gpu{} have no P2P", from, to);
+    const bool are_unlike =
+        (type.gpu(a.gpu).is_geforce || type.gpu(b.gpu).is_geforce) && type.gpu(a.gpu).name != type.gpu(b.gpu).name;
+    const std::string lack = fmt::format("gpu{} and gpu{} have no P2P{}", from, to,
+                                         are_unlike ? ", since a GeForce card has none with another model" : "");
     if (request_.path == PathChoice::p2p) {
-      throw input::Error("--path",
-                         lack + "; use host-bounce or auto, or --set cluster.p2p=true to see what it would give");
+      throw input::Error("--path", lack + "; use host-bounce or auto" +
+                                       (are_unlike ? "" : ", or --set cluster.p2p=true to see what it would give"));
     }
     return {"host-bounce", bounces ? "" : lack, {staged(upload(from, source), from), staged(download(to, source), to)}};
   }

@@ -8,8 +8,8 @@
 namespace hopcast::cost_models {
 namespace {
 
-constexpr std::array<std::string_view, 3> kGpuResourceNames = {"sending copy engines", "receiving copy engines",
-                                                               "driver staging"};
+constexpr std::array<std::string_view, 4> kGpuResourceNames = {"sending copy engines", "receiving copy engines",
+                                                               "driver staging", "proxy thread"};
 constexpr int kPerGpu = kGpuResourceNames.size();
 
 LinkConstants link_constants(const Profile& profile, topology::Network network) {
@@ -40,6 +40,11 @@ LinkConstants link_constants(const Profile& profile, topology::Network network) 
       .switch_latency = sim::microseconds(profile.get("network.switch_us", name_of(network))),
       .message_gap = sim::microseconds(profile.get("network.message_us")),
       .socket_rate = sim::gigabytes_per_second(profile.get("network.socket_gb_s")),
+      .socket_thread_rate = sim::gigabytes_per_second(profile.get("network.socket_thread_gb_s")),
+      .efa_copy_rate = sim::gigabytes_per_second(profile.get("network.efa_copy_gb_s")),
+      .xgmi_header_bytes = profile.get("xgmi.header_bytes"),
+      .xgmi_ack_bytes = profile.get("xgmi.ack_bytes"),
+      .c2c_ack_share = profile.get("c2c.ack_share"),
   };
 }
 
@@ -62,12 +67,13 @@ ResourceId Machine::resource(Rank rank, GpuResource kind) const {
 double Machine::capacity(ResourceId id) const {
   if (id < cluster_.wire_count()) return cluster_.wire(id).rate.bytes_per_second();
   const int index = id - cluster_.wire_count();
-  if (static_cast<GpuResource>(index % kPerGpu) == GpuResource::staging) return 1;
+  const auto resource = static_cast<GpuResource>(index % kPerGpu);
+  if (resource == GpuResource::staging || resource == GpuResource::proxy) return 1;
   return 1e9 * links_.engine_gb_s[static_cast<int>(cluster_.gpu(index / kPerGpu).generation)];
 }
 
 std::string_view Machine::kind(ResourceId id) const {
-  if (id < cluster_.wire_count()) return name_of(cluster_.wire(id).kind);
+  if (id < cluster_.wire_count()) return link_name(cluster_, cluster_.wire(id).kind);
   return kGpuResourceNames[(id - cluster_.wire_count()) % kPerGpu];
 }
 

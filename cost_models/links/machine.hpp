@@ -19,13 +19,16 @@ using topology::Rank;
 using ResourceId = std::uint32_t;
 
 // `staging` is the time of a GPU that stages copies through the host, which its two directions partly take in turns.
-enum class GpuResource { send_engines, receive_engines, staging };
+// `proxy` is the time of the CPU thread that serves a GPU's network connections.
+enum class GpuResource { send_engines, receive_engines, staging, proxy };
 
 using ByGeneration = std::array<double, topology::kGenerationNames.size()>;
 
 // What holds an operation back is named by Machine::kind, or by one of these. They are values in JSON answers.
 inline constexpr std::string_view kLatencyLimit = "latency";
 inline constexpr std::string_view kChannelLimit = "channels";
+inline constexpr std::string_view kBounceLimit = "host bounce";
+inline constexpr std::string_view kBufferLimit = "buffers in flight";
 
 // The software that drives a network, which keys its constants. InfiniBand and RoCE share "verbs".
 std::string_view stack_of(topology::Network network);
@@ -54,6 +57,11 @@ struct LinkConstants {
   sim::Duration switch_latency;
   sim::Duration message_gap;
   sim::Bandwidth socket_rate;
+  sim::Bandwidth socket_thread_rate;
+  sim::Bandwidth efa_copy_rate;
+  double xgmi_header_bytes;
+  double xgmi_ack_bytes;
+  double c2c_ack_share;
 };
 
 // Refers to the cluster and the profile, which must outlive it.
@@ -69,7 +77,7 @@ class Machine {
   const LinkConstants& links() const { return links_; }
 
   ResourceId resource(Rank rank, GpuResource kind) const;
-  // In bytes per second, or for `staging` in seconds per second.
+  // In bytes per second, or for `staging` and `proxy` in seconds per second.
   double capacity(ResourceId id) const;
   // "NVLink", "copy engines"
   std::string_view kind(ResourceId id) const;

@@ -15,6 +15,7 @@ using topology::Route;
 
 constexpr double kKernelAccess = 128;
 constexpr double kCopyEnginePacket = 256;  // on NVLink
+constexpr double kXgmiPacket = 64;         // a cache line of the Infinity Fabric, whoever moves it
 
 // Wire bytes per payload byte, each way, and the time to cross.
 struct Crossing {
@@ -51,9 +52,11 @@ Crossing cross_nvlink(const LinkConstants& constants, const topology::Gpu& gpu, 
   const auto generation = static_cast<int>(gpu.generation);
   const bool by_kernel = access.mover == Mover::kernel;
   const WireBytes wire =
-      nvlink_write(access.message, by_kernel ? kKernelAccess : kCopyEnginePacket,
-                   (by_kernel ? constants.kernel_header_bytes : constants.copy_header_bytes)[generation],
-                   constants.ack_bytes[generation]);
+      is_amd(gpu.generation)
+          ? nvlink_write(access.message, kXgmiPacket, constants.xgmi_header_bytes, constants.xgmi_ack_bytes)
+          : nvlink_write(access.message, by_kernel ? kKernelAccess : kCopyEnginePacket,
+                         (by_kernel ? constants.kernel_header_bytes : constants.copy_header_bytes)[generation],
+                         constants.ack_bytes[generation]);
   return {wire.forward / access.message, wire.backward / access.message, constants.nvlink_hop};
 }
 
@@ -67,7 +70,7 @@ Crossing cross(const LinkConstants& constants, const NodeType& node, Hop hop, co
     case LinkKind::nvlink:
       return cross_nvlink(constants, node.spec().devices[link.a].gpu, access);
     case LinkKind::c2c:
-      return {1 / constants.c2c_share, 0, constants.nvlink_hop};
+      return {1 / constants.c2c_share, constants.c2c_ack_share, constants.nvlink_hop};
     case LinkKind::host_bridge:
       return {1, access.mover == Mover::copy_engine && !access.interleaved ? 0 : constants.turnaround[vendor]};
     case LinkKind::socket:
@@ -88,6 +91,45 @@ void add_route(Path& path, const Machine& machine, const Place& node, const Rout
   const NodeType& type = machine.cluster().type(node);
   for (const Hop hop : route.hops)
     add_crossing(path, machine.cluster(), node, hop, cross(machine.links(), type, hop, route, access, is_read));
+}
+
+// Where no switch joins two rails, the sender uses its node's NIC on the receiver's rail. If NVLink leads to a GPU
+// that is nearest to that NIC, the data goes there first.
+NetworkEnd on_rail(Path& path, const Machine& machine, NetworkEnd from, int rail) {
+  const NodeType& type = machine.cluster().type(from.gpu);
+  from.nic = rail % type.nic_count();
+  const auto is_beside = [&](int gpu) { return std::ranges::count(type.nearest_nics(gpu), from.nic) > 0; };
+  if (!from.direct || is_beside(from.gpu.gpu)) return from;
+  Place relay = from.gpu;
+  for (relay.gpu = 0; relay.gpu < type.gpu_count(); ++relay.gpu) {
+    if (!is_beside(relay.gpu) || !has_nvlink(machine.cluster(), from.gpu, relay)) continue;
+    add_nvlink(path, machine, from.gpu, relay, kByKernel);
+    return {relay, from.nic};
+  }
+  return from;
+}
+
+// From port to port. Only hashing tells one plane from another.
+void add_fabric_crossing(Path& path, const Machine& machine, const NetworkEnd& from, const NetworkEnd& to,
+                         double per_byte, std::optional<std::uint64_t> flow) {
+  const topology::Cluster& cluster = machine.cluster();
+  const topology::FabricSpec& fabric = cluster.spec().fabric;
+  const int planes = fabric.routing == topology::Routing::ecmp ? fabric.planes : 1;
+  const auto add_uplink = [&](std::uint32_t uplink) {
+    path.loads.push_back({cluster.uplink_wire(uplink), per_byte / planes, 1.0 / planes});
+  };
+  path.loads.push_back({cluster.port_wire(from.gpu, from.nic, true), per_byte});
+  topology::Crossing crossing;
+  for (int plane = 0; plane < planes; ++plane) {
+    crossing = cluster.fabric().cross({from.gpu.node, from.nic}, {to.gpu.node, to.nic}, flow, plane);
+    // The uplinks come in pairs, up and down, from the lowest tier.
+    for (int i = 0; i < crossing.uplink_count; i += 2) add_uplink(crossing.uplinks[i]);
+    for (int i = crossing.uplink_count - 1; i > 0; i -= 2) add_uplink(crossing.uplinks[i]);
+  }
+  path.loads.push_back({cluster.port_wire(to.gpu, to.nic, false), per_byte});
+  const LinkConstants& constants = machine.links();
+  path.latency +=
+      constants.network_latency + constants.switch_latency * (crossing.switches - 1) + crossing.between_sites;
 }
 
 }  // namespace
@@ -155,19 +197,14 @@ void add_network(Path& path, const Machine& machine, const NetworkEnd& from, con
     const NodeType& type = cluster.type(end.gpu);
     return end.direct ? type.gpu_device(end.gpu.gpu) : type.memory_of(nic(end));
   };
-  add_read(path, machine, from.gpu, cluster.type(from.gpu).host_route(memory(from), nic(from)), {Mover::nic, message});
+  const bool changes_rail = cluster.spec().fabric.cabling == topology::Cabling::rail_only && from.nic != to.nic;
+  const NetworkEnd source = changes_rail ? on_rail(path, machine, from, to.nic) : from;
+  add_read(path, machine, source.gpu, cluster.type(source.gpu).host_route(memory(source), nic(source)),
+           {Mover::nic, message});
 
   const double per_byte = network_write(message, cluster.spec().fabric.mtu, constants.header_bytes).forward / message /
                           constants.network_share;
-  const topology::Crossing crossing = cluster.fabric().cross({from.gpu.node, from.nic}, {to.gpu.node, to.nic}, flow);
-  path.loads.push_back({cluster.port_wire(from.gpu, from.nic, true), per_byte});
-  // The uplinks come in pairs, up and down, from the lowest tier.
-  for (int i = 0; i < crossing.uplink_count; i += 2)
-    path.loads.push_back({cluster.uplink_wire(crossing.uplinks[i]), per_byte});
-  for (int i = crossing.uplink_count - 1; i > 0; i -= 2)
-    path.loads.push_back({cluster.uplink_wire(crossing.uplinks[i]), per_byte});
-  path.loads.push_back({cluster.port_wire(to.gpu, to.nic, false), per_byte});
-  path.latency += constants.network_latency + constants.switch_latency * (crossing.switches - 1);
+  add_fabric_crossing(path, machine, source, to, per_byte, flow);
   path.cap = std::min(path.cap, (message / constants.message_gap).bytes_per_second());
 
   add_write(path, machine, to.gpu, cluster.type(to.gpu).host_route(nic(to), memory(to)), {Mover::nic, message});

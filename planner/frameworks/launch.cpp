@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "hopcast/cost_models/collectives/settings.hpp"
 #include "hopcast/input/files.hpp"
 #include "hopcast/input/inline_json.hpp"
 #include "hopcast/planner/frameworks/dialects.hpp"
@@ -98,19 +99,26 @@ void add_model(Translation& translation, const traces::Model& model, int seq_len
 void add_variables(Translation& translation, const traces::Job& job, const input::Object& cluster) {
   Settings& settings = translation.settings;
   const input::Object variables = cluster.has("nccl_env") ? cluster.object("nccl_env") : input::Object();
+  const cost_models::NcclSettings nccl = cost_models::read_nccl_settings(cluster);
   for (const std::string& name : variables.keys()) {
     if (name.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") != std::string::npos)
       variables.fail(name, "not the name of a variable");
-    if (variables.has(name)) settings.add(name, variables.text(name));
+    if (variables.has(name))
+      settings.add(name, nccl.respelled.contains(name) ? nccl.respelled.at(name) : variables.text(name));
   }
   const traces::SyncAlgorithm algorithm = job.options.sync.algorithm;
   if (algorithm == traces::SyncAlgorithm::hierarchical)
     translation.lost.emplace_back("gradient_algorithm hierarchical");
   if (algorithm == traces::SyncAlgorithm::ring || algorithm == traces::SyncAlgorithm::tree) {
     if (variables.has("NCCL_ALGO")) translation.lost.emplace_back("gradient_algorithm beside the cluster's NCCL_ALGO");
-    settings.add("NCCL_ALGO", algorithm == traces::SyncAlgorithm::tree ? "allreduce:tree"
-                              : job.zero == 0                          ? "allreduce:ring"
-                                                                       : "allgather:ring;reducescatter:ring");
+    const bool is_tree = algorithm == traces::SyncAlgorithm::tree;
+    const char* by_operation = is_tree         ? "allreduce:tree"
+                               : job.zero == 0 ? "allreduce:ring"
+                                               : "allgather:ring;reducescatter:ring";
+    // Older versions take one list for all, and use the ring for an operation that it leaves without an algorithm.
+    settings.add("NCCL_ALGO", nccl.version >= cost_models::kStrictNcclVersion ? by_operation
+                              : is_tree                                       ? "Tree"
+                                                                              : "Ring");
   }
   // Megatron relies on one hardware queue to start a collective ahead of the GEMM that it runs beside.
   if (job.framework.async_tensor_backward && job.tp > 1 && job.zero < 2) settings.add("CUDA_DEVICE_MAX_CONNECTIONS", 1);

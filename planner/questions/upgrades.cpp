@@ -37,6 +37,7 @@ topology::Cluster changed_cluster(const topology::Cluster& cluster, const Change
   }
   if (doubles(LinkKind::leaf)) spec.fabric.oversubscription = std::max(1.0, spec.fabric.oversubscription / 2);
   if (doubles(LinkKind::pod)) spec.fabric.pod_oversubscription = std::max(1.0, spec.fabric.pod_oversubscription / 2);
+  if (doubles(LinkKind::site)) spec.fabric.site_rate = spec.fabric.site_rate * 2;
   topology::Cluster changed(std::move(spec));
   if (!change.mends) changed.set_flaws(cluster.flaws());
   return changed;
@@ -58,13 +59,16 @@ void double_arithmetic(topology::Gpu& gpu) {
 }
 
 std::vector<Change> changes_for(const Scenario& scenario, const Replay& step) {
-  const auto is_used = [&](LinkKind kind) { return std::ranges::count(step.links, name_of(kind), &LinkUse::kind) > 0; };
+  const auto is_used = [&](LinkKind kind) {
+    return std::ranges::count(step.links, link_name(scenario.cluster, kind), &LinkUse::kind) > 0;
+  };
   std::vector<Change> changes = {
       {"GPU arithmetic", {}, double_arithmetic},
       {"GPU memory bandwidth", {}, [](topology::Gpu& gpu) { gpu.memory_rate = gpu.memory_rate * 2; }},
       {.resource = "host CPU speed", .of_host = true}};
-  for (const LinkKind kind : {LinkKind::nvlink, LinkKind::c2c, LinkKind::socket, LinkKind::memory, LinkKind::port}) {
-    if (is_used(kind)) changes.push_back({std::string(name_of(kind)) + " bandwidth", {kind}});
+  for (const LinkKind kind :
+       {LinkKind::nvlink, LinkKind::c2c, LinkKind::socket, LinkKind::memory, LinkKind::port, LinkKind::site}) {
+    if (is_used(kind)) changes.push_back({std::string(link_name(scenario.cluster, kind)) + " bandwidth", {kind}});
   }
   // A new generation of PCIe brings new host bridges, and a NIC is often as fast as its slot.
   if (is_used(LinkKind::pcie)) changes.push_back({"PCIe and its bridges", {LinkKind::pcie, LinkKind::host_bridge}});

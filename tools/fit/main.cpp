@@ -51,7 +51,7 @@ void fit_and_report(Profile& profile, Stage stage, const std::vector<Observation
     fmt::print("  {:44} {:8.4g} -> {:8.4g} +- {:.0f}%\n", profile.constants()[constant.index].name, constant.before,
                constant.after, 100 * constant.uncertainty);
   }
-  print_errors(profile, observations, stage != Stage::kernels);
+  print_errors(profile, observations, stage != Stage::kernels && stage != Stage::engines);
 }
 
 // By the id of each case that a stage's profiles are scored on.
@@ -160,7 +160,7 @@ int run(int argc, char** argv) {
   }
 
   Profile profile = Profile::defaults();
-  for (const Stage stage : {Stage::kernels, Stage::communication, Stage::experts, Stage::training}) {
+  for (const Stage stage : {Stage::kernels, Stage::communication, Stage::experts, Stage::training, Stage::engines}) {
     const std::string_view name = kStageNames[static_cast<int>(stage)];
     if (std::ranges::find(stages, name) == stages.end()) continue;
     fmt::print("{}\n", name);

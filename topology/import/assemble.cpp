@@ -20,8 +20,6 @@ input::Object object_of(const Json& value, const std::string& source) {
 // The "gpu" of a cluster file, or null.
 Json model_of(const Part& gpu) {
   const std::string name = catalogue_name(catalogue_name(gpu.pci_id).empty() ? gpu.product : gpu.pci_id);
-  const bool is_small = gpu.pci_id == "10de:1db1" || gpu.product.find("16GB") != std::string::npos;
-  if (name == "v100-sxm" && is_small) return {{"base", name}, {"memory", "16384MiB"}};
   return name.empty() ? Json() : Json(name);
 }
 
@@ -41,12 +39,11 @@ std::vector<Json> models_of(const NodeSurvey& node, const std::string& given, Im
   if (!given.empty()) {
     const input::Object flag = input::Object().with("gpu", given, "--gpu");
     const Gpu gpu = read_gpu(gpu_entry(flag, gpu_catalogue()));
-    const Json in_files = commonest.is_object() ? commonest["base"] : commonest;
-    if (!named.empty() && in_files != gpu.name) {
+    if (!named.empty() && commonest != gpu.name) {
       imported.warnings.push_back(fmt::format("{}: it names the GPU {}, but --gpu {} is used", node.source,
-                                              in_files.get<std::string>(), input::printable(gpu.name)));
+                                              commonest.get<std::string>(), input::printable(gpu.name)));
     }
-    if (in_files != given) std::ranges::fill(models, Json::parse(flag.dump())["gpu"]);
+    if (commonest != given) std::ranges::fill(models, Json::parse(flag.dump())["gpu"]);
     std::ranges::replace(models, Json(), commonest);
   } else if (named.empty() || !foreign.empty()) {
     imported.missing_model = foreign.empty()

@@ -14,8 +14,11 @@ std::string catalogue_name(const std::string& product) {
   static const std::vector<std::pair<std::regex, std::string>> products = [] {
     const input::Object catalogue = gpu_catalogue();
     std::vector<std::pair<std::regex, std::string>> list;
-    for (const std::string& name : catalogue.keys())
-      list.emplace_back(std::regex(catalogue.object(name).text("product"), std::regex::icase), name);
+    for (const std::string& name : catalogue.keys()) {
+      // Any further word would make it another product. lspci closes a name with a bracket, and joins two with a slash.
+      const std::string pattern = R"(\b()" + catalogue.object(name).text("product") + R"()\s*($|[\]/(]))";
+      list.emplace_back(std::regex(pattern, std::regex::icase), name);
+    }
     return list;
   }();
   const std::string text = product.substr(0, kLongestRecord);

@@ -99,8 +99,11 @@ Cluster with_fault(const Cluster& cluster, const Fault& fault) {
   for (std::size_t group = 0; group < (is_of_one_node ? 1 : spec.groups.size()); ++group)
     spec.groups[group].type = NodeType(changed_node(spec.groups[group].type, fault), spec.name);
 
-  if (fault.cause == Cause::tcp) spec.file = spec.file.with("nccl_env.NCCL_IB_DISABLE", "1", "doctor");
-  if ((fault.cause == Cause::tcp || fault.cause == Cause::few_nics) && fault.count > 0 && !fault.is_spread) {
+  if (fault.cause == Cause::tcp) {
+    spec.file = spec.file.with("nccl_env.NCCL_NET", "Socket", "doctor")
+                    .with("nccl_env.NCCL_SOCKET_IFNAME", fault.count == 1 ? "eth0" : "ib", "doctor");
+  }
+  if (fault.cause == Cause::few_nics && fault.count > 0 && !fault.is_spread) {
     const std::vector<std::string> nics(fault.count, "mlx5_0");
     spec.file = spec.file.with("nccl_env.NCCL_IB_HCA", fmt::format("{}", fmt::join(nics, ",")), "doctor");
   }

@@ -114,8 +114,8 @@ Cluster measured_part(const MachineFiles& files, Recording recording, const std:
 // The faults that a log states in words.
 std::vector<Cause> stated_faults(const Recording& recording, const Cluster& cluster) {
   const topology::NodeType& node = cluster.type({});
-  const bool has_p2p =
-      node.gpu_count() > 1 && (node.spec().p2p || (node.spec().nvlink_p2p && !node.nvlink_route(0, 1).hops.empty()));
+  const bool has_p2p = node.gpu_count() > 1 &&
+                       (node.has_pcie_p2p() || (node.spec().nvlink_p2p && !node.nvlink_route(0, 1).hops.empty()));
   std::vector<Cause> causes;
   if (has_p2p && !recording.p2p.value_or(true)) causes.push_back(Cause::p2p_off);
   if (recording.on_sockets && cluster.domain(cluster.place(cluster.gpu_count() - 1)) > 0 &&

@@ -23,7 +23,7 @@ std::vector<std::string> settings_that_matter(const input::Object& env) {
     if (key == kTunerPlugin) return !has_tuner(env);
     if (!env.has(key) || key.starts_with("NCCL_DEBUG") || key.find('.') != std::string::npos) return true;
     try {
-      return !settings_under(input::Object().with_text(key, env.text(key), key)).warnings.empty();
+      return !settings_under(input::Object().with_text(key, env.text(key), key)).ignored_keys.empty();
     } catch (const input::Error&) {
       // Only the value of a modelled setting is ever refused.
       return false;

@@ -160,7 +160,7 @@ void add_thresholds(ValidationRun& validation, planner::LayerSetup setup, const 
   setup.model.experts.node_limit = 0;
   const bool broadcasts = exchange.backend == traces::Backend::thunderep;
   const bool direct = !broadcasts && validation.ranks > 1 && exchange.path != traces::CopyPath::host_bounce &&
-                      cluster.type({}).spec().p2p;
+                      cluster.type({}).has_pcie_p2p();
   const traces::Flush flush = exchange.flush[traces::kDispatch];
   exchange = {exchange.backend,    {}, 0, {}, direct ? traces::CopyPath::p2p : traces::CopyPath::host_bounce,
               exchange.concurrency};

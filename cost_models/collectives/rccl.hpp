@@ -1,0 +1,17 @@
+// AMD's fork of NCCL. It has NCCL's kernels and settings, and its own way of choosing among them.
+#pragma once
+
+#include "hopcast/cost_models/collectives/nccl.hpp"
+
+namespace hopcast::cost_models {
+
+class RcclLibrary : public NcclLibrary {
+ public:
+  using NcclLibrary::NcclLibrary;
+
+  std::string_view name() const override { return "RCCL"; }
+  const TunerTables& tables() const override;
+  std::unique_ptr<const Tuner> tuner(const Platform& platform, const CommunicatorLayout& comm) const override;
+};
+
+}  // namespace hopcast::cost_models
