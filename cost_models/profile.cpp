@@ -31,12 +31,13 @@ Profile Profile::guesses() {
       continue;
     }
     const input::Object values = entry.has("values") ? entry.object("values") : input::Object();
+    const input::Object anchors = entry.has("anchors") ? entry.object("anchors") : input::Object();
     std::istringstream keys(file.object("keys").text(entry.text("by")));
     for (std::string key; keys >> key;) {
       Constant& constant = profile.constants_.emplace_back(plain);
       constant.name += "/" + key;
-      constant.is_anchor = key == entry.text("anchor", "");
-      constant.value = values.number(key, range, plain.value);
+      constant.is_anchor = anchors.has(key);
+      constant.value = (constant.is_anchor ? anchors : values).number(key, range, plain.value);
     }
   }
   for (const Constant& constant : profile.constants_) profile.indices_.emplace(constant.name, profile.indices_.size());

@@ -24,7 +24,12 @@ input::Names network_keys() {
           "oversubscription",
           "nodes_per_pod",
           "pod_oversubscription",
-          "sharp"};
+          "sharp",
+          "queue_pairs",
+          "planes",
+          "nodes_per_site",
+          "site_gbps",
+          "site_round_trip_ms"};
 }
 
 bool may_use(const ClusterUse& use, LinkKind kind) {
@@ -43,7 +48,10 @@ KeyConditions machine_conditions(const Cluster& cluster) {
       {{"nodes_per_pod", "pod_oversubscription"},
        fabric.nodes_per_pod > 0 && fabric.nodes_per_pod < cluster.node_count(),
        "more nodes than one pod holds"},
-      {{"routing_seed"}, fabric.routing == topology::Routing::ecmp, "routing ecmp"},
+      {{"nodes_per_site", "site_gbps", "site_round_trip_ms"},
+       fabric.nodes_per_pod < cluster.node_count(),
+       "more nodes than one site holds"},
+      {{"routing_seed", "queue_pairs"}, fabric.routing == topology::Routing::ecmp, "routing ecmp"},
       {{"gpudirect", "sharp"}, fabric.network != topology::Network::tcp, "RDMA, which tcp lacks"},
   };
 }
@@ -66,7 +74,7 @@ KeyConditions question_conditions(const Cluster& cluster, const ClusterUse& use)
       {{"pcie", "pcie_mps", "pcie_mrrs", "pcie_rcb", "pcie_tags", "pcie_ecrc", "gpus_per_switch", "acs"},
        uses_pcie,
        "traffic over PCIe, and this answer has none"},
-      {{"cpu_sockets", "cpu_vendor", "gpus_per_bridge"},
+      {{"cpu_sockets", "cpu", "cpu_vendor", "gpus_per_bridge"},
        uses_pcie || uses_host,
        "traffic over PCIe, and this answer has none"},
       {{"host_bridge_gb_s"}, may_use(use, LinkKind::host_bridge), "traffic through a CPU, and this answer has none"},

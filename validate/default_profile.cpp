@@ -21,6 +21,21 @@ Stage stage_of(const cost_models::Constant& constant) {
   return begins_with_any({"kernel.", "gemm.", "attention."}) ? Stage::kernels : Stage::communication;
 }
 
+void reset_to_guesses(cost_models::Profile& profile, Stage stage) {
+  const cost_models::Profile guesses = cost_models::Profile::guesses();
+  for (std::size_t index = 0; index < guesses.constants().size(); ++index) {
+    const cost_models::Constant& guess = guesses.constants()[index];
+    if (stage_of(guess) == stage) profile.set(index, guess.value, guess.basis);
+  }
+}
+
+FitOptions options_of(Stage stage) {
+  return {
+      .is_free =
+          [stage](const cost_models::Constant& constant) { return stage_of(constant) == stage && !constant.is_anchor; },
+      .basis = cost_models::Basis::fitted};
+}
+
 }  // namespace
 
 std::vector<Observation> observations_for(Stage stage, const std::string& reference_folder) {
@@ -33,19 +48,15 @@ std::vector<Observation> observations_for(Stage stage, const std::string& refere
   return observations;
 }
 
+void find_dependencies(cost_models::Profile profile, Stage stage, std::vector<Observation>& observations) {
+  reset_to_guesses(profile, stage);
+  find_dependencies(profile, observations, options_of(stage));
+}
+
 std::vector<FittedConstant> fit_stage(cost_models::Profile& profile, Stage stage,
                                       const std::vector<Observation>& observations) {
-  const cost_models::Profile guesses = cost_models::Profile::guesses();
-  for (std::size_t index = 0; index < guesses.constants().size(); ++index) {
-    const cost_models::Constant& guess = guesses.constants()[index];
-    if (stage_of(guess) == stage) profile.set(index, guess.value, guess.basis);
-  }
-  return fit(profile, observations,
-             {.is_free =
-                  [stage](const cost_models::Constant& constant) {
-                    return stage_of(constant) == stage && !constant.is_anchor;
-                  },
-              .basis = cost_models::Basis::fitted});
+  reset_to_guesses(profile, stage);
+  return fit(profile, observations, options_of(stage));
 }
 
 }  // namespace hopcast::validate

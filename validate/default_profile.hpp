@@ -17,6 +17,9 @@ inline constexpr std::array<std::string_view, 5> kStageNames = {"kernels", "comm
 
 std::vector<Observation> observations_for(Stage stage, const std::string& reference_folder);
 
+// For several fits of one stage from the same profile, each on a part of the observations.
+void find_dependencies(cost_models::Profile profile, Stage stage, std::vector<Observation>& observations);
+
 std::vector<FittedConstant> fit_stage(cost_models::Profile& profile, Stage stage,
                                       const std::vector<Observation>& observations);
 

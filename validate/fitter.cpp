@@ -16,6 +16,12 @@ using Eigen::VectorXd;
 // Wide enough to step over the small jumps that waves and chunks put in a prediction.
 constexpr double kProbe = 0.02;
 
+// The Jacobian. Each observation's rows are from when its residuals were as in `taken_at`.
+struct Slopes {
+  MatrixXd matrix;
+  VectorXd taken_at;
+};
+
 class Problem {
  public:
   Problem(const Profile& profile, const std::vector<Observation>& observations, const FitOptions& options)
@@ -24,7 +30,7 @@ class Problem {
       first_row_.push_back(static_cast<Eigen::Index>(points_.size()));
       points_.insert(points_.end(), observation.points.begin(), observation.points.end());
     }
-    find_free(options);
+    find_free();
     const auto of_each = [&](auto value) {
       return VectorXd::NullaryExpr(free_.size(),
                                    [&](Eigen::Index j) { return std::log(value(profile.constants()[free_[j].index])); })
@@ -54,15 +60,27 @@ class Problem {
     return all;
   }
 
-  MatrixXd jacobian(const VectorXd& x, const VectorXd& at_x) const {
-    MatrixXd slopes = MatrixXd::Zero(at_x.size(), x.size());
+  // Works the slopes out again for each observation that has a point whose prediction has moved by more than
+  // `tolerance` since they last were. Returns whether that was so for all of them.
+  bool update(Slopes& slopes, const VectorXd& x, const VectorXd& at_x, double tolerance) const {
+    std::vector<bool> is_stale(observations_.size(), true);
+    if (slopes.taken_at.size() == 0) slopes = {MatrixXd::Zero(at_x.size(), x.size()), at_x};
+    for (std::size_t i = 0; i < observations_.size(); ++i) {
+      const VectorXd noise = VectorXd::NullaryExpr(observations_[i].points.size(),
+                                                   [&](Eigen::Index p) { return observations_[i].points[p].noise; });
+      const double moved = (rows(at_x, i) - rows(slopes.taken_at, i)).cwiseProduct(noise).lpNorm<Eigen::Infinity>();
+      is_stale[i] = moved >= tolerance;
+      if (is_stale[i]) rows(slopes.taken_at, i) = rows(at_x, i);
+    }
     tbb::parallel_for(Eigen::Index(), x.size(), [&](Eigen::Index j) {
       const double step = x[j] + kProbe > high[j] ? -kProbe : kProbe;
       const Profile moved = profile_at(x + step * VectorXd::Unit(x.size(), j));
-      auto column = slopes.col(j);
-      for (const std::size_t i : free_[j].moves) rows(column, i) = (residuals(moved, i) - rows(at_x, i)) / step;
+      auto column = slopes.matrix.col(j);
+      for (const std::size_t i : free_[j].moves) {
+        if (is_stale[i]) rows(column, i) = (residuals(moved, i) - rows(at_x, i)) / step;
+      }
     });
-    return slopes;
+    return std::ranges::count(is_stale, false) == 0;
   }
 
   // `scale` widens the loss, which makes it nearly convex.
@@ -105,25 +123,14 @@ class Problem {
     });
   }
 
-  // A limit that does not bind at the start may bind nearby, so each constant is tried well to each side.
-  void find_free(const FitOptions& options) {
-    constexpr double kFar = 1.4;
-    const VectorXd at_start = residuals(profile_);
+  void find_free() {
     std::vector<Free> candidates(profile_.constants().size());
-    tbb::parallel_for(std::size_t(), candidates.size(), [&](std::size_t index) {
-      const cost_models::Constant& constant = profile_.constants()[index];
-      if (constant.basis == cost_models::Basis::published || !options.is_free(constant)) return;
-      std::array<Profile, 2> moved = {profile_, profile_};
-      moved[0].set(index, std::max(constant.range.low, constant.value / kFar), basis_);
-      moved[1].set(index, std::min(constant.range.high, constant.value * kFar), basis_);
-      candidates[index].index = index;
-      for (std::size_t i = 0; i < observations_.size(); ++i) {
-        const auto is_moved_by = [&](const Profile& other) {
-          return (residuals(other, i) - rows(at_start, i)).cwiseAbs().maxCoeff() > 1e-3;
-        };
-        if (std::ranges::any_of(moved, is_moved_by)) candidates[index].moves.push_back(i);
+    for (std::size_t i = 0; i < observations_.size(); ++i) {
+      for (const std::size_t index : observations_[i].depends_on.value()) {
+        candidates[index].index = index;
+        candidates[index].moves.push_back(i);
       }
-    });
+    }
     std::ranges::copy_if(candidates, std::back_inserter(free_), [](const Free& each) { return !each.moves.empty(); });
   }
 
@@ -137,12 +144,19 @@ class Problem {
 
 // Levenberg-Marquardt on the reweighted problem. Returns the Hessian at the end.
 MatrixXd descend(const Problem& problem, VectorXd& x, double scale, int iterations) {
+  constexpr double kFirstDamping = 1e-2;
   constexpr double kMostDamping = 1e3;
+  // Slopes change little while a prediction does, and working them out is nearly all of a fit's time.
+  constexpr double kStaleMove = 0.03;
+  constexpr double kLeastGain = 1e-3;
   VectorXd at_x = problem.residuals(problem.profile_at(x));
   MatrixXd hessian;
-  double damping = 1e-2;
-  for (int iteration = 0; iteration < iterations && damping < kMostDamping; ++iteration) {
-    MatrixXd slopes = problem.jacobian(x, at_x);
+  double damping = kFirstDamping;
+  Slopes kept;
+  bool wants_fresh = true;
+  for (int iteration = 0; iteration < iterations; ++iteration) {
+    const bool is_fresh = problem.update(kept, x, at_x, wants_fresh ? 0 : kStaleMove);
+    const MatrixXd& slopes = kept.matrix;
     const VectorXd weights = problem.reweighted(at_x, scale);
     VectorXd gradient =
         slopes.transpose() * weights.cwiseProduct(at_x) + problem.stiffness.cwiseProduct(x - problem.start);
@@ -166,16 +180,63 @@ MatrixXd descend(const Problem& problem, VectorXd& x, double scale, int iteratio
       damping /= 5;
       break;
     }
-    if (problem.cost(x, at_x, scale) > before * (1 - 2e-4)) break;
+    // Only fresh slopes can show that no more is to be gained.
+    wants_fresh = problem.cost(x, at_x, scale) > before * (1 - kLeastGain);
+    if (wants_fresh && is_fresh) break;
+    if (damping >= kMostDamping) damping = kFirstDamping;
   }
   return hessian;
 }
 
+// A limit that does not bind at the start may bind nearby, so the constant is tried well to each side.
+std::array<Profile, 2> moved_both_ways(const Profile& profile, std::size_t index) {
+  constexpr double kFar = 1.4;
+  const cost_models::Constant& constant = profile.constants()[index];
+  std::array<Profile, 2> moved = {profile, profile};
+  moved[0].set(index, std::max(constant.range.low, constant.value / kFar), constant.basis);
+  moved[1].set(index, std::min(constant.range.high, constant.value * kFar), constant.basis);
+  return moved;
+}
+
+bool differ(const Observation& observation, const std::vector<double>& before, const std::vector<double>& after) {
+  constexpr double kLeastChange = 1e-3;  // of a point's noise
+  for (std::size_t p = 0; p < before.size(); ++p) {
+    if (std::abs(std::log(after[p] / before[p])) > kLeastChange * observation.points[p].noise) return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+void find_dependencies(const Profile& profile, std::vector<Observation>& observations, const FitOptions& options) {
+  if (std::ranges::all_of(observations, [](const Observation& each) { return each.depends_on.has_value(); })) return;
+  std::vector<std::vector<double>> at_start(observations.size());
+  tbb::parallel_for(std::size_t(), observations.size(),
+                    [&](std::size_t i) { at_start[i] = observations[i].predict(profile); });
+  std::vector<std::vector<std::size_t>> moved_by(profile.constants().size());
+  tbb::parallel_for(std::size_t(), moved_by.size(), [&](std::size_t index) {
+    const cost_models::Constant& constant = profile.constants()[index];
+    if (constant.basis == cost_models::Basis::published || !options.is_free(constant)) return;
+    const std::array<Profile, 2> moved = moved_both_ways(profile, index);
+    for (std::size_t i = 0; i < observations.size(); ++i) {
+      const auto moves = [&](const Profile& other) {
+        return differ(observations[i], at_start[i], observations[i].predict(other));
+      };
+      if (std::ranges::any_of(moved, moves)) moved_by[index].push_back(i);
+    }
+  });
+  std::vector<std::vector<std::size_t>> found(observations.size());
+  for (std::size_t index = 0; index < moved_by.size(); ++index) {
+    for (const std::size_t i : moved_by[index]) found[i].push_back(index);
+  }
+  for (std::size_t i = 0; i < observations.size(); ++i) observations[i].depends_on = std::move(found[i]);
+}
 
 std::vector<FittedConstant> fit(Profile& profile, const std::vector<Observation>& observations,
                                 const FitOptions& options) {
-  const Problem problem(profile, observations, options);
+  std::vector<Observation> examined = observations;
+  find_dependencies(profile, examined, options);
+  const Problem problem(profile, examined, options);
   VectorXd x = problem.start;
   if (x.size() == 0) return {};
   // A wide loss first, so that points which start far off are not written off as outliers.

@@ -10,6 +10,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,8 @@ struct Observation {
   std::vector<Point> points;
   // One time for each point. Called from several threads at once.
   std::function<std::vector<double>(const cost_models::Profile&)> predict;
+  // The indices of the free constants that move it, if they are known already. See find_dependencies.
+  std::optional<std::vector<std::size_t>> depends_on;
 };
 
 struct FitOptions {
@@ -45,6 +48,10 @@ struct FittedConstant {
   double uncertainty = 0;  // one standard deviation, relative
   double prior = 0;        // what that was without the data
 };
+
+// Fills in `depends_on`, which takes much of a fit's time. Several fits from the same profile can then share it.
+void find_dependencies(const cost_models::Profile& profile, std::vector<Observation>& observations,
+                       const FitOptions& options);
 
 // Changes `profile`. Constants taken from a publication are never free.
 std::vector<FittedConstant> fit(cost_models::Profile& profile, const std::vector<Observation>& observations,

@@ -164,6 +164,22 @@ BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions&
   return point;
 }
 
+BenchmarkPoint CollectiveBenchmark::best_allowed(sim::Bytes size, Launch launch) {
+  BenchmarkPoint best = run(size, {.launch = launch});
+  const auto consider = [&](const BenchmarkOptions& options) {
+    if (BenchmarkPoint other = run(size, options); other.time < best.time) best = std::move(other);
+  };
+  for (const AlgorithmTraits& traits : kAlgorithmTraits) {
+    for (const Protocol protocol : {Protocol::ll, Protocol::ll128, Protocol::simple}) {
+      if (is_pairwise(op_) || !tuner_->allows(op_, traits.value, protocol)) continue;
+      consider({.algorithm = traits.value, .protocol = protocol, .launch = launch});
+      // Chains in several orders keep one call from following closely on another, and a single chain does not.
+      if (is_rooted(op_)) consider({.algorithm = traits.value, .protocol = protocol, .channels = 1, .launch = launch});
+    }
+  }
+  return best;
+}
+
 std::vector<std::string> CollectiveBenchmark::link_kinds() const {
   std::set<std::string_view> kinds;
   for (const auto& [way, list] : phases_) {

@@ -52,6 +52,8 @@ class CollectiveBenchmark {
   // Each algorithm that the machine can run, with its fastest protocol unless one is given. Those that map their
   // peers count only with symmetric memory or an engine.
   std::vector<BenchmarkPoint> run_all(sim::Bytes size, BenchmarkOptions options);
+  // The fastest of the choices that the library had, by default or from its settings.
+  BenchmarkPoint best_allowed(sim::Bytes size, Launch launch);
   const CommunicatorLayout& comm() const { return comm_; }
   const Tuner& tuner() const { return *tuner_; }
   // Those that the runs so far have put traffic on.

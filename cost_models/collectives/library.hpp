@@ -44,8 +44,12 @@ struct NcclConstants {
   double proxy_message_us;
   double local_peer_us;
   double remote_peer_us;
+  ByGeneration nvls_tree_share;
+  double host_wait_share;
+  double multimem_step_us;
   double engine_start_us;
   double engine_barrier_us;
+  double engine_pcie_barrier_us;
   double engine_link_share;
   ByGeneration engine_multimem_gb_s;
 };

@@ -36,8 +36,12 @@ NcclConstants nccl_constants(const Profile& profile, topology::Network network) 
       .proxy_message_us = profile.get("nccl.verbs_message_us") + plugin_message_us,
       .local_peer_us = profile.get("nccl.local_peer_us"),
       .remote_peer_us = profile.get("nccl.remote_peer_us"),
+      .nvls_tree_share = profile.get("nccl.nvls_tree_share", topology::kGenerationNames),
+      .host_wait_share = profile.get("nccl.host_wait_share"),
+      .multimem_step_us = profile.get("engine.multimem_step_us"),
       .engine_start_us = profile.get("engine.start_us"),
       .engine_barrier_us = profile.get("engine.barrier_us"),
+      .engine_pcie_barrier_us = profile.get("engine.pcie_barrier_us"),
       .engine_link_share = profile.get("engine.link_share"),
       .engine_multimem_gb_s = profile.get("engine.multimem_gb_s", topology::kGenerationNames),
   };

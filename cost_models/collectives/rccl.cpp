@@ -89,6 +89,12 @@ class RcclTuner : public Tuner {
 
 }  // namespace
 
+RcclLibrary::RcclLibrary(const topology::Cluster& cluster, const Profile& profile)
+    : NcclLibrary(cluster, profile), constants_(NcclLibrary::constants()) {
+  constants_.base_us = profile.get("rccl.base_us", kProtocolNames);
+  constants_.nvlink_step_us = profile.get("rccl.xgmi_step_us", kProtocolNames);
+}
+
 const TunerTables& RcclLibrary::tables() const {
   static const TunerTables kTables = read_tuner_tables(kRcclTables);
   return kTables;

@@ -7,11 +7,15 @@ namespace hopcast::cost_models {
 
 class RcclLibrary : public NcclLibrary {
  public:
-  using NcclLibrary::NcclLibrary;
+  RcclLibrary(const topology::Cluster& cluster, const Profile& profile);
 
   std::string_view name() const override { return "RCCL"; }
+  const NcclConstants& constants() const override { return constants_; }
   const TunerTables& tables() const override;
   std::unique_ptr<const Tuner> tuner(const Platform& platform, const CommunicatorLayout& comm) const override;
+
+ private:
+  NcclConstants constants_;
 };
 
 }  // namespace hopcast::cost_models

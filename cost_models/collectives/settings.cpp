@@ -19,6 +19,10 @@ using topology::Reach;
 
 constexpr int kEveryNic = 1 << 20;
 
+input::Object variables_of(const input::Object& cluster_file) {
+  return cluster_file.has("nccl_env") ? cluster_file.object("nccl_env") : input::Object();
+}
+
 // Keeps track of which variables are looked at, so that the rest can be warned of.
 class Environment {
  public:
@@ -163,7 +167,7 @@ void read_network(Environment& env, NcclSettings& settings) {
   settings.cross_nic = env.is_on("NCCL_CROSS_NIC", true);
   settings.collnet = env.is_on("NCCL_COLLNET_ENABLE", false);
   settings.rdma = !env.is_on("NCCL_IB_DISABLE", false);
-  settings.queue_pairs = env.count("NCCL_IB_QPS_PER_CONNECTION", {1, 128}, settings.queue_pairs);
+  settings.queue_pairs = env.count("NCCL_IB_QPS_PER_CONNECTION", {1, 128}, 1);
   if (env.has("NCCL_IB_HCA")) {
     const std::optional<int> named = count_devices(env.variables().text("NCCL_IB_HCA"));
     settings.most_nics = named.value_or(kEveryNic);
@@ -186,8 +190,7 @@ void read_sockets(Environment& env, NcclSettings& settings) {
 
 // A GeForce card has P2P only with a patched driver, and NCCL uses it across the CPU only if it is told to.
 bool needs_p2p_level(const topology::Cluster& cluster) {
-  const input::Object& file = cluster.spec().file;
-  const input::Object env = file.has("nccl_env") ? file.object("nccl_env") : input::Object();
+  const input::Object env = variables_of(cluster.spec().file);
   const topology::NodeType& type = cluster.type({});
   return type.gpu(0).is_geforce && type.gpu_count() > 1 && type.has_pcie_p2p() && !env.has("NCCL_P2P_LEVEL") &&
          !env.has("NCCL_P2P_DISABLE");
@@ -212,7 +215,8 @@ int read_version(const input::Object& file) {
 
 NcclSettings read_nccl_settings(const input::Object& cluster_file, NcclSettings settings) {
   if (cluster_file.has("nccl_version")) settings.version = read_version(cluster_file);
-  Environment env(cluster_file.has("nccl_env") ? cluster_file.object("nccl_env") : input::Object());
+  if (settings.version < 22000) settings.shrinks_tree_chunks = true;
+  Environment env(variables_of(cluster_file));
   for (const auto read : {read_choices, read_channels, read_local_transports, read_network, read_sockets})
     read(env, settings);
   env.warn_of_ignored(settings);
@@ -220,16 +224,21 @@ NcclSettings read_nccl_settings(const input::Object& cluster_file, NcclSettings 
 }
 
 input::Object with_assumed_settings(const topology::Cluster& cluster) {
-  const input::Object& file = cluster.spec().file;
-  return needs_p2p_level(cluster) ? file.with("nccl_env.NCCL_P2P_LEVEL", "SYS", "the default") : file;
+  input::Object file = cluster.spec().file;
+  if (needs_p2p_level(cluster)) file = file.with("nccl_env.NCCL_P2P_LEVEL", "SYS", "the default");
+  const int queue_pairs = cluster.spec().fabric.queue_pairs;
+  if (queue_pairs > 1 && !variables_of(file).has("NCCL_IB_QPS_PER_CONNECTION"))
+    file = file.with("nccl_env.NCCL_IB_QPS_PER_CONNECTION", std::to_string(queue_pairs), "queue_pairs");
+  return file;
 }
 
 NcclSettings settings_on(const topology::Cluster& cluster) {
   constexpr int kRcclOfRocm7 = 22606;
-  NcclSettings defaults = {.queue_pairs = cluster.spec().fabric.queue_pairs};
+  NcclSettings defaults;
   if (is_amd(cluster.gpu(0).generation)) {
     defaults.version = kRcclOfRocm7;
     defaults.pxn = defaults.nvls = false;
+    defaults.shrinks_tree_chunks = true;
   }
   // AWS's plugin sets these unless the user does (aws-ofi-nccl, src/platform-aws.cpp).
   if (cluster.spec().fabric.network == topology::Network::efa && cluster.node_count() > 1) {

@@ -53,6 +53,7 @@ struct NcclSettings {
   int socket_interfaces = 0;  // that NCCL_SOCKET_IFNAME names; zero if it is not given
   int socket_threads = 0;     // helpers for each connection
   int sockets_per_thread = 1;
+  bool shrinks_tree_chunks = false;  // with Simple, as NCCL did before 2.20 and RCCL still does
   std::vector<std::string> ignored_keys;
   // By key, the values that NCCL would refuse as they are written, as it would accept them.
   std::map<std::string, std::string> respelled;

@@ -44,6 +44,12 @@ Bytes chunk_size(const Platform& platform, const CommunicatorLayout& comm, const
     shrink(stages * 64 / local, 128);
     shrink(stages * 16 / local, 32);
   }
+  if (choice.algorithm == Algorithm::tree && choice.protocol == Protocol::simple && settings.shrinks_tree_chunks) {
+    const double depth = local - 1 + std::floor(std::log2(comm.domains.size()));
+    shrink(8 * depth, 128);
+    shrink(4 * depth, 64);
+    shrink(depth, 32);
+  }
   if (choice.algorithm == Algorithm::pat) shrink(32, 64);
   if (choice.algorithm == Algorithm::collnet) shrink(8 * local, 64);
   return chunk;
@@ -108,9 +114,12 @@ Cap cap_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& 
   const double channels = choice.channels / (is_shared ? 2 : graph.lanes);
   const double payload = volume / inflation(choice.protocol) * stage.share / channels;
   Cap cap = {payload / step_costs(platform, timing.generation, stage.transport, choice).channel_rate, kChannelLimit};
-  // A channel reads host memory in bursts, and waits for each before it asks for the next. The channels keep step, so
-  // the links are idle while they wait.
-  if (stage.transport == Transport::shm) cap = {cap.seconds + volume * stage.alone, kBounceLimit};
+  if (stage.transport == Transport::shm) {
+    // A channel reads host memory in bursts, and waits for each before it asks for the next. The channels largely keep
+    // step, so the links are idle for a part of that time.
+    const double on_links = volume * stage.alone;
+    cap = {std::max(cap.seconds, on_links) + constants.host_wait_share * std::min(cap.seconds, on_links), kBounceLimit};
+  }
   const bool is_simple_ring = graph.ring_steps > 0 && choice.protocol == Protocol::simple;
   // After a ring's last step the channel still has to take in what it received.
   if (is_simple_ring) cap.seconds *= (timing.steps + 1) / timing.steps;
@@ -144,12 +153,14 @@ StepCosts step_costs(const Platform& platform, topology::Generation generation, 
   if (transport == Transport::nvls) {
     // Its warps keep several chunks in flight, so the round trip delays a chunk without stalling the next.
     sync_us = 0;
-    delay_us = constants.nvls_step_us * constants.latency_scale[g];
+    delay_us = (maps_peers(choice) ? constants.multimem_step_us : constants.nvls_step_us) * constants.latency_scale[g];
     gb_s = choice.by_engine ? constants.engine_multimem_gb_s[g] : constants.nvls_channel_gb_s[g];
+    if (choice.algorithm == Algorithm::nvls_tree) gb_s *= constants.nvls_tree_share[g];
   }
   if (transport == Transport::pcie || transport == Transport::shm) sync_us = constants.pcie_step_us[p];
-  if (choice.by_engine && transport != Transport::nvls) sync_us = constants.engine_barrier_us;
+  if (choice.by_engine && transport == Transport::nvlink) sync_us = constants.engine_barrier_us;
   sync_us *= constants.latency_scale[g];
+  if (choice.by_engine && transport == Transport::pcie) sync_us = constants.engine_pcie_barrier_us;
   // LL128 makes the same single flight as LL. The rest of its step is spent in the SM, whatever the link.
   if (choice.protocol == Protocol::ll128) sync_us += constants.ll128_pack_us;
   if (choice.algorithm == Algorithm::tree) sync_us *= constants.tree_step_share[p];

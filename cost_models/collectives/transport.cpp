@@ -177,7 +177,9 @@ TransportPath connect_locally(const Platform& platform, Rank from, Rank to, int 
   const Place b = platform.cluster().place(to);
   TransportPath transport_path;
   if (uses_nvlink(platform, a, b)) {
-    add_nvlink(transport_path.path, machine, a, b, kByKernel);
+    // On the A100 alone, the receiver reads from the sender's buffer.
+    const bool pulls = platform.cluster().gpu(from).generation == topology::Generation::ampere;
+    add_nvlink(transport_path.path, machine, a, b, {.mover = Mover::kernel, .pulls = pulls});
     return transport_path;
   }
   if (add_relayed_nvlink(transport_path.path, platform, a, b)) return transport_path;

@@ -87,7 +87,7 @@ sim::Duration low_latency_setup(const ExpertGroup& group, const ExchangeRequest&
   const Profile& profile = group.machine().profile();
   const std::string_view generation = name_of(group.platform().cluster().gpu(group.rank(0)).generation);
   double us = profile.get("deepep.low_latency_base_us", traces::kPhaseNames[request.phase]) +
-              profile.get("deepep.low_latency_flag_us") * profile.get("nccl.latency_scale", generation);
+              profile.get("deepep.low_latency_flag_us", generation);
   if (stack_of(group.machine().network()) == stack_of(topology::Network::infiniband)) return sim::microseconds(us);
   for (int holder = 0; holder < group.size(); ++holder) {
     if (group.nodes()[holder] != group.nodes()[0])

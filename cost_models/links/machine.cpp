@@ -34,7 +34,8 @@ LinkConstants link_constants(const Profile& profile, topology::Network network) 
       .c2c_share = profile.get("c2c.share"),
       .memory_share = profile.get("host.memory_share"),
       .header_bytes = profile.get("network.header_bytes", name_of(network)),
-      .network_share = profile.get("network.share", stack_of(network)),
+      .network_share = profile.get("network.share", stack_of(network)) *
+                       (network == topology::Network::roce ? profile.get("network.roce_share") : 1),
       .network_latency = sim::microseconds(profile.get("network.latency_us", stack_of(network)) +
                                            (network == topology::Network::roce ? profile.get("network.roce_us") : 0)),
       .switch_latency = sim::microseconds(profile.get("network.switch_us", name_of(network))),
@@ -45,6 +46,9 @@ LinkConstants link_constants(const Profile& profile, topology::Network network) 
       .xgmi_header_bytes = profile.get("xgmi.header_bytes"),
       .xgmi_ack_bytes = profile.get("xgmi.ack_bytes"),
       .c2c_ack_share = profile.get("c2c.ack_share"),
+      .nic_turnaround = profile.get("host.nic_turnaround", kCpuVendorNames),
+      .kernel_socket_share = profile.get("host.kernel_socket_share", kCpuVendorNames),
+      .gen5_gpu_reply_bytes = profile.get("pcie.gen5_gpu_reply_bytes"),
   };
 }
 

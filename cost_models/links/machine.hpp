@@ -62,6 +62,9 @@ struct LinkConstants {
   double xgmi_header_bytes;
   double xgmi_ack_bytes;
   double c2c_ack_share;
+  std::array<double, 3> nic_turnaround;
+  std::array<double, 3> kernel_socket_share;
+  double gen5_gpu_reply_bytes;
 };
 
 // Refers to the cluster and the profile, which must outlive it.

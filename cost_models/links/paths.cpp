@@ -15,6 +15,7 @@ using topology::Route;
 
 constexpr double kKernelAccess = 128;
 constexpr double kCopyEnginePacket = 256;  // on NVLink
+constexpr double kNvlinkRequest = 16;      // one flit
 constexpr double kXgmiPacket = 64;         // a cache line of the Infinity Fabric, whoever moves it
 
 // Wire bytes per payload byte, each way, and the time to cross.
@@ -37,7 +38,8 @@ Crossing cross_pcie(const LinkConstants& constants, const NodeType& node, const 
   double payload = access.mover == Mover::kernel ? kKernelAccess : link.max_payload;
   if (is_peer_through_cpu)
     payload = std::min(payload, constants.peer_payload_bytes[static_cast<int>(node.spec().cpu_vendor)]);
-  if (is_read && !from_memory) payload = std::min(payload, constants.gpu_reply_bytes);
+  if (is_read && !from_memory)
+    payload = std::min(payload, link.generation >= 5 ? constants.gen5_gpu_reply_bytes : constants.gpu_reply_bytes);
   if (is_read && from_memory) {
     payload = std::min(
         payload, link.completion_boundary > 0 ? link.completion_boundary : constants.reply_bytes[link.generation - 1]);
@@ -56,7 +58,7 @@ Crossing cross_nvlink(const LinkConstants& constants, const topology::Gpu& gpu, 
           ? nvlink_write(access.message, kXgmiPacket, constants.xgmi_header_bytes, constants.xgmi_ack_bytes)
           : nvlink_write(access.message, by_kernel ? kKernelAccess : kCopyEnginePacket,
                          (by_kernel ? constants.kernel_header_bytes : constants.copy_header_bytes)[generation],
-                         constants.ack_bytes[generation]);
+                         constants.ack_bytes[generation] + (access.pulls ? kNvlinkRequest : 0));
   return {wire.forward / access.message, wire.backward / access.message, constants.nvlink_hop};
 }
 
@@ -72,9 +74,11 @@ Crossing cross(const LinkConstants& constants, const NodeType& node, Hop hop, co
     case LinkKind::c2c:
       return {1 / constants.c2c_share, constants.c2c_ack_share, constants.nvlink_hop};
     case LinkKind::host_bridge:
+      if (access.mover == Mover::nic) return {1, constants.nic_turnaround[vendor]};
       return {1, access.mover == Mover::copy_engine && !access.interleaved ? 0 : constants.turnaround[vendor]};
     case LinkKind::socket:
-      return {1 / constants.socket_share[vendor], 0, constants.socket_hop};
+      return {1 / (access.mover == Mover::kernel ? constants.kernel_socket_share : constants.socket_share)[vendor], 0,
+              constants.socket_hop};
     default:
       return {1 / constants.memory_share};
   }

@@ -31,6 +31,7 @@ struct Access {
   sim::Bytes message = sim::mebibytes(1);
   // Interleaved with traffic the other way, so that even a copy engine's turns a host bridge round.
   bool interleaved = false;
+  bool pulls = false;  // over NVLink, so that a request goes back for each packet
 };
 
 inline constexpr Access kByKernel = {Mover::kernel};

@@ -26,6 +26,7 @@ struct Request {
   // marked as interrupted. May be empty.
   std::function<bool()> interrupted;
   std::vector<std::string> warnings;
+  bool is_trial = false;  // asked again only for its figures, so advice is not worked out
 };
 
 struct Flag {

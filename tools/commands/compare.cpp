@@ -71,6 +71,7 @@ class Variants {
       if (index == 0 && what_if_.holds_plan()) outcome.was_planned = true;
       remarks.effects = key_effects(scenario, outcome.prediction);
       row.update(outcome_json(outcome, scenario));
+      row.update(network_json(scenario.cluster));
     } catch (const input::Error& error) {
       row["error"] = error.what();
     }
@@ -95,7 +96,9 @@ class TraceVariants {
     Request request = grid_.apply(request_, index);
     Json row = {{"index", index}, {"values", grid_.values(index)}};
     row.update(recorded_.figures(request));
-    remarks.effects = planner::cluster_key_effects(load_cluster(request), {.runs_steps = true});
+    const topology::Cluster cluster = load_cluster(request);
+    row.update(network_json(cluster));
+    remarks.effects = planner::cluster_key_effects(cluster, {.runs_steps = true});
     remarks.warnings = std::move(request.warnings);
     return row;
   }

@@ -6,9 +6,10 @@ namespace hopcast::tools {
 namespace {
 
 Answer run_list(Request& request) {
-  const input::Names names = {"clusters", "models", "gpus", "constants"};
-  const std::array<std::function<std::string(Json&)>, 4> listers = {
-      list_clusters, list_models, list_gpus, [&](Json& json) { return list_constants(json, load_profile(request)); }};
+  const input::Names names = {"clusters", "models", "gpus", "cpus", "constants"};
+  const std::array<std::function<std::string(Json&)>, 5> listers = {
+      list_clusters, list_models, list_gpus, list_cpus,
+      [&](Json& json) { return list_constants(json, load_profile(request)); }};
   const std::vector<std::size_t> wanted = request.flags.has("what") ? std::vector{request.flags.index_in("what", names)}
                                                                     : std::vector<std::size_t>{0, 1, 2};
   Answer answer;
@@ -23,9 +24,9 @@ Answer run_list(Request& request) {
 
 Command list_command() {
   return {.name = "list",
-          .summary = "Show the built-in clusters, models and GPUs, or the constants of the cost models",
+          .summary = "Show the built-in clusters, models, GPUs and CPUs, or the constants of the cost models",
           .examples = {"", "models", "constants --json"},
-          .flags = {{"what", "NAME", "clusters, models, gpus or constants", true},
+          .flags = {{"what", "NAME", "clusters, models, gpus, cpus or constants", true},
                     {"profile", "FILE", "Constants that override the defaults"}},
           .takes_cluster = false,
           .run = run_list};

@@ -5,6 +5,7 @@
 #include "hopcast/tools/commands/support/leaving_out.hpp"
 #include "hopcast/tools/commands/support/replaying.hpp"
 #include "hopcast/tools/commands/support/shared_flags.hpp"
+#include "hopcast/tools/commands/support/wiring_range.hpp"
 #include "hopcast/tools/render/answers/step.hpp"
 
 namespace hopcast::tools {
@@ -23,6 +24,15 @@ bool is_quick(const planner::Scenario& scenario, const Prediction& prediction, p
   return fidelity == planner::Fidelity::folded && gpus <= kMostQuickGpus && passes <= kMostLayerPasses;
 }
 
+void add_step_range(Answer& answer, const planner::Scenario& scenario, const Prediction& prediction) {
+  add_wiring_range(answer, scenario.cluster, "A step", prediction.step.time, [&](const topology::Cluster& other) {
+    planner::Scenario rewired = scenario;
+    rewired.cluster = other;
+    return predict(rewired, {rewired.cluster, rewired.profile}, prediction.job, planner::Fidelity::folded, false)
+        .step.time;
+  });
+}
+
 Examined examine_job(Request& request) {
   const planner::Scenario scenario = load_scenario(request);
   const cost_models::Platform platform(scenario.cluster, scenario.profile);
@@ -32,12 +42,14 @@ Examined examine_job(Request& request) {
   Answer answer = step_answer(prediction, scenario);
   add_batch_curve(answer, scenario, platform, scenario.job);
   if (request.flags.flag("explain", false)) add_explanation(answer, scenario, prediction, read_fidelity(request.flags));
+  const bool can_repeat = is_quick(scenario, prediction, read_fidelity(request.flags));
+  if (can_repeat && !request.is_trial) add_step_range(answer, scenario, prediction);
   add_settings(answer, request, scenario, prediction);
   export_job(request, scenario, platform, prediction.course);
   return {std::move(answer),
           {scenario.cluster, scenario.model, to_json(scenario.job)},
           key_effects(scenario, prediction),
-          is_quick(scenario, prediction, read_fidelity(request.flags))};
+          can_repeat};
 }
 
 Answer run_simulate(Request& request) {

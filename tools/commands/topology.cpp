@@ -80,7 +80,7 @@ Answer run_topology(Request& request) {
                  {"nodes", cluster.node_count()},      {"assumptions", imported.assumptions}};
   if (is_known) answer.text = cluster_line(cluster);
   if (imported.fabric) add_fabric(answer, *imported.fabric);
-  topology::DrawingOptions options = {.with_rates = is_known};
+  topology::DrawingOptions options = {.with_rates = is_known, .peer_link = peer_link_name(node.gpu(0).generation)};
   for (const input::Object& device : file.has("devices") ? file.objects("devices") : std::vector<input::Object>()) {
     if (device.has("description")) options.descriptions[device.text("name")] = device.text("description");
   }
@@ -118,8 +118,9 @@ Command topology_command() {
                     output_flag("output", "Write the cluster file here, for --cluster"),
                     output_flag("graphviz", "Write the node as a Graphviz graph")},
           .files =
-              "Of nvidia-smi topo -m or -p2p r, lspci -vv, ibnetdiscover; NCCL's or\nhwloc's XML; Slurm's "
-              "topology.conf. With none, it reads this machine",
+              "Of nvidia-smi topo -m or -p2p r, rocm-smi --showtopo, lspci -vv,\nibnetdiscover; NCCL's or hwloc's XML; "
+              "Slurm's "
+              "topology.conf.\nWith none, it reads this machine",
           .run = run_topology};
 }
 

@@ -4,6 +4,7 @@
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/commands/support/idle_input.hpp"
 #include "hopcast/tools/commands/support/leaving_out.hpp"
+#include "hopcast/tools/commands/support/wiring_range.hpp"
 #include "hopcast/tools/render/answers/copy.hpp"
 
 namespace hopcast::tools {
@@ -36,6 +37,11 @@ Examined examine_copy(Request& request) {
   constexpr double kMostQuickChunks = 4096;
   const bool is_quick =
       copy.size <= sim::gibibytes(4) && (copy.chunk == sim::Bytes() || copy.size / copy.chunk <= kMostQuickChunks);
+  if (is_quick && !request.is_trial) {
+    add_wiring_range(answer, cluster, "The copy", result.time, [&](const topology::Cluster& other) {
+      return simulate_copy({other, profile}, copy).time;
+    });
+  }
   const Json keys = {result.route.name, copy.engine,   copy.duplex,           copy.chunk.count(),
                      copy.streams,      copy.pageable, copy.store_and_forward};
   return {

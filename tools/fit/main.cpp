@@ -70,7 +70,7 @@ std::map<std::string, std::string> sources_of_cases(Stage stage, const std::vect
 }
 
 // Writes a profile that has never seen each source, and then STAGE.json, which names the profile for each case.
-void leave_each_out(const Profile& profile, Stage stage, const std::vector<Observation>& observations,
+void leave_each_out(const Profile& profile, Stage stage, std::vector<Observation> observations,
                     const std::string& reference, const std::filesystem::path& folder) {
   const std::string_view stage_name = kStageNames[static_cast<int>(stage)];
   const std::filesystem::path index_path = folder / fmt::format("{}.json", stage_name);
@@ -78,6 +78,7 @@ void leave_each_out(const Profile& profile, Stage stage, const std::vector<Obser
   // A run that is cut short must not leave an index to a mixture of old and new profiles.
   std::filesystem::remove(index_path);
 
+  find_dependencies(profile, stage, observations);
   nlohmann::ordered_json index;
   std::set<std::string> fitted;
   for (const auto& [id, source] : sources_of_cases(stage, observations, reference)) {

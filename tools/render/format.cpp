@@ -6,6 +6,8 @@
 
 #include <fmt/format.h>
 
+#include "hopcast/cost_models/collectives/settings.hpp"
+
 namespace hopcast::tools {
 
 std::string table(std::string_view alignment, const std::vector<Row>& rows) {
@@ -57,8 +59,28 @@ std::string listed(const std::vector<std::string>& items, std::string_view conju
   return fmt::format("{} {} {}", fmt::join(items.begin(), items.end() - 1, ", "), conjunction, items.back());
 }
 
+namespace {
+
+// Where the library's settings keep a job off links that the machine has.
+std::string unused_links(const topology::Cluster& cluster) {
+  const cost_models::NcclSettings settings = cost_models::settings_on(cluster);
+  std::vector<std::string> parts;
+  if (settings.p2p_level && !*settings.p2p_level) parts.emplace_back("no P2P");
+  if (!settings.multi_node_nvlink && cluster.spec().nvlink_domain > 0 && cluster.node_count() > 1)
+    parts.emplace_back("no NVLink between nodes");
+  if (cluster.node_count() > 1 && network_in_use(cluster, settings) != cluster.spec().fabric.network)
+    parts.emplace_back("TCP sockets");
+  if (cluster.node_count() > 1 && settings.most_nics < cluster.type({}).nic_count())
+    parts.push_back(counted(settings.most_nics, "NIC") + " a node");
+  return parts.empty() ? "" : "; collectives use " + listed(parts, "and");
+}
+
+}  // namespace
+
 std::string cluster_line(const topology::Cluster& cluster) {
-  return paragraph(fmt::format("Cluster  {}: {}", counted(cluster.gpu_count(), "GPU"), describe(cluster)), "         ");
+  return paragraph(
+      fmt::format("Cluster  {}: {}{}", counted(cluster.gpu_count(), "GPU"), describe(cluster), unused_links(cluster)),
+      "         ");
 }
 
 std::string shell_word(std::string_view text) {

@@ -52,6 +52,11 @@ std::string traffic_name(Axis axis) {
                     "EP traffic", "offloading", "reading samples"}[static_cast<int>(axis)];
 }
 
+std::string choice_text(const cost_models::Choice& choice) {
+  return fmt::format("{} with {} on {}", name_of(choice.algorithm), name_of(choice.protocol),
+                     counted(choice.channels, "channel"));
+}
+
 std::string sharding_name(const traces::Job& job, int gpus) {
   std::vector<int> shards;
   std::vector<std::string> offloaded;
@@ -73,6 +78,11 @@ std::vector<std::string> notes_on(const planner::Prediction& prediction, const p
   const traces::Job& job = prediction.job;
   std::vector<std::string> notes;
   note_contention(notes, prediction, scenario.cluster.gpu_count());
+  if (std::ranges::count(prediction.step.traffic, cost_models::kBufferLimit, &planner::AxisTraffic::limit) > 0) {
+    notes.emplace_back(
+        "A channel sends one buffer in each round trip, and that holds traffic back here. A larger NCCL_BUFFSIZE in "
+        "nccl_env lifts it for collectives, and NCCL_P2P_NET_CHUNKSIZE for pipeline messages.");
+  }
   if (job.options.sync.by_deadline)
     notes.push_back(fmt::format("{} of the DP traffic misses its deadline.",
                                 percent(prediction.step.traffic[static_cast<int>(Axis::dp)].late)));

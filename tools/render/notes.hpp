@@ -7,6 +7,8 @@ namespace hopcast::tools {
 
 // "EP traffic"
 std::string traffic_name(traces::Axis axis);
+// "ring with simple on 16 channels"
+std::string choice_text(const cost_models::Choice& choice);
 // "ZeRO-3 over 8, optimizer on the host"; empty if nothing is sharded or offloaded.
 std::string sharding_name(const traces::Job& job, int gpus);
 

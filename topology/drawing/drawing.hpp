@@ -11,6 +11,7 @@ namespace hopcast::topology {
 struct DrawingOptions {
   std::map<std::string, std::string> descriptions;  // by device name
   bool with_rates = true;                           // and GPU models
+  std::string_view peer_link = "NVLink";
 };
 
 // Each socket with what hangs from it, then the NVLinks.

@@ -96,7 +96,8 @@ std::string details_of(const Device& device, const DrawingOptions& options) {
 
 std::string details_of(const Link& link, const DrawingOptions& options) {
   const std::string rate = options.with_rates ? to_string(link.rate) : "";
-  if (link.kind == LinkKind::nvlink) return fmt::format("NVLink x{}{}{}", link.nvlinks, rate.empty() ? "" : ", ", rate);
+  if (link.kind == LinkKind::nvlink)
+    return fmt::format("{} x{}{}{}", options.peer_link, link.nvlinks, rate.empty() ? "" : ", ", rate);
   if (link.kind == LinkKind::pcie) return options.with_rates ? "PCIe " + to_string(link.pcie) : "";
   return link.kind == LinkKind::c2c ? "C2C, " + rate : rate;
 }
@@ -127,6 +128,7 @@ std::string tree_of(const NodeType& node, const DrawingOptions& options) {
 std::string path_between(const NodeType& node, int gpu, int other_gpu) {
   const std::vector<Hop>& hops = node.nvlink_route(gpu, other_gpu).hops;
   if (hops.empty()) return path_name(node, node.gpu_device(gpu), node.gpu_device(other_gpu));
+  if (is_amd(node.gpu(gpu).generation)) return "XGMI";
   return fmt::format("NV{}", std::min(node.link(hops.front()).nvlinks, node.link(hops.back()).nvlinks));
 }
 

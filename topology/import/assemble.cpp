@@ -39,6 +39,9 @@ std::vector<Json> models_of(const NodeSurvey& node, const std::string& given, Im
   if (!given.empty()) {
     const input::Object flag = input::Object().with("gpu", given, "--gpu");
     const Gpu gpu = read_gpu(gpu_entry(flag, gpu_catalogue()));
+    if (node.is_amd && !is_amd(gpu.generation))
+      throw input::Error(
+          "--gpu", fmt::format("{} is of AMD's GPUs, and {} is not one", node.source, input::printable(gpu.name)));
     if (!named.empty() && commonest != gpu.name) {
       imported.warnings.push_back(fmt::format("{}: it names the GPU {}, but --gpu {} is used", node.source,
                                               commonest.get<std::string>(), input::printable(gpu.name)));
@@ -49,7 +52,7 @@ std::vector<Json> models_of(const NodeSurvey& node, const std::string& given, Im
     imported.missing_model = foreign.empty()
                                  ? "no GPU model is named"
                                  : fmt::format("the GPU '{}' is not in the catalogue", input::printable(foreign));
-    std::ranges::fill(models, Json{{"base", "h100-pcie"}, {"name", "GPU"}, {"nvlinks", 256}});
+    std::ranges::fill(models, Json{{"base", node.is_amd ? "mi300x" : "h100-pcie"}, {"name", "GPU"}, {"nvlinks", 256}});
   }
   std::ranges::replace(models, Json(), commonest);
   return models;

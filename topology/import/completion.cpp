@@ -234,7 +234,9 @@ void drop_idle_nics(NodeSurvey& node, Notes& notes) {
 void complete_node(NodeSurvey& node, const Usual& usual, const FabricSurvey& fabric, Notes& notes) {
   const bool hides_tree = node.format == Format::path_matrix && node.nvlinks && !node.nvlinks->pairs.empty() &&
                           node.count(DeviceKind::nic) == 0 && usual.gpu.c2c_rate == sim::Bandwidth();
-  if (hides_tree) notes.emplace_back("GPUs that NVLink joins share no PCIe switch; the matrix hides that.");
+  if (hides_tree)
+    notes.push_back(fmt::format("GPUs that {} joins share no PCIe switch; the matrix hides that.",
+                                peer_link_name(usual.gpu.generation)));
   complete_sockets(node, usual, notes);
   complete_nics(node, usual, fabric, notes);
   complete_uplinks(node, usual, notes);

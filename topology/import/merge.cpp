@@ -86,6 +86,7 @@ void fill_node(NodeSurvey& node, const NodeSurvey& other, Survey& survey) {
   fill_in(node.gpudirect, other.gpudirect);
   fill_in(node.acs, other.acs);
   fill_in(node.on_sockets, other.on_sockets);
+  fill_in(node.is_amd, other.is_amd);
 }
 
 }  // namespace

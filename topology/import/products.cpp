@@ -21,6 +21,7 @@ std::string catalogue_name(const std::string& product) {
     }
     return list;
   }();
+  if (gpu_catalogue().has(product)) return product;
   const std::string text = product.substr(0, kLongestRecord);
   const auto found =
       std::ranges::find_if(products, [&](const auto& entry) { return std::regex_search(text, entry.first); });

@@ -10,6 +10,9 @@ namespace hopcast::topology {
 
 void read_smi_matrices(Survey& survey, const Paste& paste);
 void read_smi_query(Survey& survey, const Paste& paste);
+// Its matrices look like those of nvidia-smi.
+bool is_of_rocm_smi(const Paste& paste);
+void read_rocm_smi(Survey& survey, const Paste& paste);
 void read_lspci(Survey& survey, const Paste& paste);
 void read_slurm(Survey& survey, const Paste& paste);
 void read_ibnetdiscover(Survey& survey, const Paste& paste);

@@ -202,6 +202,7 @@ NodeSurvey survey_of(const Matrix& matrix, const Paste& paste) {
 }  // namespace
 
 void read_smi_matrices(Survey& survey, const Paste& paste) {
+  if (is_of_rocm_smi(paste)) return;
   bool is_other_capability = false;  // `-p2p n` and `-p2p a` ask about NVLink and atomics, in the same words
   for (std::size_t at = 0; at < paste.lines.size(); ++at) {
     const std::string& line = paste.lines[at];

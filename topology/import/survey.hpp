@@ -66,6 +66,7 @@ struct NodeSurvey {
   std::optional<bool> gpudirect;
   std::optional<bool> acs;
   bool on_sockets = false;  // NCCL found no RDMA device
+  bool is_amd = false;      // known from the tool, even if the GPUs are not named
 
   int add(Part part);
   // Adds a bridge beneath `parent`, unless the one with its bus id is already there.

@@ -43,7 +43,9 @@ std::vector<std::string> unchecked_in(const topology::Survey& survey, const Clus
     if (std::ranges::none_of(survey.nodes, shows)) unchecked.emplace_back(what);
   };
   const topology::NodeType& node = cluster.type({});
-  if (node.gpu_count() > 1) {
+  if (node.gpu_count() > 1 && is_amd(node.gpu(0).generation)) {
+    add_unless([](const NodeSurvey& view) { return view.nvlinks.has_value(); }, "xGMI links (rocm-smi --showtopo)");
+  } else if (node.gpu_count() > 1) {
     if (cluster.gpu(0).nvlinks > 0)
       add_unless([](const NodeSurvey& view) { return view.nvlinks.has_value(); }, "NVLinks (nvidia-smi topo -m)");
     add_unless([](const NodeSurvey& view) { return !view.peer_access.empty(); }, "P2P (nvidia-smi topo -p2p r)");

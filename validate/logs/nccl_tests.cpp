@@ -1,5 +1,5 @@
-// The logs of github.com/NVIDIA/nccl-tests, from 2019 on. Columns are found by the header, and the out-of-place time is
-// used.
+// The logs of github.com/NVIDIA/nccl-tests, from 2019 on, and of its fork github.com/ROCm/rccl-tests. Columns are found
+// by the header, and the out-of-place time is used.
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
@@ -102,6 +102,13 @@ void read_row(TestRun& run, Words row, bool ends_log) {
   if (input::parse_number(run.cell(row, "busbw"))) run.rows.push_back(std::move(row));
 }
 
+// From "NCCL version 2.28.9+cuda13.0", or "RCCL version : 2.22.3-HEAD:7d8d67c".
+std::string version_in(const Words& words) {
+  if (words.size() < 3 || (words[0] != "NCCL" && words[0] != "RCCL") || words[1] != "version") return "";
+  const std::string& text = words[2] == ":" && words.size() > 3 ? words[3] : words[2];
+  return text.substr(0, text.find_first_not_of("0123456789."));
+}
+
 std::vector<TestRun> runs_in(const Lines& lines) {
   std::vector<TestRun> runs(1);
   for (const Words& line : lines) {
@@ -112,8 +119,7 @@ std::vector<TestRun> runs_in(const Lines& lines) {
     if (words.empty()) continue;
     if (is_comment || words[0] == "size") read_comment(runs, words);
     TestRun& run = runs.back();
-    if (words.size() > 2 && words[0] == "NCCL" && words[1] == "version")
-      run.version = words[2].substr(0, words[2].find('+'));
+    if (const std::string version = version_in(words); !version.empty()) run.version = version;
     if (!is_comment && input::parse_number(words[0])) read_row(run, words, &line == &lines.back());
   }
   return runs;

@@ -36,9 +36,10 @@ std::vector<Recording> read_recordings(const std::string& path, const LogHints& 
                                        std::vector<std::string>& warnings) {
   std::vector<Recording> recordings = recordings_in(input::read_file(path, sim::mebibytes(64)), path, hints, warnings);
   if (!recordings.empty()) return recordings;
-  throw input::Error(path,
-                     "expected the output of hopcast-probe, nccl-tests, nvbandwidth, p2pBandwidthLatencyTest or "
-                     "bandwidthTest --csv, in UTF-8");
+  throw input::Error(
+      path,
+      "expected the output of hopcast-probe, nccl-tests, rccl-tests, nvbandwidth, p2pBandwidthLatencyTest or "
+      "bandwidthTest --csv, in UTF-8");
 }
 
 std::vector<Recording> recordings_in(const std::string& text, const std::string& path, const LogHints& hints,

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "hopcast/cost_models/collectives/settings.hpp"
 #include "hopcast/planner/frameworks/launch.hpp"
 #include "hopcast/tools/render/format.hpp"
 #include "hopcast/tools/render/prediction.hpp"
@@ -67,7 +68,8 @@ void add_settings(Answer& answer, const Request& request, const planner::Scenari
   if (!request.flags.has("emit")) return;
   const Dialect dialect = dialect_of(request);
   const int gpus = scenario.cluster.gpu_count();
-  const auto [settings, lost] = translate(dialect, scenario.model, plan.job, gpus, scenario.cluster.spec().file);
+  const auto [settings, lost] =
+      translate(dialect, scenario.model, plan.job, gpus, cost_models::with_assumed_settings(scenario.cluster));
   refuse_if_lost(request, lost);
   const std::string summary =
       fmt::format("{} on {} as {}: {} a step and {:.1f} GiB predicted{}.", input::printable(scenario.model.name),

@@ -35,10 +35,13 @@ bool is_same_input(const ResolvedInput& a, const ResolvedInput& b) {
          nccl_keys(one.file) == nccl_keys(other.file) && a.model == b.model && a.keys == b.keys;
 }
 
-// Without its echo of the input, and without what --explain and --emit add.
+// Without its echo of the input, and without what --explain and --emit add or a trial leaves out.
 Json figures_of(Json answer) {
-  for (const char* key : {"inputs", "job", "strategy", "notes", "setting", "setting_name", "upgrades", "settings"})
+  for (const char* key :
+       {"inputs", "job", "strategy", "notes", "setting", "setting_name", "upgrades", "settings", "wiring"})
     answer.erase(key);
+  if (!answer.contains("points")) return answer;
+  for (Json& point : answer["points"]) point.erase("faster_choice");
   return answer;
 }
 
@@ -51,6 +54,7 @@ Request bare_copy(Request request, const ResolvedInput& resolved) {
     request.flags = request.flags.with(flag, "null", flag_name(flag));
   request.flags = request.flags.with("json", "true", "--json");
   request.progress = nullptr;
+  request.is_trial = true;
   return request;
 }
 

@@ -6,6 +6,8 @@
 
 #include "hopcast/tools/render/format.hpp"
 #include "hopcast/topology/cluster_file.hpp"
+#include "hopcast/topology/host.hpp"
+#include "hopcast/topology/import/paste.hpp"
 #include "hopcast/traces/model/model_file.hpp"
 
 namespace hopcast::tools {
@@ -51,7 +53,8 @@ std::string list_models(Json& json) {
 
 std::string list_gpus(Json& json) {
   const input::Object catalogue = topology::gpu_catalogue();
-  std::vector<Row> rows = {{"GPUs", "generation", "fp16 TFLOP/s", "fp8", "memory", "bandwidth", "NVLink, each way"}};
+  std::vector<Row> rows = {
+      {"GPUs", "generation", "fp16 TFLOP/s", "fp8", "fp4", "memory", "bandwidth", "to peers", "W"}};
   for (const std::string& name : catalogue.keys()) {
     const input::Object entry = catalogue.object(name);
     const topology::Gpu gpu = topology::read_gpu(entry);
@@ -65,12 +68,38 @@ std::string list_gpus(Json& json) {
                     {"memory_gb_s", gpu.memory_rate.gigabytes_per_second()},
                     {"nvlinks", gpu.nvlinks},
                     {"nvlink_gb_s", gpu.nvlink_rate.gigabytes_per_second()},
-                    {"source", entry.text("source")}});
-    rows.push_back({name, std::string(name_of(gpu.generation)), grouped(gpu.fp16_flops / 1e12),
-                    gpu.fp8_flops > 0 ? grouped(gpu.fp8_flops / 1e12) : "-", to_string(gpu.memory),
-                    to_string(gpu.memory_rate), gpu.nvlinks > 0 ? to_string(nvlink) : "-"});
+                    {"source", entry.text("source")},
+                    {"fp4_tflops", gpu.fp4_flops / 1e12},
+                    {"watts", gpu.watts},
+                    {"server_watts", gpu.server_watts},
+                    {"unverified", topology::split_words(entry.text("unverified"))}});
+    const auto rate = [](double flops) { return flops > 0 ? grouped(flops / 1e12) : "-"; };
+    rows.push_back({name, std::string(name_of(gpu.generation)), rate(gpu.fp16_flops), rate(gpu.fp8_flops),
+                    rate(gpu.fp4_flops), to_string(gpu.memory), to_string(gpu.memory_rate),
+                    gpu.nvlinks > 0 ? to_string(nvlink) : "-", grouped(gpu.watts)});
   }
-  return table("<<>>>>>", rows);
+  return table("<<>>>>>>>", rows) + paragraph(
+                                        "\"to peers\" is NVLink or xGMI, each way. --json gives each GPU's source, and "
+                                        "names the figures that were not checked against it.");
+}
+
+std::string list_cpus(Json& json) {
+  const input::Object catalogue = topology::host_catalogue();
+  std::vector<Row> rows = {{"CPUs", "vendor", "memory", "socket link", "host bridge"}};
+  for (const std::string& name : catalogue.keys()) {
+    const input::Object host = catalogue.object(name);
+    const auto number = [&](const char* key) { return host.number(key, {0, 1e5}); };
+    const double memory = number("memory_channels") * number("memory_channel_gb_s");
+    json.push_back({{"name", name},
+                    {"vendor", host.text("cpu_vendor")},
+                    {"memory_gb_s", memory},
+                    {"socket_link_gb_s", number("socket_link_gb_s")},
+                    {"host_bridge_gb_s", number("host_bridge_gb_s")}});
+    const auto rate = [](double gb_s) { return to_string(sim::gigabytes_per_second(gb_s)); };
+    rows.push_back({name, host.text("cpu_vendor"), rate(memory), rate(number("socket_link_gb_s")),
+                    rate(number("host_bridge_gb_s"))});
+  }
+  return table("<<>>>", rows);
 }
 
 std::string list_constants(Json& json, const cost_models::Profile& profile) {

@@ -9,6 +9,7 @@ namespace hopcast::tools {
 std::string list_clusters(Json& json);
 std::string list_models(Json& json);
 std::string list_gpus(Json& json);
+std::string list_cpus(Json& json);
 std::string list_constants(Json& json, const cost_models::Profile& profile);
 
 }  // namespace hopcast::tools

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <iomanip>
+#include <set>
 #include <sstream>
 #include <utility>
 
@@ -9,6 +10,7 @@
 
 #include "hopcast/input/quantity.hpp"
 #include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/notes.hpp"
 #include "hopcast/tools/render/prediction.hpp"
 
 namespace hopcast::tools {
@@ -39,6 +41,19 @@ std::string changes_text(const std::vector<planner::PartChange>& changes) {
   return causes.empty() ? "no part of the step changes" : listed(causes, "and");
 }
 
+// The traffic for which the collective library picks another way than it did for the baseline.
+std::string other_choices(const Json& row, const Json& base) {
+  const Json before = base.value("choices", Json::object());
+  const Json after = row.value("choices", Json::object());
+  std::vector<std::string> parts;
+  for (const auto& [traffic, choice] : after.items()) {
+    if (before.contains(traffic) && before[traffic] != choice)
+      parts.push_back(fmt::format("{} for {}, in place of {}", choice.get<std::string>(), traffic,
+                                  before[traffic].get<std::string>()));
+  }
+  return parts.empty() ? "" : fmt::format("; the collective library picks {}", fmt::join(parts, ", and "));
+}
+
 void add_difference(Json& row, const Json& base) {
   const bool same_strategy = row.value("strategy", "") == base.value("strategy", "");
   const planner::Difference found = difference(times_in(base), times_in(row), same_strategy);
@@ -47,6 +62,10 @@ void add_difference(Json& row, const Json& base) {
     by_part[key] = seconds.get<double>() - base.at("breakdown_s").value(key, 0.0);
   std::string cause = changes_text(found.causes);
   if (found.on_critical_path) cause += "; on the critical path, " + changes_text(*found.on_critical_path);
+  constexpr double kNoChange = 0.002;
+  if (std::abs(found.change) < kNoChange && row.contains("limited_by"))
+    cause += "; it is still limited by " + row["limited_by"].get<std::string>();
+  if (found.change >= kNoChange && same_strategy) cause += other_choices(row, base);
   row.update({{"change", found.change}, {"difference_s", by_part}, {"cause", cause}});
 }
 
@@ -97,6 +116,25 @@ std::string variant_notes(const Json& variants) {
       text += paragraph(fmt::format("{}: {}.", variant["index"].get<int>() + 1, fmt::join(parts, "; ")), "   ");
   }
   return text;
+}
+
+// What a comparison of networks leaves out. Empty if the variants have one network.
+std::string network_caveat(const Json& variants) {
+  std::set<std::string> networks;
+  bool spreads_roce = false;
+  for (const Json& row : variants) {
+    if (!row.contains("network")) continue;
+    networks.insert(row["network"].dump());
+    spreads_roce = spreads_roce || (row["network"].at("kind") == name_of(topology::Network::roce) &&
+                                    row["network"].at("is_hashed") == false);
+  }
+  if (networks.size() < 2) return "";
+  return std::string(
+             "Congestion control, pauses and losses are not modelled, so the networks differ here only in their rates, "
+             "latency and routing.") +
+         (spreads_roce ? " RoCE is taken to spread its flows evenly. Most RoCE fabrics hash them, which --set "
+                         "cluster.routing=ecmp models."
+                       : "");
 }
 
 // Steps of different batches are compared by their tokens, and those of a recording by its ranks, each with a batch.
@@ -158,7 +196,18 @@ Json outcome_json(const planner::Outcome& outcome, const planner::Scenario& scen
               {"planned", outcome.was_planned}};
   row.update(to_json(outcome.prediction, scenario));
   for (const char* key : {"inputs", "memory", "traffic", "links"}) row.erase(key);
+  for (std::size_t axis = 0; axis < traces::kAxisNames.size(); ++axis) {
+    const planner::AxisTraffic& traffic = outcome.prediction.step.traffic[axis];
+    if (!traffic.way.empty() && traffic.way == name_of(traffic.choice.algorithm))
+      row["choices"][traffic_name(static_cast<traces::Axis>(axis))] = choice_text(traffic.choice);
+  }
   return row;
+}
+
+Json network_json(const topology::Cluster& cluster) {
+  if (cluster.domain(cluster.place(cluster.gpu_count() - 1)) == 0) return Json::object();
+  const topology::FabricSpec& fabric = cluster.spec().fabric;
+  return {{"network", {{"kind", name_of(fabric.network)}, {"is_hashed", fabric.routing == topology::Routing::ecmp}}}};
 }
 
 Answer comparison_answer(Json json) {
@@ -176,6 +225,10 @@ Answer comparison_answer(Json json) {
                                                                   grouped(variants.size()), grouped(count));
   std::string text =
       json.value("heading", "") + "\n" + paragraph(summary + part) + "\n" + variant_table(variants) + "\n" + notes;
+  if (const std::string caveat = network_caveat(variants); !caveat.empty()) {
+    text += "\n" + paragraph(caveat);
+    json["caveat"] = caveat;
+  }
   if (base.contains("strategy"))
     text += "\n" + strategy_legend(notes, "Changes are from variant 1. exposed: communication that compute waits for.");
   json["summary"] = summary;

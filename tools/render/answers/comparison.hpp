@@ -8,6 +8,8 @@ namespace hopcast::tools {
 
 // A step's figures in a variant's row.
 Json outcome_json(const planner::Outcome& outcome, const planner::Scenario& scenario);
+// The keys of a row that say what its network is. There are none if it uses none.
+Json network_json(const topology::Cluster& cluster);
 
 // `json` has "variants", each with its "index", its "values", and an "error" or a step's figures. Each gains its
 // difference from the first of the grid, if that is among them.

@@ -8,6 +8,7 @@
 
 #include "hopcast/cost_models/collectives/benchmark.hpp"
 #include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/notes.hpp"
 #include "hopcast/tools/render/terminal_plot.hpp"
 
 namespace hopcast::tools {
@@ -45,8 +46,8 @@ std::string sweep_table(const Json& points) {
   return table(">>>><<><", rows);
 }
 
-std::string comparison_table(const Json& points) {
-  std::vector<Row> rows = {{"size", "NCCL picks", ""}};
+std::string comparison_table(const Json& points, std::string_view chooser) {
+  std::vector<Row> rows = {{"size", fmt::format("{} picks", chooser), ""}};
   for (const Json& other : points[0]["alternatives"]) rows[0].push_back(other["algorithm"].get<std::string>() + " ");
   for (const Json& point : points) {
     Row row = {to_string(Bytes(point["bytes"])), point["algorithm"], cell(point, "time_us", 1)};
@@ -67,7 +68,25 @@ std::string bandwidth_plot(const Json& points) {
   return terminal_plot(curve);
 }
 
-std::string_view how_chosen(SweepMode mode) {
+bool is_mispicked(const SweepPoint& point) {
+  constexpr double kLeastLoss = 1.05;
+  return point.best_allowed && point.chosen.time > point.best_allowed->time * kLeastLoss;
+}
+
+// The library ranks by estimates of its own, so better links can lead it to a slower choice.
+std::string choice_note(const std::vector<SweepPoint>& sweep, std::string_view chooser) {
+  const auto count = std::ranges::count_if(sweep, is_mispicked);
+  if (count == 0) return "";
+  const SweepPoint& worst = *std::ranges::max_element(
+      sweep, {}, [](const SweepPoint& point) { return point.chosen.time / point.best_allowed.value().time; });
+  const BenchmarkPoint& best = worst.best_allowed.value();
+  return "\n" + paragraph(fmt::format(
+                    "{}'s own choice costs time at {}. At {} it picks {}, which takes {}, where {} would take {}.",
+                    chooser, counted(count, "size"), to_string(best.size), choice_text(worst.chosen.choice),
+                    to_string(worst.chosen.time), choice_text(best.choice), to_string(best.time)));
+}
+
+std::string how_chosen(SweepMode mode, std::string_view chooser) {
   switch (mode) {
     case SweepMode::given:
       return "by the algorithm given";
@@ -78,23 +97,25 @@ std::string_view how_chosen(SweepMode mode) {
     case SweepMode::automatic:
       break;
   }
-  return "as NCCL would choose to run it";
+  return fmt::format("as {} would choose to run it", chooser);
 }
 
 }  // namespace
 
 Answer sweep_answer(const topology::Cluster& cluster, traces::CollectiveOp op, SweepMode mode,
-                    const std::vector<SweepPoint>& sweep) {
+                    const std::vector<SweepPoint>& sweep, std::string_view chooser) {
   const double factor = cost_models::bus_factor(op, cluster.gpu_count());
   Json points = Json::array();
   for (const SweepPoint& point : sweep) {
     points.push_back(point_json(point.chosen, factor));
+    if (is_mispicked(point)) points.back()["faster_choice"] = point_json(point.best_allowed.value(), factor);
     for (const BenchmarkPoint& other : point.alternatives)
       points.back()["alternatives"].push_back(point_json(other, factor));
   }
   return {{{"op", name_of(op)}, {"gpus", cluster.gpu_count()}, {"points", points}},
-          cluster_line(cluster) + fmt::format("Timing   {}, {}\n\n", name_of(op), how_chosen(mode)) +
-              (mode == SweepMode::all ? comparison_table(points) : sweep_table(points)) + bandwidth_plot(points)};
+          cluster_line(cluster) + fmt::format("Timing   {}, {}\n\n", name_of(op), how_chosen(mode, chooser)) +
+              (mode == SweepMode::all ? comparison_table(points, chooser) : sweep_table(points)) +
+              bandwidth_plot(points) + choice_note(sweep, chooser)};
 }
 
 }  // namespace hopcast::tools

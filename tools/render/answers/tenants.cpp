@@ -15,7 +15,8 @@ namespace {
 std::string sharing_summary(const Json& jobs, const std::vector<planner::LinkUse>& links) {
   const Json& worst = *std::ranges::max_element(jobs, {}, [](const Json& job) { return job["change"].get<double>(); });
   const auto uplink = std::ranges::find_if(links, [](const planner::LinkUse& link) {
-    return link.kind == name_of(topology::LinkKind::leaf) || link.kind == name_of(topology::LinkKind::pod);
+    return link.kind == name_of(topology::LinkKind::leaf) || link.kind == name_of(topology::LinkKind::pod) ||
+           link.kind == name_of(topology::LinkKind::site);
   });
   if (worst["change"] < 0.0005) return "The jobs do not slow each other: no link that they share is ever full.";
   return fmt::format("Running together slows {} the most, by {}.{}", input::printable(worst["file"].get<std::string>()),
