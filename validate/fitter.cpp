@@ -148,7 +148,7 @@ MatrixXd descend(const Problem& problem, VectorXd& x, double scale, int iteratio
   constexpr double kMostDamping = 1e3;
   // Slopes change little while a prediction does, and working them out is nearly all of a fit's time.
   constexpr double kStaleMove = 0.03;
-  constexpr double kLeastGain = 1e-3;
+  constexpr double kLeastGain = 4e-4;
   VectorXd at_x = problem.residuals(problem.profile_at(x));
   MatrixXd hessian;
   double damping = kFirstDamping;

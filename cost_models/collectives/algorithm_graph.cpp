@@ -39,47 +39,52 @@ bool is_close(double a, double b) { return std::abs(a - b) <= 1e-9 * a; }
 int add_stage(std::vector<Stage>& stages, const Stage& stage) {
   const auto known = std::ranges::find_if(stages, [&](const Stage& other) {
     return other.transport == stage.transport && other.latency == stage.latency &&
-           other.proxy_load == stage.proxy_load && is_close(other.share, stage.share) &&
-           is_close(other.alone, stage.alone) && is_close(other.crowded, stage.crowded) &&
-           is_close(other.capped, stage.capped);
+           other.proxy_load == stage.proxy_load && other.proxy_load_alone == stage.proxy_load_alone &&
+           is_close(other.share, stage.share) && is_close(other.alone, stage.alone) &&
+           is_close(other.crowded, stage.crowded) && is_close(other.capped, stage.capped);
   });
   const auto index = static_cast<int>(known - stages.begin());
-  if (known == stages.end()) {
-    stages.push_back(stage);
-  } else {
-    known->count += stage.count;
-  }
+  if (known == stages.end()) stages.push_back(stage);
   return index;
 }
 
-struct Chains {
-  std::vector<int> depths;     // by connection: how many come before it
-  std::vector<double> counts;  // by connection: see Stage::count
-};
-
-// The longest chain is chosen by rough hop times, so that one choice serves every protocol and size.
-Chains find_chains(const AlgorithmGraph& graph) {
-  const std::size_t count = graph.connections.size();
-  if (graph.ring_steps > 0) return {std::vector<int>(count), std::vector<double>(count, 1.0 / count)};
-  Chains chains = {std::vector<int>(count), std::vector<double>(count)};
-  std::vector<int> depth(graph.junctions);
-  std::vector<double> length(graph.junctions);
-  std::vector<int> reached_by(graph.junctions, -1);
-  for (std::size_t i = 0; i < count; ++i) {
+// By connection: how many come before it.
+std::vector<int> depths_in(const AlgorithmGraph& graph) {
+  std::vector<int> depths(graph.connections.size());
+  std::vector<int> at_junction(graph.junctions);
+  for (std::size_t i = 0; i < depths.size() && graph.ring_steps == 0; ++i) {
     const Connection& connection = graph.connections[i];
-    chains.depths[i] = depth[connection.from];
-    depth[connection.to] = std::max(depth[connection.to], depth[connection.from] + 1);
-    const double arrival = length[connection.from] + (connection.conduit.transport == Transport::network ? 8 : 1) +
-                           connection.conduit.path.latency.microseconds();
+    depths[i] = at_junction[connection.from];
+    at_junction[connection.to] = std::max(at_junction[connection.to], depths[i] + 1);
+  }
+  return depths;
+}
+
+// Fills in Stage::count. The longest chain is chosen by rough hop times, so that one choice serves every protocol and
+// size.
+void count_longest_chain(AlgorithmGraph& graph) {
+  constexpr double kNetworkHopUs = 8;
+  constexpr double kLocalHopUs = 1;
+  constexpr double kUsualStepBytes = 1 << 20;
+  const std::vector<Connection>& connections = graph.connections;
+  if (graph.ring_steps > 0) {
+    for (const Connection& connection : connections) graph.stages[connection.stage].count += 1.0 / connections.size();
+    return;
+  }
+  std::vector<double> length(graph.junctions);
+  std::vector<const Connection*> reached_by(graph.junctions);
+  for (const Connection& connection : connections) {
+    const Stage& stage = graph.stages[connection.stage];
+    const double arrival = length[connection.from] +
+                           (stage.transport == Transport::network ? kNetworkHopUs : kLocalHopUs) +
+                           (stage.latency + sim::seconds(stage.alone * kUsualStepBytes)).microseconds();
     if (arrival <= length[connection.to]) continue;
     length[connection.to] = arrival;
-    reached_by[connection.to] = static_cast<int>(i);
+    reached_by[connection.to] = &connection;
   }
-  for (int i = reached_by[std::ranges::max_element(length) - length.begin()]; i >= 0;
-       i = reached_by[graph.connections[i].from]) {
-    chains.counts[i] = 1;
-  }
-  return chains;
+  for (const Connection* last = reached_by[std::ranges::max_element(length) - length.begin()]; last != nullptr;
+       last = reached_by[last->from])
+    graph.stages[last->stage].count += 1;
 }
 
 }  // namespace
@@ -117,29 +122,30 @@ void summarise(AlgorithmGraph& graph, const Machine& machine) {
     graph.bottleneck = graph.loads[r].resource;
   }
 
-  const Chains chains = find_chains(graph);
+  const std::vector<int> depths = depths_in(graph);
   std::vector<std::size_t> order(connections.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::size_t i) { return chains.depths[i]; });
+  std::ranges::stable_sort(order, {}, [&](std::size_t i) { return depths[i]; });
   std::vector<double> at_depth(per_capacity.size());
   for (auto first = order.begin(); first != order.end(); ++graph.depth) {
-    const std::span level(first, std::find_if(first, order.end(), [&](std::size_t i) {
-                            return chains.depths[i] != chains.depths[*first];
-                          }));
+    const std::span level(first,
+                          std::find_if(first, order.end(), [&](std::size_t i) { return depths[i] != depths[*first]; }));
+    std::unordered_map<Rank, int> proxy_loads_at_depth;
     for (const std::size_t i : level) {
       for (const sim::Use& use : uses_of(i)) at_depth[use.resource] += use.per_unit;
+      if (connections[i].conduit.proxy >= 0) ++proxy_loads_at_depth[connections[i].conduit.proxy];
     }
     for (const std::size_t i : level) {
       Connection& connection = connections[i];
       const Path& path = connection.conduit.path;
-      Stage stage = {connection.conduit.transport,
-                     path.latency,
-                     connection.share,
-                     0,
-                     0,
-                     connection.share / path.cap,
-                     connection.conduit.proxy >= 0 ? proxy_loads[connection.conduit.proxy] : 0,
-                     chains.counts[i]};
+      Stage stage = {.transport = connection.conduit.transport,
+                     .latency = path.latency,
+                     .share = connection.share,
+                     .capped = connection.share / path.cap};
+      if (const Rank proxy = connection.conduit.proxy; proxy >= 0) {
+        stage.proxy_load = proxy_loads[proxy];
+        stage.proxy_load_alone = proxy_loads_at_depth[proxy];
+      }
       for (const sim::Use& use : uses_of(i)) {
         stage.alone = std::max(stage.alone, at_depth[use.resource] * per_capacity[use.resource]);
         stage.crowded = std::max(stage.crowded, graph.loads[use.resource].per_unit * per_capacity[use.resource]);
@@ -151,6 +157,7 @@ void summarise(AlgorithmGraph& graph, const Machine& machine) {
     }
     first += level.size();
   }
+  count_longest_chain(graph);
 }
 
 }  // namespace hopcast::cost_models

@@ -23,11 +23,12 @@ struct Stage {
   Transport transport = Transport::nvlink;
   sim::Duration latency;
   double share = 0;
-  double alone = 0;    // on its slowest link, beside the connections that carry the same chunk at the same time
-  double crowded = 0;  // the same, with every connection busy
-  double capped = 0;   // at the path's own cap
-  int proxy_load = 0;  // network connections that leave by the same GPU
-  double count = 0;    // on the longest chain; in a ring, its share of all connections
+  double alone = 0;          // on its slowest link, beside the connections that carry the same chunk at the same time
+  double crowded = 0;        // the same, with every connection busy
+  double capped = 0;         // at the path's own cap
+  int proxy_load = 0;        // network connections that leave by the same GPU
+  double count = 0;          // on the longest chain; in a ring, its share of all connections
+  int proxy_load_alone = 0;  // those of `proxy_load` that carry the same chunk at the same time
 };
 
 struct AlgorithmGraph {

@@ -143,9 +143,12 @@ BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions&
     }
     const Timing timing = time_collective(platform_, phase.comm, phase.graph, phase.op, choice, part);
     Duration time = options.exact ? step_by_step(platform_, phase.graph, timing) : timing.alone;
+    // The ranks that end first go on to the next call, so calls in a row take only the mean of the ranks' times.
+    time = time - timing.skew;
     // Calls follow each other down a single chain, so all the iterations together fill it only once.
     if (is_rooted(op_) && (comm_.lanes == 1 || choice.channels == 1)) {
-      const Duration fill = timing.latency - timing.fixed;
+      const Duration flowing = timing.alone - timing.latency;
+      const Duration fill = std::max(Duration(), time - timing.fixed - flowing);
       time = time - fill * ((1 - 1.0 / phase.graph.depth) * (1 - 1 / kIterations));
     }
     point.time += time;

@@ -84,10 +84,9 @@ int most_pcie_rings(const Platform& platform, const Domain& domain) {
   const Place gpu = platform.cluster().place(domain.gateways[0].gpu);
   const topology::NodeType& type = platform.cluster().type(gpu);
   const topology::DeviceId device = type.gpu_device(gpu.gpu);
-  double ports = 0;
-  for (const int nic : domain.gateways[0].nics) ports += type.nic_rate(nic).gigabytes_per_second();
+  const double port = type.nic_rate(domain.gateways[0].nics[0]).gigabytes_per_second();
   const double slot = planned_gb_s(platform, type, type.host_route(device, type.memory_of(device)));
-  return static_cast<int>(std::clamp<double>(std::ceil(slot / ports), 1, kMostDistinctRings));
+  return static_cast<int>(std::clamp<double>(std::ceil(slot / port), 1, kMostDistinctRings));
 }
 
 // The GPUs that are nearest to a NIC serve as gateways. Those with the same NICs deal them out between them.

@@ -61,6 +61,8 @@ class CollectiveLibrary {
 
   // As answers call it.
   virtual std::string_view name() const { return "NCCL"; }
+  // Whether its one-shot and two-shot schedules pass through its usual queues, and not straight to mapped buffers.
+  virtual bool queues_shots() const { return false; }
   // The version and the environment that the user stated.
   virtual const NcclSettings& settings() const = 0;
   // What its kernels and its proxy really cost.

@@ -10,6 +10,7 @@ class RcclLibrary : public NcclLibrary {
   RcclLibrary(const topology::Cluster& cluster, const Profile& profile);
 
   std::string_view name() const override { return "RCCL"; }
+  bool queues_shots() const override { return true; }
   const NcclConstants& constants() const override { return constants_; }
   const TunerTables& tables() const override;
   std::unique_ptr<const Tuner> tuner(const Platform& platform, const CommunicatorLayout& comm) const override;

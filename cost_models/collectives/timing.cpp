@@ -89,15 +89,29 @@ Duration drain_time(const Platform& platform, const AlgorithmGraph& graph, const
          constants.drain_scale[static_cast<int>(timing.generation)];
 }
 
+// A chunk passes all a ring's hops but one in each pass, and the slowest chunk is spared the shortest. That takes as
+// many short hops in a row as there are passes.
+int spared_hops(const CommunicatorLayout& comm, CollectiveOp op) {
+  const int passes = op == CollectiveOp::all_reduce ? 2 : 1;
+  return std::ssize(comm.domains[0].ranks) > passes ? passes : 0;
+}
+
 struct Cap {
   double seconds = 0;
   std::string_view cause;
 };
 
-// One proxy thread posts the messages of all a GPU's connections. Short messages go eagerly, with no handshake.
-double posting_seconds(const NcclConstants& constants, const Stage& stage, double bytes, double messages) {
+// How many connections keep a proxy thread busy together. A tree's chunks come back down about half its depth after
+// they went up, so the two ways meet only if there are enough chunks.
+double proxy_sharers(const AlgorithmGraph& graph, const Timing& timing, const Stage& stage) {
+  const double meeting = std::min(1.0, (timing.steps - 1) / (graph.depth / 2.0));
+  return std::lerp(stage.proxy_load_alone, stage.proxy_load, meeting);
+}
+
+// Short messages go eagerly, with no handshake.
+double posting_seconds(const NcclConstants& constants, double bytes, double messages) {
   const double each = bytes / messages;
-  return messages * stage.proxy_load * constants.proxy_message_us * 1e-6 * each / (each + constants.eager_bytes);
+  return messages * constants.proxy_message_us * 1e-6 * each / (each + constants.eager_bytes);
 }
 
 Cap cap_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing, const Stage& stage) {
@@ -120,6 +134,10 @@ Cap cap_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& 
     const double on_links = volume * stage.alone;
     cap = {std::max(cap.seconds, on_links) + constants.host_wait_share * std::min(cap.seconds, on_links), kBounceLimit};
   }
+  // A receiver copies out of its queue, or sums, only once a peer's part has all arrived.
+  const bool is_queued_shot =
+      maps_peers(choice) && choice.protocol == Protocol::simple && platform.library().queues_shots();
+  if (is_queued_shot) cap.seconds += volume * stage.alone;
   const bool is_simple_ring = graph.ring_steps > 0 && choice.protocol == Protocol::simple;
   // After a ring's last step the channel still has to take in what it received.
   if (is_simple_ring) cap.seconds *= (timing.steps + 1) / timing.steps;
@@ -127,9 +145,9 @@ Cap cap_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& 
     // Each chunk but the first waits for a slot.
     cap.seconds += std::max(0.0, payload / timing.chunk.count() - 1) * constants.send_chunk_us * 1e-6;
   } else if (stage.transport == Transport::network && payload > 0) {
-    // A Simple ring sends each chunk as two slices.
-    cap.seconds +=
-        posting_seconds(constants, stage, volume * stage.share, timing.steps * (is_simple_ring ? 2 : 1) * channels);
+    // One proxy thread posts the messages of all a GPU's connections. A Simple ring sends each chunk as two slices.
+    const double messages = timing.steps * (is_simple_ring ? 2 : 1) * channels;
+    cap.seconds += proxy_sharers(graph, timing, stage) * posting_seconds(constants, volume * stage.share, messages);
   }
   if (stage.transport == Transport::network) {
     // A slot is free again only when the receiver's word comes back, so a channel sends one buffer in a round trip.
@@ -202,6 +220,7 @@ Timing time_collective(const Platform& platform, const CommunicatorLayout& comm,
   double chain = 0;
   double tail = 0;  // of a chunk that cuts through, behind its head
   double longest_hop = 0;
+  double shortest_hop = sim::kUnlimited;
   double period = 0;
   double by_links = 0;
   double by_caps = 0;
@@ -215,6 +234,7 @@ Timing time_collective(const Platform& platform, const CommunicatorLayout& comm,
     chain += stage.count * (hop - overlapped);
     tail = std::max(tail, overlapped);
     longest_hop = std::max(longest_hop, hop);
+    shortest_hop = std::min(shortest_hop, hop);
     period = std::max({period, busy, volume * stage.crowded / timing.steps});
     by_links = std::max(by_links, volume * stage.crowded);
     if (capped > by_caps) timing.capped_by = cause;
@@ -230,6 +250,11 @@ Timing time_collective(const Platform& platform, const CommunicatorLayout& comm,
   timing.fixed =
       start_time(platform, comm, op, choice, size) + drain_time(platform, graph, timing, per_channel) * exposed;
   timing.latency = timing.fixed + sim::seconds(std::max(0.0, stepping - flowing));
+  if (graph.ring_steps > 0) {
+    const double slowest_round = timing.steps * chain + spared_hops(comm, op) * (chain - shortest_hop);
+    timing.skew = sim::seconds(std::max(0.0, slowest_round - std::max(stepping, flowing)));
+    timing.latency += timing.skew;
+  }
   timing.cap = by_caps > 0 ? volume / by_caps : sim::kUnlimited;
   timing.alone = timing.latency + sim::seconds(flowing);
   timing.is_link_bound = by_links >= by_caps;

@@ -31,6 +31,7 @@ struct Timing {
   double cap = 0;              // bytes per second that the channels and paths allow
   sim::Duration alone;         // the whole, with the links to itself
   bool is_link_bound = false;  // rather than held to `cap`
+  sim::Duration skew;          // the part of `latency` that only a ring's last ranks wait out
   std::string_view capped_by = kChannelLimit;
 };
 

@@ -99,9 +99,12 @@ void Tuner::search() {
   const topology::NodeType& type = platform_.cluster().type(place);
   double ports = 0;
   for (const int nic : gateway.nics) ports += type.nic_rate(nic).gigabytes_per_second();
-  nics_near_ = reach_to_nic(platform_.cluster(), place, gateway.nics[0]) <= Reach::pcie_switch;
-  const double to_nic =
-      planned_gb_s(platform_, type, type.host_route(type.gpu_device(place.gpu), type.nic_device(gateway.nics[0])));
+  const topology::Route& route = type.host_route(type.gpu_device(place.gpu), type.nic_device(gateway.nics[0]));
+  // A NIC on the GPU's own Grace CPU counts as near only from 2.27, and one whose traffic is staged never does.
+  nics_near_ = (settings_.version >= 22700 ? reach_to_nic(platform_.cluster(), place, gateway.nics[0]) : route.reach) <=
+               Reach::pcie_switch;
+  nics_near_ = nics_near_ && uses_gpudirect(platform_, place, gateway.nics[0]);
+  const double to_nic = planned_gb_s(platform_, type, route);
   // Of a ring's hops through a node, all but one stay within it.
   const double per_ring =
       local_ == 1 ? capacity : capacity / comm_.lanes * (comm_.lanes > 1 ? local_ / (local_ - 1.0) : 1);

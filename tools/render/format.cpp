@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "hopcast/cost_models/collectives/settings.hpp"
+#include "hopcast/cost_models/collectives/transport.hpp"
 
 namespace hopcast::tools {
 
@@ -61,9 +61,11 @@ std::string listed(const std::vector<std::string>& items, std::string_view conju
 
 namespace {
 
-// Where the library's settings keep a job off links that the machine has.
+// Where the collective library, or its settings, keep a job off links that the machine has.
 std::string unused_links(const topology::Cluster& cluster) {
-  const cost_models::NcclSettings settings = cost_models::settings_on(cluster);
+  const cost_models::Profile profile = cost_models::Profile::defaults();
+  const cost_models::Platform platform(cluster, profile);
+  const cost_models::NcclSettings& settings = platform.library().settings();
   std::vector<std::string> parts;
   if (settings.p2p_level && !*settings.p2p_level) parts.emplace_back("no P2P");
   if (!settings.multi_node_nvlink && cluster.spec().nvlink_domain > 0 && cluster.node_count() > 1)
@@ -72,6 +74,11 @@ std::string unused_links(const topology::Cluster& cluster) {
     parts.emplace_back("TCP sockets");
   if (cluster.node_count() > 1 && settings.most_nics < cluster.type({}).nic_count())
     parts.push_back(counted(settings.most_nics, "NIC") + " a node");
+  for (topology::Rank gpu = 1; gpu < cluster.type({}).gpu_count(); ++gpu) {
+    if (!meet_over_network(platform, cluster.place(gpu - 1), cluster.place(gpu))) continue;
+    parts.emplace_back("the network within a node too");
+    break;
+  }
   return parts.empty() ? "" : "; collectives use " + listed(parts, "and");
 }
 

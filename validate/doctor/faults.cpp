@@ -158,7 +158,8 @@ Remedy remedy_for(Cause cause) {
       {"`nvidia-smi topo -p2p r` shows OK for every pair that has P2P, and NCCL_DEBUG=INFO shows \"via P2P\".",
        "Unset NCCL_P2P_DISABLE, boot with iommu=pt, and on an NVSwitch board start nvidia-fabricmanager. GeForce cards "
        "have no P2P over PCIe with the stock driver."},
-      {"`nvidia-smi nvlink --status` lists each link, and marks any that is inactive.",
+      {"`nvidia-smi nvlink --status` lists each link, and marks any that is inactive. For AMD's xGMI links, see "
+       "`rocm-smi --showtopo`.",
        "Reset the GPU and read the kernel log for Xid errors. Reseat a bridge; if a board's link stays down, have it "
        "serviced."},
       {"`sudo lspci -vv` under load: LnkSta should match LnkCap. nvbandwidth's host_to_device_memcpy_ce shows each "

@@ -73,7 +73,8 @@ std::vector<Finding> inspect(const topology::Cluster& found, const topology::Clu
   Complaints complaints;
   for (int gpu = 0; gpu < std::min(node.gpu_count(), best.gpu_count()); ++gpu) {
     if (const int links = nvlinks_of(node, gpu); links < nvlinks_of(best, gpu)) {
-      complaints[{Cause::missing_nvlink, fmt::format("only {} of {} NVLinks are up", links, nvlinks_of(best, gpu))}]
+      complaints[{Cause::missing_nvlink, fmt::format("only {} of {} {} are up", links, nvlinks_of(best, gpu),
+                                                     is_amd(node.gpu(gpu).generation) ? "xGMI links" : "NVLinks")}]
           .insert(input::printable(node.spec().devices[node.gpu_device(gpu)].name));
     }
     compare_uplinks(complaints, node, node.gpu_device(gpu), best, best.gpu_device(gpu));

@@ -69,7 +69,7 @@ std::string bandwidth_plot(const Json& points) {
 }
 
 bool is_mispicked(const SweepPoint& point) {
-  constexpr double kLeastLoss = 1.05;
+  constexpr double kLeastLoss = 1.1;
   return point.best_allowed && point.chosen.time > point.best_allowed->time * kLeastLoss;
 }
 
