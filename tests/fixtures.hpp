@@ -36,18 +36,44 @@ inline void set_all(cost_models::Profile& profile, const std::string& prefix, do
 // Links carry nothing but payload, NCCL is never short of channels, and nothing has a latency.
 inline cost_models::Profile ideal_profile() {
   cost_models::Profile profile = cost_models::Profile::guesses();
-  for (const char* prefix :
-       {"nvlink.",         "pcie.hop_us",     "pcie.dllp",          "network.latency", "network.switch",
-        "network.header",  "host.socket_us",  "host.turnaround",    "host.launch",     "host.collective",
-        "host.pass",       "nccl.base",       "nccl.nvlink_step",   "nccl.pcie_step",  "nccl.nvls_step",
-        "nccl.proxy",      "nccl.ll128",      "nccl.flush",         "nccl.issue",      "nccl.drain",
-        "nccl.nvls_drain", "nccl.send_",      "nccl.channel_drift", "nccl.verbs",      "nccl.gather",
-        "nccl.local_peer", "nccl.remote_peer"}) {
+  for (const char* prefix : {"nvlink.",
+                             "pcie.hop_us",
+                             "pcie.dllp",
+                             "network.latency",
+                             "network.switch",
+                             "network.header",
+                             "host.socket_us",
+                             "host.turnaround",
+                             "host.launch",
+                             "host.collective",
+                             "host.pass",
+                             "nccl.base",
+                             "nccl.nvlink_step",
+                             "nccl.pcie_step",
+                             "nccl.nvls_step",
+                             "nccl.proxy",
+                             "nccl.ll128",
+                             "nccl.flush",
+                             "nccl.issue",
+                             "nccl.drain",
+                             "nccl.nvls_drain",
+                             "nccl.nvls_chunk",
+                             "nccl.send_",
+                             "nccl.channel_drift",
+                             "nccl.verbs",
+                             "nccl.gather",
+                             "nccl.local_peer",
+                             "nccl.remote_peer",
+                             "xgmi.",
+                             "rccl.",
+                             "host.nic_turnaround"}) {
     set_all(profile, prefix, 0);
   }
   for (const char* prefix : {"nccl.channel_gb_s", "nccl.host_channel", "nccl.network_channel", "nccl.nvls_channel"})
     set_all(profile, prefix, 1e6);
-  for (const char* prefix : {"network.share", "nccl.nvls_share"}) set_all(profile, prefix, 1);
+  for (const char* prefix :
+       {"network.share", "network.roce_share", "nccl.nvls_share", "nccl.nvls_tree_share", "nccl.latency_scale"})
+    set_all(profile, prefix, 1);
   set_all(profile, "pcie.hop_us", 1e-5);
   set_all(profile, "network.message_us", 1e-5);
   return profile;

@@ -30,10 +30,12 @@ void reset_to_guesses(cost_models::Profile& profile, Stage stage) {
 }
 
 FitOptions options_of(Stage stage) {
+  constexpr double kStaleMove = 0.03;
   return {
       .is_free =
           [stage](const cost_models::Constant& constant) { return stage_of(constant) == stage && !constant.is_anchor; },
-      .basis = cost_models::Basis::fitted};
+      .basis = cost_models::Basis::fitted,
+      .stale_move = stage == Stage::communication ? kStaleMove : 0};
 }
 
 }  // namespace

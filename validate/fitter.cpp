@@ -143,19 +143,17 @@ class Problem {
 };
 
 // Levenberg-Marquardt on the reweighted problem. Returns the Hessian at the end.
-MatrixXd descend(const Problem& problem, VectorXd& x, double scale, int iterations) {
+MatrixXd descend(const Problem& problem, VectorXd& x, double scale, const FitOptions& options) {
   constexpr double kFirstDamping = 1e-2;
   constexpr double kMostDamping = 1e3;
-  // Slopes change little while a prediction does, and working them out is nearly all of a fit's time.
-  constexpr double kStaleMove = 0.03;
-  constexpr double kLeastGain = 4e-4;
+  constexpr double kLeastGain = 2e-4;
   VectorXd at_x = problem.residuals(problem.profile_at(x));
   MatrixXd hessian;
   double damping = kFirstDamping;
   Slopes kept;
   bool wants_fresh = true;
-  for (int iteration = 0; iteration < iterations; ++iteration) {
-    const bool is_fresh = problem.update(kept, x, at_x, wants_fresh ? 0 : kStaleMove);
+  for (int iteration = 0; iteration < options.iterations; ++iteration) {
+    const bool is_fresh = problem.update(kept, x, at_x, wants_fresh ? 0 : options.stale_move);
     const MatrixXd& slopes = kept.matrix;
     const VectorXd weights = problem.reweighted(at_x, scale);
     VectorXd gradient =
@@ -240,9 +238,8 @@ std::vector<FittedConstant> fit(Profile& profile, const std::vector<Observation>
   VectorXd x = problem.start;
   if (x.size() == 0) return {};
   // A wide loss first, so that points which start far off are not written off as outliers.
-  for (const double scale : {5, 2}) descend(problem, x, scale, options.iterations);
-  const MatrixXd covariance =
-      descend(problem, x, 1, options.iterations).ldlt().solve(MatrixXd::Identity(x.size(), x.size()));
+  for (const double scale : {5, 2}) descend(problem, x, scale, options);
+  const MatrixXd covariance = descend(problem, x, 1, options).ldlt().solve(MatrixXd::Identity(x.size(), x.size()));
 
   const Profile fitted = problem.profile_at(x);
   std::vector<FittedConstant> constants;

@@ -39,6 +39,9 @@ struct FitOptions {
   std::function<bool(const cost_models::Constant&)> is_free;
   cost_models::Basis basis = cost_models::Basis::calibrated;  // given to the constants that are fitted
   int iterations = 40;
+  // An observation's slopes are worked out again once a prediction of it has moved by this share. They change little
+  // while it does, and working them out is nearly all of a fit's time.
+  double stale_move = 0;
 };
 
 struct FittedConstant {

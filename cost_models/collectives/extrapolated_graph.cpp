@@ -89,6 +89,7 @@ AlgorithmGraph extrapolated_tree(const Platform& platform, const CommunicatorLay
   const double levels = (whole.hops - hops) / (hops - fewer_hops);
   for (Stage& stage : graph.stages) stage.count *= 1 + levels;
   for (const Stage& stage : smaller.stages) graph.stages.emplace_back(stage).count *= -levels;
+  graph.depth += 2 * static_cast<int>(std::lround(whole.hops - hops));
   return std::move(graph);
 }
 

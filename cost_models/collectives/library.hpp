@@ -46,6 +46,9 @@ struct NcclConstants {
   double remote_peer_us;
   ByGeneration nvls_tree_share;
   double host_wait_share;
+  double host_one_way_share;
+  double nvls_chunk_us;
+  double send_drift;
   double multimem_step_us;
   double engine_start_us;
   double engine_barrier_us;

@@ -83,9 +83,10 @@ Duration drain_time(const Platform& platform, const AlgorithmGraph& graph, const
   const double last = uses_nvls(choice)                       ? constants.nvls_drain_chunks
                       : choice.algorithm == Algorithm::direct ? constants.send_drain_chunks
                                                               : constants.drain_chunks;
+  const double drift = choice.algorithm == Algorithm::direct ? constants.send_drift : constants.channel_drift;
   const double loops = std::max(1.0, per_channel / chunk / std::max(1, graph.ring_steps));
   const double rate = step_costs(platform, timing.generation, Transport::nvlink, choice).channel_rate;
-  return sim::seconds((last + constants.channel_drift * std::sqrt(loops - 1)) * chunk.count() / rate) *
+  return sim::seconds((last + drift * std::sqrt(loops - 1)) * chunk.count() / rate) *
          constants.drain_scale[static_cast<int>(timing.generation)];
 }
 
@@ -114,6 +115,15 @@ double posting_seconds(const NcclConstants& constants, double bytes, double mess
   return messages * constants.proxy_message_us * 1e-6 * each / (each + constants.eager_bytes);
 }
 
+// A channel reads host memory in bursts, and waits for each before it asks for the next. The channels largely keep
+// step, so the links are idle for a part of that time. And a ring's first step only uploads and its last only
+// downloads, which leaves one direction idle.
+double bounce_seconds(const NcclConstants& constants, double reading, double on_links, double ring_steps) {
+  const double waiting = constants.host_wait_share * std::min(reading, on_links);
+  const double one_way = constants.host_one_way_share * on_links / ring_steps;
+  return std::max(reading, on_links) + waiting + one_way;
+}
+
 Cap cap_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing, const Stage& stage) {
   constexpr double kSlots = 8;  // of a channel's buffer
   const Choice& choice = timing.choice;
@@ -128,19 +138,22 @@ Cap cap_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& 
   const double channels = choice.channels / (is_shared ? 2 : graph.lanes);
   const double payload = volume / inflation(choice.protocol) * stage.share / channels;
   Cap cap = {payload / step_costs(platform, timing.generation, stage.transport, choice).channel_rate, kChannelLimit};
+  const bool is_simple_ring = graph.ring_steps > 0 && choice.protocol == Protocol::simple;
   if (stage.transport == Transport::shm) {
-    // A channel reads host memory in bursts, and waits for each before it asks for the next. The channels largely keep
-    // step, so the links are idle for a part of that time.
-    const double on_links = volume * stage.alone;
-    cap = {std::max(cap.seconds, on_links) + constants.host_wait_share * std::min(cap.seconds, on_links), kBounceLimit};
+    cap = {
+        bounce_seconds(constants, cap.seconds, volume * stage.alone, is_simple_ring ? timing.steps : sim::kUnlimited),
+        kBounceLimit};
+  } else if (is_simple_ring) {
+    // After a ring's last step the channel still has to take in what it received.
+    cap.seconds *= (timing.steps + 1) / timing.steps;
   }
+  // The smaller its chunks, the more often a channel stops for their flags.
+  if (stage.transport == Transport::nvls && !maps_peers(choice))
+    cap.seconds += timing.steps * constants.nvls_chunk_us * 1e-6;
   // A receiver copies out of its queue, or sums, only once a peer's part has all arrived.
   const bool is_queued_shot =
       maps_peers(choice) && choice.protocol == Protocol::simple && platform.library().queues_shots();
   if (is_queued_shot) cap.seconds += volume * stage.alone;
-  const bool is_simple_ring = graph.ring_steps > 0 && choice.protocol == Protocol::simple;
-  // After a ring's last step the channel still has to take in what it received.
-  if (is_simple_ring) cap.seconds *= (timing.steps + 1) / timing.steps;
   if (choice.algorithm == Algorithm::direct) {
     // Each chunk but the first waits for a slot.
     cap.seconds += std::max(0.0, payload / timing.chunk.count() - 1) * constants.send_chunk_us * 1e-6;

@@ -1,10 +1,7 @@
-#include <numeric>
-
 #include <fmt/core.h>
 
 #include "hopcast/cost_models/collectives/algorithms.hpp"
-#include "hopcast/cost_models/collectives/benchmark.hpp"
-#include "tests/fixtures.hpp"
+#include "tests/cost_models/collectives.hpp"
 
 namespace hopcast::cost_models {
 namespace {
@@ -13,38 +10,13 @@ using sim::Bytes;
 using testing::contains;
 using testing::near;
 
-constexpr Bytes kHuge = sim::gibibytes(64);
-constexpr const char* kDgx = R"("gpu": "h100-sxm")";
 constexpr const char* kFourDgx = R"("gpu": "h100-sxm", "nodes": 4, "nic_gbps": 100, "sharp": true)";
-
-struct Bench {
-  explicit Bench(const std::string& machine, Profile constants = Profile::defaults())
-      : cluster(testing::cluster(machine)), profile(std::move(constants)), platform(cluster, profile) {
-    std::vector<Rank> ranks(cluster.gpu_count());
-    std::iota(ranks.begin(), ranks.end(), 0);
-    comm = lay_out_communicator(platform, ranks);
-  }
-  BenchmarkPoint run(CollectiveOp op, Bytes size, const BenchmarkOptions& options = {}) const {
-    return CollectiveBenchmark(platform, op).run(size, options);
-  }
-
-  topology::Cluster cluster;
-  Profile profile;
-  Platform platform;
-  CommunicatorLayout comm;
-};
-
-double ideal_gb_s(const std::string& machine, CollectiveOp op, Algorithm algorithm) {
-  Profile profile = testing::ideal_profile();
-  testing::set_all(profile, "kernel.memory_share", 1e6);
-  return (kHuge / Bench(machine, profile).run(op, kHuge, {algorithm, Protocol::simple}).time).gigabytes_per_second();
-}
 
 TEST_CASE("A ring takes 2(n-1) steps of a latency and an nth of the bytes") {
   Profile profile = testing::ideal_profile();
   testing::set_all(profile, "nccl.nvlink_step_us", 3);
   for (const int n : {2, 5, 8}) {
-    const Bench bench(R"("gpu": "h100-sxm", "gpus_per_node": )" + std::to_string(n), profile);
+    const CollectiveBench bench(R"("gpu": "h100-sxm", "gpus_per_node": )" + std::to_string(n), profile);
     for (const bool exact : {false, true}) {
       const double step_us = 3 + 9e7 / n / 450e3;
       const auto us = [&](CollectiveOp op, Protocol protocol) {
@@ -88,7 +60,7 @@ TEST_CASE("Each algorithm reaches the bandwidth of its closed form") {
 TEST_CASE("A tree's latency grows with the logarithm of the nodes, and a ring's with their number") {
   Profile profile = testing::ideal_profile();
   testing::set_all(profile, "network.latency_us", 10);
-  const Bench bench(R"("gpu": "h100-sxm", "nodes": 32, "gpus_per_node": 1)", profile);
+  const CollectiveBench bench(R"("gpu": "h100-sxm", "nodes": 32, "gpus_per_node": 1)", profile);
   const auto us = [&](CollectiveOp op, Algorithm algorithm) {
     return bench.run(op, Bytes(8), {algorithm}).time.microseconds();
   };
@@ -108,7 +80,7 @@ TEST_CASE("Rings and PXN stay on their rails") {
 }
 
 TEST_CASE("A sampled all-to-all loads the links as the whole one does") {
-  const Bench bench(R"("gpu": "h100-sxm", "nodes": 72, "oversubscription": 4)");
+  const CollectiveBench bench(R"("gpu": "h100-sxm", "nodes": 72, "oversubscription": 4)");
   const AlgorithmGraph sampled = wire(bench.platform, bench.comm, CollectiveOp::all_to_all, Algorithm::direct);
   const AlgorithmGraph whole = wire(bench.platform, bench.comm, CollectiveOp::all_to_all, Algorithm::direct, true);
   REQUIRE(sampled.connections.size() < whole.connections.size() / 2);
@@ -125,7 +97,7 @@ TEST_CASE("The steady flow agrees with chunk by chunk") {
   for (const char* machine : {kDgx, kFourDgx, R"("gpu": "a100-sxm-80gb", "nodes": 3)",
                               R"("gpu": "rtx-4090", "gpus_per_node": 6, "cpu_sockets": 2)", R"("gpu": "v100-sxm")",
                               R"("gpu": "h100-sxm", "nodes": 5, "gpus_per_node": 1)"}) {
-    const Bench bench(machine);
+    const CollectiveBench bench(machine);
     for (std::size_t op = 0; op < traces::kCollectiveOpNames.size(); ++op) {
       for (const Bytes size : {sim::kibibytes(1), sim::mebibytes(256)}) {
         CAPTURE(machine, traces::kCollectiveOpNames[op], size.count());
@@ -141,7 +113,7 @@ TEST_CASE("The steady flow agrees with chunk by chunk") {
 }
 
 TEST_CASE("The tuner's estimates for eight H100s are NCCL's") {
-  const Bench bench(kDgx);
+  const CollectiveBench bench(kDgx);
   const Tuner tuner(bench.platform, bench.comm);
   const auto check = [&](Algorithm algorithm, Protocol protocol, double latency_us, double gb_s) {
     const Estimate estimate = tuner.estimate(CollectiveOp::all_reduce, algorithm, protocol);
@@ -154,12 +126,6 @@ TEST_CASE("The tuner's estimates for eight H100s are NCCL's") {
   check(Algorithm::nvls, Protocol::simple, 25.0, 272.0);
 }
 
-std::string choice(const std::string& machine, CollectiveOp op, Bytes size) {
-  const Choice chosen = Bench(machine).run(op, size).choice;
-  return std::string(name_of(chosen.algorithm)) + " " + std::string(name_of(chosen.protocol)) + " " +
-         std::to_string(chosen.channels);
-}
-
 TEST_CASE("NCCL's choice follows the size, the machine, its version and its settings") {
   const auto large = [](const std::string& keys) { return choice(kDgx + keys, CollectiveOp::all_reduce, kHuge); };
   CHECK(choice(kDgx, CollectiveOp::all_reduce, Bytes(8)) == "ring ll 1");
@@ -169,11 +135,11 @@ TEST_CASE("NCCL's choice follows the size, the machine, its version and its sett
   CHECK(large(R"(, "nccl_version": "2.16.5")") == "ring simple 24");
   CHECK(large(R"(, "nccl_env": {"NCCL_NVLS_ENABLE": "0", "NCCL_MAX_NCHANNELS": 4})") == "ring simple 4");
   CHECK(large(R"(, "nccl_env": {"NCCL_ALGO": "Ring;allreduce:Tree", "NCCL_PROTO": "^LL,Simple"})") == "tree ll128 24");
-  CHECK(choice(std::string(kDgx) + R"(, "nccl_env": {"NCCL_ALGO": "Tree"})", CollectiveOp::all_gather, kHuge) ==
-        "ring simple 24");
+  CHECK(choice(std::string(kDgx) + R"(, "nccl_version": "2.23.4", "nccl_env": {"NCCL_ALGO": "Tree"})",
+               CollectiveOp::all_gather, kHuge) == "ring simple 24");
   CHECK_THROWS_WITH(large(R"(, "nccl_env": {"NCCL_ALGO": "Rnig"})"),
                     contains("nccl_env.NCCL_ALGO: unknown value 'rnig'"));
-  CHECK(Bench(std::string(kDgx) + R"(, "nccl_env": {"NCCL_DEBUG": "INFO", "NCCL_IB_TC": 41})")
+  CHECK(CollectiveBench(std::string(kDgx) + R"(, "nccl_env": {"NCCL_DEBUG": "INFO", "NCCL_IB_TC": 41})")
             .platform.library()
             .settings()
             .warnings == std::vector<std::string>{
@@ -182,14 +148,15 @@ TEST_CASE("NCCL's choice follows the size, the machine, its version and its sett
 
 TEST_CASE("NCCL's transport follows its rules") {
   const auto transport = [](const std::string& machine, Rank to) {
-    const Bench bench(machine);
+    const CollectiveBench bench(machine);
     return connect_locally(bench.platform, 0, to, bench.comm.size).transport;
   };
   const std::string box = R"("gpu": "l40s", "gpus_per_switch": 2)";
   CHECK(transport(box, 1) == Transport::pcie);
   CHECK(transport(box, 2) == Transport::shm);
   CHECK(transport(box + R"(, "nccl_env": {"NCCL_P2P_LEVEL": "SYS"})", 7) == Transport::pcie);
-  CHECK(transport(R"("gpu": "l40s", "cpu_vendor": "amd", "gpus_per_node": 2)", 1) == Transport::pcie);
+  CHECK(transport(R"("gpu": "l40s", "cpu_vendor": "amd", "gpus_per_node": 2, "gpus_per_switch": 0)", 1) ==
+        Transport::pcie);
   CHECK(transport(R"("gpu": "h100-sxm", "nccl_env": {"NCCL_P2P_DISABLE": 1})", 1) == Transport::shm);
   CHECK(transport(R"("gpu": "rtx-4090", "nccl_env": {"NCCL_SHM_DISABLE": 1})", 1) == Transport::network);
 
@@ -201,7 +168,7 @@ TEST_CASE("NCCL's transport follows its rules") {
 }
 
 TEST_CASE("Few channels, or one thread for all GPUs, become the limit") {
-  const Bench bench(kDgx);
+  const CollectiveBench bench(kDgx);
   CHECK(bench.run(CollectiveOp::all_gather, kHuge).limit == "NVLink");
   const BenchmarkPoint one = bench.run(CollectiveOp::reduce_scatter, kHuge, {.channels = 1});
   CHECK(one.limit == "channels");
@@ -212,17 +179,19 @@ TEST_CASE("Few channels, or one thread for all GPUs, become the limit") {
 }
 
 TEST_CASE("An algorithm that the machine cannot run is refused with the reason") {
-  CHECK_THROWS_WITH(Bench(R"("gpu": "a100-sxm-80gb")").run(CollectiveOp::all_reduce, kHuge, {Algorithm::nvls}),
-                    contains("Hopper or later"));
-  CHECK_THROWS_WITH(Bench(R"("gpu": "h20", "nodes": 2)").run(CollectiveOp::all_reduce, kHuge, {Algorithm::collnet}),
-                    contains("cluster.sharp"));
-  CHECK_THROWS_WITH(Bench(kDgx).run(CollectiveOp::all_reduce, kHuge, {Algorithm::nvls, Protocol::ll}),
+  CHECK_THROWS_WITH(
+      CollectiveBench(R"("gpu": "a100-sxm-80gb")").run(CollectiveOp::all_reduce, kHuge, {Algorithm::nvls}),
+      contains("Hopper or later"));
+  CHECK_THROWS_WITH(
+      CollectiveBench(R"("gpu": "h20", "nodes": 2)").run(CollectiveOp::all_reduce, kHuge, {Algorithm::collnet}),
+      contains("cluster.sharp"));
+  CHECK_THROWS_WITH(CollectiveBench(kDgx).run(CollectiveOp::all_reduce, kHuge, {Algorithm::nvls, Protocol::ll}),
                     contains("--protocol"));
 }
 
 TEST_CASE("A GPU with more NVLinks than NCCL's channels can fill has no fewer channels for that") {
   const auto channels = [](int nvlinks) {
-    const Bench bench(fmt::format(R"("gpu": {{"base": "b200", "nvlinks": {}}})", nvlinks));
+    const CollectiveBench bench(fmt::format(R"("gpu": {{"base": "b200", "nvlinks": {}}})", nvlinks));
     return Tuner(bench.platform, bench.comm)
         .choose(CollectiveOp::all_gather, sim::gibibytes(1), Algorithm::ring)
         .channels;

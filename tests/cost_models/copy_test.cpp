@@ -61,7 +61,7 @@ TEST_CASE("An Intel root complex cuts peer TLPs to 64 bytes, and so does the ACS
   const Profile ideal = testing::ideal_profile();
   const std::string intel = R"("gpu": "l40s", "cpu_vendor": "intel")";
   const double cut = 16 * 2 * 128.0 / 130 * 64 / 88;
-  CHECK(gb_s(intel, {0, 1, kLarge}, ideal) == near(cut, 1e-3));
+  CHECK(gb_s(intel + R"(, "gpus_per_switch": 0)", {0, 1, kLarge}, ideal) == near(cut, 1e-3));
   CHECK(gb_s(intel + R"(, "gpus_per_switch": 2)", {0, 1, kLarge}, ideal) == near(kGen4Write, 1e-3));
   // Both directions of a detour cross the uplink both ways.
   CHECK(gb_s(intel + R"(, "gpus_per_switch": 2, "acs": true)", {.from = 0, .to = 1, .size = kLarge, .duplex = true},

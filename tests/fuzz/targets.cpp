@@ -44,6 +44,7 @@ std::vector<Target> targets() {
        read_topology,
        {"topology/import/smi.cpp", "topology/import/products.cpp"},
        {"examples/topo.txt", node + "matrix.txt+" + node + "p2p.txt+" + node + "query.csv"}},
+      {"rocm-smi", read_topology, {"topology/import/rocm_smi.cpp"}, {node + "rocm_smi.txt"}},
       {"lspci",
        read_topology,
        {"topology/import/lspci.cpp"},

@@ -182,6 +182,13 @@ TEST_CASE("Every cluster key changes the answer or says why it does not") {
                            {"gpudirect", {"true", "false"}},
                            {"acs", {"true"}},
                            {"cpu_sockets", {"1", "2"}},
+                           {"cpu", {"skylake", "turin"}},
+                           {"gpus_per_nvlink_bridge", {"2", "4"}},
+                           {"planes", {"1", "4"}},
+                           {"queue_pairs", {"1", "4"}},
+                           {"nodes_per_site", {"1", "2"}},
+                           {"site_gbps", {"1"}},
+                           {"site_round_trip_ms", {"50"}},
                            {"cpu_vendor", {"intel", "amd", "arm"}},
                            {"memory_channels", {"1"}},
                            {"memory_channel_gb_s", {"1"}},
@@ -207,14 +214,18 @@ TEST_CASE("Every cluster key changes the answer or says why it does not") {
   for (const char* key : {"name", "node_types"}) known.erase(key);
   REQUIRE(keys_in(table) == known);
   const std::string job = R"("global_batch": 16, "zero": 0)";
-  check_keys({setting(R"("gpu": "h100-sxm", "gpus_per_node": 4)", kSmallDense, job),
-              setting(R"("gpu": "l40s", "gpus_per_node": 8, "cpu_sockets": 2, "gpus_per_switch": 2)", kSmallDense, job),
-              setting(R"("gpu": "rtx-4090", "cpu_sockets": 2)", kSmallDense, job + R"(, "offload_optimizer": true)"),
-              setting(R"("gpu": "h100-sxm", "gpus_per_node": 4, "nodes": 2)", kSmallDense, job),
-              setting(R"("gpu": "h100-sxm", "gpus_per_node": 4, "nodes": 4, "nodes_per_leaf": 1, "nodes_per_pod": 2,
+  check_keys(
+      {setting(R"("gpu": "h100-sxm", "gpus_per_node": 4)", kSmallDense, job),
+       setting(R"("gpu": "l40s", "gpus_per_node": 8, "cpu_sockets": 2, "gpus_per_switch": 2)", kSmallDense, job),
+       setting(R"("gpu": "rtx-4090", "cpu_sockets": 2)", kSmallDense, job + R"(, "offload_optimizer": true)"),
+       setting(R"("gpu": "h100-sxm", "gpus_per_node": 4, "nodes": 2)", kSmallDense, job),
+       setting(R"("gpu": "h100-sxm", "gpus_per_node": 4, "nodes": 4, "nodes_per_leaf": 1, "nodes_per_pod": 2,
                          "routing": "ecmp", "nccl_env": {"NCCL_COLLNET_ENABLE": 1})",
-                      kSmallDense, job)},
-             "cluster", table);
+               kSmallDense, job),
+       setting(
+           R"("gpu": "h200-nvl", "gpus_per_node": 4, "nodes": 2, "nodes_per_site": 1, "site_gbps": 100, "site_round_trip_ms": 2)",
+           kSmallDense, job)},
+      "cluster", table);
 }
 
 TEST_CASE("Every model key changes the answer or says why it does not") {

@@ -24,7 +24,7 @@ Answer run_list(Request& request) {
 
 Command list_command() {
   return {.name = "list",
-          .summary = "Show the built-in clusters, models, GPUs and CPUs, or the constants of the cost models",
+          .summary = "Show the built-in clusters, models, GPUs and CPUs, or the cost models' constants",
           .examples = {"", "models", "constants --json"},
           .flags = {{"what", "NAME", "clusters, models, gpus, cpus or constants", true},
                     {"profile", "FILE", "Constants that override the defaults"}},

@@ -123,14 +123,14 @@ Cluster with_first_gpus(const Cluster& cluster, int gpus) {
   return Cluster(std::move(spec));
 }
 
-std::string describe(const Fault& fault) {
+std::string describe(const Fault& fault, std::string_view peer_links) {
   const std::string rate = fmt::format("about {:.0f}% of", 100 * fault.share);
   const auto host = [&](std::size_t index) { return input::printable(fault.hosts[index]); };
   switch (fault.cause) {
     case Cause::p2p_off:
       return "P2P is off, so copies between GPUs bounce through host memory";
     case Cause::missing_nvlink:
-      return fmt::format("{} lacks {} of its NVLinks{}", gpu_name(fault), fault.count,
+      return fmt::format("{} lacks {} of its {}{}", gpu_name(fault), fault.count, peer_links,
                          fault.peer && fault.is_located ? fmt::format(" to gpu{}", *fault.peer) : "");
     case Cause::slow_pcie:
       return fmt::format("the PCIe link of {} is narrow or slow, at 1/{:.0f} of its rate",

@@ -35,7 +35,7 @@ topology::Cluster with_fault(const topology::Cluster& cluster, const Fault& faul
 topology::Cluster with_first_gpus(const topology::Cluster& cluster, int gpus);
 
 // "gpu3 lacks 2 of its NVLinks"
-std::string describe(const Fault& fault);
+std::string describe(const Fault& fault, std::string_view peer_links = "NVLinks");
 
 struct Remedy {
   std::string_view check;  // that shows it directly

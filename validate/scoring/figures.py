@@ -16,6 +16,8 @@ HEADLINES = {
     "Large collectives on NVLink": ("collectives", "nvlink large"),
     "Large collectives across nodes": ("collectives", "multi-node large"),
     "Large collectives on PCIe": ("collectives", "pcie large"),
+    "Large collectives on NVL72": ("collectives", "nvl72 large"),
+    "Large collectives on AMD": ("collectives", "amd large"),
     "DeepEP dispatch and combine": ("moe", "mean"),
     "Training step time": ("training", "step time"),
 }

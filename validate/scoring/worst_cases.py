@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
+from statistics import mean
 from typing import NamedTuple
 
 from reference import score
-from scoring import runs, tables
+from scoring import tables
 
 # A case is listed if it is this many percent off, or more.
 LISTED_FROM = {"transfers": 10, "collectives": 40, "moe": 15, "training": 40}
@@ -22,12 +23,20 @@ class Miss(NamedTuple):
     error: float
 
 
+def errors_by_band(case: score.Json, answer: score.Json) -> score.Figures:
+    times = {point["bytes"]: point["time_us"] for point in answer.get("points", [])}
+    figures = {}
+    for band, (low, high) in score.BANDS.items():
+        errors = [score.error(times.get(size), time) for size, time in case["points"] if low <= size <= high]
+        if errors:
+            figures[f"{band} sizes"] = mean(errors)
+    return figures
+
+
 def errors_of(kind: str, case: score.Json, answer: score.Json) -> score.Figures:
     """By the name of each quantity whose time was measured."""
     if kind == "collectives":
-        # The scorer names each figure by the group and the band of sizes.
-        bands = runs.figures_of(kind, [(case, answer)])
-        return {f"{name.split()[-1]} sizes": error for name, error in bands.items()}
+        return errors_by_band(case, answer)
     names = {"time_us": "time", "dispatch_us": "dispatch", "combine_us": "combine", "step_time_s": "step time"}
     return {names[key]: score.error(answer[key], value) for key, value in case["measured"].items() if key in names}
 

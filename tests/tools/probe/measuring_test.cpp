@@ -102,9 +102,9 @@ TEST_CASE("GEMMs are timed at the rate that lasts, on weights from memory, in ea
 
 TEST_CASE("Collectives are fitted under the settings that they ran with") {
   const Emulation probe;
-  probe.require_success("NCCL_PROTO=LL NCCL_SOCKET_IFNAME=lo NCCL_RUNTIME_CONNECT=1", "--only collectives");
+  probe.require_success("NCCL_PROTO=LL NCCL_IB_TC=41 NCCL_RUNTIME_CONNECT=1", "--only collectives");
   CHECK(probe.results()["nccl_env"]["NCCL_PROTO"] == "LL");
-  CHECK(probe.results()["nccl_env"]["NCCL_SOCKET_IFNAME"] == "lo");
+  CHECK(probe.results()["nccl_env"]["NCCL_IB_TC"] == "41");
   CHECK(probe.results()["forced_env"]["NCCL_RUNTIME_CONNECT"] == "0");
   CHECK(json_of("calibrate " + probe.output)["clusters"][0]["nccl_env"] == nlohmann::json{{"NCCL_PROTO", "LL"}});
 }

@@ -1,5 +1,5 @@
 // The files in files/ are written for these tests. Those of a node all show the same one: two bridged A100 cards and a
-// 200 Gb/s NIC on one gen4 switch.
+// 200 Gb/s NIC on one gen4 switch. The exceptions are rocm_smi.txt and mixed_cards.json.
 #pragma once
 
 #include <boost/algorithm/string/replace.hpp>

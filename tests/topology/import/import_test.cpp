@@ -173,7 +173,7 @@ TEST_CASE("Topology: real files give their known readings") {
                                                   {"nccl_xml/dump_4x4090_epyc_nps4.xml", {4, 1, 4}, "NODE SYS"},
                                                   {"nccl_xml/dump_6x4090_numa_minus1.xml", {6, 1, 1}, "NODE NODE"},
                                                   {"nccl_xml/edited_dump_8xb200_vm.xml", {8, 13, 2}, "NV18 NV18"},
-                                                  {"nccl_xml/rccl_8p_940.xml", {8, 8, 2}, "NV1 NV1"},
+                                                  {"nccl_xml/rccl_8p_940.xml", {8, 8, 2}, "XGMI XGMI"},
                                                   {"hwloc/dgx2_16xv100_v3.xml", {16, 0, 2}, "NV6 NV6"},
                                                   {"hwloc/lassen_power9_4xv100_v2.xml", {4, 4, 2}, "NV2 NV2"},
                                                   {"lspci/hgx_h100_gpu_nic_path.txt", {1, 1, 1}, "X X"},

@@ -9,13 +9,13 @@ using testing::contains;
 using testing::edited;
 using testing::fixture;
 
-constexpr std::array kFixtures = {"matrix.txt", "p2p.txt",   "query.csv",     "nccl.xml",
-                                  "hwloc.xml",  "lspci.txt", "topology.conf", "ibnetdiscover.txt"};
+constexpr std::array kFixtures = {"matrix.txt", "p2p.txt",       "query.csv",         "nccl.xml",    "hwloc.xml",
+                                  "lspci.txt",  "topology.conf", "ibnetdiscover.txt", "rocm_smi.txt"};
 
 Imported import_text(const std::string& text) {
   Survey survey;
   if (!add_to_survey(survey, text, "paste")) refuse_format("paste", "nothing");
-  Imported imported = assemble(survey, {"a100-pcie-80gb"});
+  Imported imported = assemble(survey, {text.find("XGMI") == std::string::npos ? "a100-pcie-80gb" : "mi300x"});
   tree_of(read_cluster(imported.file).type({}), {});
   read_cluster(imported.sound);
   return imported;

@@ -76,7 +76,7 @@ Answer tune_collective(Request& request) {
     warn_if_refused(request, whole.tuner(), op, held);
   }
   if (flags.has("output")) input::replace_file(flags.text("output"), plugin_table);
-  Answer answer = tuned_collectives_answer(cluster, tuned, flags.has("output"));
+  Answer answer = tuned_collectives_answer(platform, tuned, flags.has("output"));
   answer.json["table"] = plugin_table;
   if (!overrules) return answer;
   warn_of_plugin_limits(request, platform, whole.comm());

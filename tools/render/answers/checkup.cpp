@@ -87,18 +87,20 @@ void add_findings(Answer& answer, const std::vector<validate::Finding>& findings
   }
 }
 
-void add_causes(Answer& answer, const Checkup& checkup) {
+void add_causes(Answer& answer, const validate::DoctorInput& machine, const Checkup& checkup) {
+  const bool is_amd = machine.sound && topology::is_amd(machine.sound->gpu(0).generation);
   const validate::Diagnosis& diagnosis = checkup.diagnosis;
   const std::size_t count = diagnosis.causes.size();
   if (count > 0)
     answer.text += count == 1 ? "\nThe likely cause\n" : "\nThese causes all fit; their checks tell them apart\n";
   for (std::size_t index = 0; index < count; ++index) {
     const auto& [fault, probability] = diagnosis.causes[index];
-    Json entry = cause_json(fault.cause, describe(fault));
+    const std::string what = describe(fault, is_amd ? "xGMI links" : "NVLinks");
+    Json entry = cause_json(fault.cause, what);
     entry["probability"] = probability;
-    answer.text += paragraph(fmt::format("{}. {}{}.", index + 1, describe(fault),
-                                         count > 1 ? fmt::format(" ({:.0f}% likely)", 100 * probability) : ""),
-                             "   ");
+    answer.text += paragraph(
+        fmt::format("{}. {}{}.", index + 1, what, count > 1 ? fmt::format(" ({:.0f}% likely)", 100 * probability) : ""),
+        "   ");
     if (const std::optional<sim::Duration> step = checkup.costs ? checkup.costs->with_cause[index] : std::nullopt) {
       entry["step_cost_s"] = (*step - checkup.costs->found).seconds();
       const bool is_bound = fault.cause == validate::Cause::slow_pair;
@@ -154,7 +156,7 @@ Answer checkup_answer(const validate::DoctorInput& machine, const validate::Chec
   add_findings(answer, machine.findings);
   if (checkup.costs) add_stated_cost(answer, machine, *checkup.costs);
   add_symptoms(answer, machine, checkup.diagnosis);
-  add_causes(answer, checkup);
+  add_causes(answer, machine, checkup);
   return answer;
 }
 

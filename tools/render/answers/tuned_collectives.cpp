@@ -26,10 +26,12 @@ Json choice_json(const cost_models::BenchmarkPoint& point) {
 
 }  // namespace
 
-Answer tuned_collectives_answer(const topology::Cluster& cluster, const std::vector<TunedOperation>& tuned,
+Answer tuned_collectives_answer(const cost_models::Platform& platform, const std::vector<TunedOperation>& tuned,
                                 bool is_saved) {
+  const topology::Cluster& cluster = platform.cluster();
+  const std::string library(platform.library().name());
   Json points = Json::array();
-  std::vector<Row> rows = {{"Operation", "size", "NCCL picks", "time", "better", "time", "gain"}};
+  std::vector<Row> rows = {{"Operation", "size", library + " picks", "time", "better", "time", "gain"}};
   double most_gain = 1;
   for (const auto& [op, sizes] : tuned) {
     for (const TunedSize& size : sizes) {
@@ -49,8 +51,8 @@ Answer tuned_collectives_answer(const topology::Cluster& cluster, const std::vec
   }
   const std::string summary =
       rows.size() == 1
-          ? fmt::format("NCCL's own choice is within 5% of the best at all {}.", counted(points.size(), "point"))
-          : fmt::format("Another choice beats NCCL's by over 5% at {} of {}, and by up to {:.2f} times.",
+          ? fmt::format("{}'s own choice is within 5% of the best at all {}.", library, counted(points.size(), "point"))
+          : fmt::format("Another choice beats {}'s by over 5% at {} of {}, and by up to {:.2f} times.", library,
                         rows.size() - 1, counted(points.size(), "point"), most_gain);
   Answer answer = {{{"summary", summary}, {"gpus", cluster.gpu_count()}, {"points", points}},
                    cluster_line(cluster) + "\n" + paragraph(summary)};

@@ -12,7 +12,7 @@ struct TunedOperation {
 };
 
 // `is_saved` says that the plugin's table has been written.
-Answer tuned_collectives_answer(const topology::Cluster& cluster, const std::vector<TunedOperation>& tuned,
+Answer tuned_collectives_answer(const cost_models::Platform& platform, const std::vector<TunedOperation>& tuned,
                                 bool is_saved);
 
 }  // namespace hopcast::tools
