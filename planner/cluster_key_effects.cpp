@@ -38,9 +38,13 @@ bool may_use(const ClusterUse& use, LinkKind kind) {
 
 // Those that hold whatever is asked of the cluster.
 KeyConditions machine_conditions(const Cluster& cluster) {
+  const topology::NodeType& node = cluster.type({});
+  const bool has_bridges =
+      !node.nvswitch_hop(0) && std::ranges::count(node.spec().links, LinkKind::nvlink, &topology::Link::kind) > 0;
   const topology::FabricSpec& fabric = cluster.spec().fabric;
   return {
       {network_keys(), cluster.node_count() > 1, "more than one node"},
+      {{"gpus_per_nvlink_bridge"}, has_bridges, "intra_node nvlink-bridge"},
       {{"nvlink_domain"}, cluster.node_count() > 1, "more than one node"},
       {{"oversubscription"},
        can_fill_uplinks(fabric, cluster.node_count()),

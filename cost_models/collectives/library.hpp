@@ -49,6 +49,7 @@ struct NcclConstants {
   double host_one_way_share;
   double nvls_chunk_us;
   double send_drift;
+  double socket_round_trips;
   double multimem_step_us;
   double engine_start_us;
   double engine_barrier_us;

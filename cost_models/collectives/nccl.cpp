@@ -41,6 +41,7 @@ NcclConstants nccl_constants(const Profile& profile, topology::Network network) 
       .host_one_way_share = profile.get("nccl.host_one_way_share"),
       .nvls_chunk_us = profile.get("nccl.nvls_chunk_us"),
       .send_drift = profile.get("nccl.send_drift"),
+      .socket_round_trips = profile.get("network.socket_round_trips"),
       .multimem_step_us = profile.get("engine.multimem_step_us"),
       .engine_start_us = profile.get("engine.start_us"),
       .engine_barrier_us = profile.get("engine.barrier_us"),

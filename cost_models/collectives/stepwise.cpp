@@ -66,11 +66,14 @@ StepwiseCollective::StepwiseCollective(const Platform& platform, const Algorithm
     sim::Demand demand = demand_of(connection.conduit.path);
     demand.weight = timing.choice.channels / graph.lanes;
     const double bytes = timing.volume.count() * connection.share;
-    if (bytes > 0) demand.cap = bytes / least_seconds(platform, graph, timing, graph.stages[connection.stage]);
+    const Stage& stage = graph.stages[connection.stage];
+    if (bytes > 0) demand.cap = bytes / least_seconds(platform, graph, timing, stage);
+    const sim::Duration delay =
+        costs.delay + connection.conduit.path.latency + window_delay(platform, graph, timing, stage);
     outputs_[connection.from].push_back(links_.size());
     inputs_[connection.to].push_back(links_.size());
     links_.push_back({connection.from, connection.to, resources.add_demand(std::move(demand)), bytes / timing.steps,
-                      costs.sync, costs.delay + connection.conduit.path.latency, costs.cuts_through});
+                      costs.sync, delay, costs.cuts_through});
   }
 }
 

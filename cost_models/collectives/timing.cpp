@@ -97,6 +97,13 @@ int spared_hops(const CommunicatorLayout& comm, CollectiveOp op) {
   return std::ssize(comm.domains[0].ranks) > passes ? passes : 0;
 }
 
+// The slowest chunk has these steps left after it last crosses the network. It is later still if it spends them
+// queued behind other chunks on the slowest connection.
+int queued_steps(const CommunicatorLayout& comm, CollectiveOp op) {
+  const int local = static_cast<int>(comm.domains[0].ranks.size());
+  return comm.is_networked() ? std::max(0, local - 1 - spared_hops(comm, op)) : 0;
+}
+
 struct Cap {
   double seconds = 0;
   std::string_view cause;
@@ -217,6 +224,16 @@ double least_seconds(const Platform& platform, const AlgorithmGraph& graph, cons
   return cap_of(platform, graph, timing, stage).seconds;
 }
 
+Duration window_delay(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing, const Stage& stage) {
+  // Ten segments, which a connection may send before any is acknowledged (RFC 6928).
+  constexpr double kInitialWindow = 14600;
+  if (stage.transport != Transport::network || platform.machine().network() != topology::Network::tcp) return {};
+  const double channels = timing.choice.channels / graph.lanes;
+  const double message = timing.volume.count() * stage.share / timing.steps / channels;
+  const double round_trips = platform.library().constants().socket_round_trips * message / (message + kInitialWindow);
+  return stage.latency * (2 * round_trips);
+}
+
 Timing time_collective(const Platform& platform, const CommunicatorLayout& comm, const AlgorithmGraph& graph,
                        CollectiveOp op, Choice choice, Bytes size) {
   const Bytes per_channel = size * graph.volume / choice.channels;
@@ -242,7 +259,7 @@ Timing time_collective(const Platform& platform, const CommunicatorLayout& comm,
     const StepCosts costs = step_costs(platform, timing.generation, stage.transport, choice);
     const auto [capped, cause] = cap_of(platform, graph, timing, stage);
     const double busy = costs.sync.seconds() + std::max(volume * stage.alone, capped) / timing.steps;
-    const double hop = busy + (costs.delay + stage.latency).seconds();
+    const double hop = busy + (costs.delay + stage.latency + window_delay(platform, graph, timing, stage)).seconds();
     const double overlapped = costs.cuts_through ? busy - costs.sync.seconds() : 0;
     chain += stage.count * (hop - overlapped);
     tail = std::max(tail, overlapped);
@@ -264,7 +281,8 @@ Timing time_collective(const Platform& platform, const CommunicatorLayout& comm,
       start_time(platform, comm, op, choice, size) + drain_time(platform, graph, timing, per_channel) * exposed;
   timing.latency = timing.fixed + sim::seconds(std::max(0.0, stepping - flowing));
   if (graph.ring_steps > 0) {
-    const double slowest_round = timing.steps * chain + spared_hops(comm, op) * (chain - shortest_hop);
+    const double slowest_round = timing.steps * chain + spared_hops(comm, op) * (chain - shortest_hop) +
+                                 queued_steps(comm, op) * std::max(0.0, period - shortest_hop);
     timing.skew = sim::seconds(std::max(0.0, slowest_round - std::max(stepping, flowing)));
     timing.latency += timing.skew;
   }

@@ -38,6 +38,10 @@ struct Timing {
 // The seconds that a connection needs for all its chunks, however fast its links are.
 double least_seconds(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing, const Stage& stage);
 
+// What each chunk waits for a TCP connection's window, after it has been sent. Zero on other transports.
+sim::Duration window_delay(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing,
+                           const Stage& stage);
+
 // `size` as nccl-tests counts it.
 Timing time_collective(const Platform& platform, const CommunicatorLayout& comm, const AlgorithmGraph& graph,
                        CollectiveOp op, Choice choice, sim::Bytes size);

@@ -12,7 +12,14 @@ constexpr std::array<std::string_view, 4> kGpuResourceNames = {"sending copy eng
                                                                "driver staging", "proxy thread"};
 constexpr int kPerGpu = kGpuResourceNames.size();
 
-LinkConstants link_constants(const Profile& profile, topology::Network network) {
+// `own` is the fabric's network, which differs from the one in use if a job falls back to sockets.
+sim::Duration network_latency(const Profile& profile, topology::Network own, topology::Network in_use) {
+  const double ethernet_us = own == topology::Network::roce ? profile.get("network.roce_us") : 0;
+  const double fallback_us = in_use != own ? profile.get("network.socket_stack_us") : 0;
+  return sim::microseconds(profile.get("network.latency_us", stack_of(own)) + ethernet_us + fallback_us);
+}
+
+LinkConstants link_constants(const Profile& profile, topology::Network own, topology::Network network) {
   constexpr std::array<std::string_view, 6> kPcie = {"gen1", "gen2", "gen3", "gen4", "gen5", "gen6"};
   using topology::kCpuVendorNames;
   using topology::kGenerationNames;
@@ -36,8 +43,7 @@ LinkConstants link_constants(const Profile& profile, topology::Network network) 
       .header_bytes = profile.get("network.header_bytes", name_of(network)),
       .network_share = profile.get("network.share", stack_of(network)) *
                        (network == topology::Network::roce ? profile.get("network.roce_share") : 1),
-      .network_latency = sim::microseconds(profile.get("network.latency_us", stack_of(network)) +
-                                           (network == topology::Network::roce ? profile.get("network.roce_us") : 0)),
+      .network_latency = network_latency(profile, own, network),
       .switch_latency = sim::microseconds(profile.get("network.switch_us", name_of(network))),
       .message_gap = sim::microseconds(profile.get("network.message_us")),
       .socket_rate = sim::gigabytes_per_second(profile.get("network.socket_gb_s")),
@@ -62,7 +68,10 @@ Machine::Machine(const topology::Cluster& cluster, const Profile& profile)
     : Machine(cluster, profile, cluster.spec().fabric.network) {}
 
 Machine::Machine(const topology::Cluster& cluster, const Profile& profile, topology::Network network)
-    : cluster_(cluster), profile_(profile), network_(network), links_(link_constants(profile, network)) {}
+    : cluster_(cluster),
+      profile_(profile),
+      network_(network),
+      links_(link_constants(profile, cluster.spec().fabric.network, network)) {}
 
 ResourceId Machine::resource(Rank rank, GpuResource kind) const {
   return cluster_.wire_count() + rank * kPerGpu + static_cast<int>(kind);

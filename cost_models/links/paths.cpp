@@ -74,8 +74,8 @@ Crossing cross(const LinkConstants& constants, const NodeType& node, Hop hop, co
     case LinkKind::c2c:
       return {1 / constants.c2c_share, constants.c2c_ack_share, constants.nvlink_hop};
     case LinkKind::host_bridge:
-      if (access.mover == Mover::nic) return {1, constants.nic_turnaround[vendor]};
-      return {1, access.mover == Mover::copy_engine && !access.interleaved ? 0 : constants.turnaround[vendor]};
+      if (access.mover == Mover::kernel) return {1, constants.turnaround[vendor]};
+      return {1, access.mover == Mover::nic || access.interleaved ? constants.nic_turnaround[vendor] : 0};
     case LinkKind::socket:
       return {1 / (access.mover == Mover::kernel ? constants.kernel_socket_share : constants.socket_share)[vendor], 0,
               constants.socket_hop};

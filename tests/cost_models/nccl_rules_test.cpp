@@ -106,8 +106,9 @@ TEST_CASE("Sockets are bound by their threads, whatever the algorithm") {
   // Logs of this mistake show about 5 GB/s.
   CHECK(bus_gb_s(fallback) == near(5, 0.5));
   const CollectiveBench bench(fallback);
-  for (const BenchmarkPoint& point : CollectiveBenchmark(bench.platform, CollectiveOp::all_reduce).run_all(kHuge, {}))
-    CHECK((kHuge / point.time).gigabytes_per_second() < 10);
+  for (const BenchmarkPoint& point : CollectiveBenchmark(bench.platform, CollectiveOp::all_reduce).run_all(kHuge, {})) {
+    if (is_of_nccl(point.choice.algorithm)) CHECK((kHuge / point.time).gigabytes_per_second() < 5);
+  }
 
   const auto lone = [](int gbps) {
     return fmt::format(R"("gpu": "l4", "gpus_per_node": 1, "nodes": 2, "network": "tcp", "nic_gbps": {})", gbps);

@@ -58,7 +58,7 @@ std::optional<Trial> try_with(const std::vector<std::string>& command, const std
     if (warning.starts_with(fmt::format("--set {} has no effect", set.substr(0, set.find('=')))))
       trial.warning = warning;
   }
-  for (const char* echo : {"inputs", "job", "strategy", "notes", "warnings"}) trial.figures.erase(echo);
+  for (const char* echo : {"inputs", "job", "strategy", "notes", "warnings", "wiring"}) trial.figures.erase(echo);
   return trial;
 }
 

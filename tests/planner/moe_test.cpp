@@ -230,7 +230,13 @@ TEST_CASE("Skew, few SMs and neighbours on the same links all slow the exchange"
         near(4 * dispatch(kH100, R"("tokens": 65536)"), 0.06));
   CHECK(dispatch(kH100, R"("sms": 4)") > 3 * dispatch(kH100, R"("sms": 24)"));
   const std::string starved = R"("gpu": "rtx-4090", "cpu_sockets": 1, "memory_channels": 1, "gpus_per_node": )";
-  CHECK(dispatch(starved + "4", R"("ep": 2)") == near(2 * dispatch(starved + "2", R"("ep": 2)"), 0.03));
+  // Channels that wait for host memory would leave gaps for the neighbours to use.
+  cost_models::Profile no_waits = cost_models::Profile::defaults();
+  testing::set_all(no_waits, "nccl.host_wait_share", 0);
+  const auto pairs_on = [&](const char* gpus) {
+    return Bench(starved + gpus, fine(R"("ep": 2)"), no_waits).alone(kDispatch);
+  };
+  CHECK(pairs_on("4") == near(2 * pairs_on("2"), 0.03));
 }
 
 TEST_CASE("Quantiles of latency are those of the tokens") {

@@ -148,7 +148,7 @@ TEST_CASE("No row asks for what NCCL's version or settings rule out") {
   const auto table_for = [](const std::string& flags) {
     return json_of("tune collective --sizes 64K:1G --cluster " + flags)["table"].get<std::string>();
   };
-  const std::string with_sharp = "dgx-a100:8 --op all_reduce --set cluster.sharp=true";
+  const std::string with_sharp = "dgx-a100:64 --op all_reduce --set cluster.sharp=true";
   CHECK_THAT(table_for(with_sharp + " --set cluster.nccl_env.NCCL_COLLNET_ENABLE=1"), contains(",collnet_chain,"));
   CHECK_THAT(table_for(with_sharp), !contains("collnet"));
   // NVLS and PAT would be the fastest in these.

@@ -53,8 +53,7 @@ std::string list_models(Json& json) {
 
 std::string list_gpus(Json& json) {
   const input::Object catalogue = topology::gpu_catalogue();
-  std::vector<Row> rows = {
-      {"GPUs", "generation", "fp16 TFLOP/s", "fp8", "fp4", "memory", "bandwidth", "to peers", "W"}};
+  std::vector<Row> rows = {{"GPUs", "generation", "fp16", "fp8", "fp4", "memory", "bandwidth", "to peers", "W"}};
   for (const std::string& name : catalogue.keys()) {
     const input::Object entry = catalogue.object(name);
     const topology::Gpu gpu = topology::read_gpu(entry);
@@ -79,7 +78,8 @@ std::string list_gpus(Json& json) {
                     gpu.nvlinks > 0 ? to_string(nvlink) : "-", grouped(gpu.watts)});
   }
   return table("<<>>>>>>>", rows) + paragraph(
-                                        "\"to peers\" is NVLink or xGMI, each way. --json gives each GPU's source, and "
+                                        "fp16, fp8 and fp4 are dense TFLOP/s. \"to peers\" is NVLink or xGMI, each "
+                                        "way. --json gives each GPU's source, and "
                                         "names the figures that were not checked against it.");
 }
 
