@@ -22,10 +22,9 @@ std::array<Path, 2> bounce(const ExpertGroup& group, int from, int to, Access ac
 }
 
 // Decode-sized shards are moved by one kernel, and others by copy engines, in chunks so that both directions work.
-// The paper gives no chunk size. It finds no gain between two GPUs at 8 MB, as if such a shard went in one piece.
 Access access_for(sim::Bytes shard) {
   const bool by_kernel = shard <= sim::kibibytes(256);
-  const sim::Bytes chunk = std::min(shard, sim::mebibytes(8));
+  const sim::Bytes chunk = std::min(shard, std::clamp(shard / 8, sim::kibibytes(256), sim::mebibytes(4)));
   return {by_kernel ? Mover::kernel : Mover::copy_engine, chunk, true};
 }
 

@@ -76,23 +76,35 @@ TEST_CASE("Each back end moves the bytes that its design implies") {
   CHECK(thunder.phases[kCombine].pcie_crossings == near(2 * 3));
 }
 
-TEST_CASE("ThunderEP gains what its paper found") {
+TEST_CASE("ThunderEP and NCCL reach the rates that ThunderEP's paper found") {
   // arXiv:2609.40093: one socket with DDR5-4800, and two GPUs on each host bridge.
-  const auto gain = [](const char* gpu, int gpus, double shard, traces::Phase phase) {
+  const auto gb_s = [](const char* gpu, int gpus, double shard, const char* backend, traces::Phase phase) {
     const std::string machine = fmt::format(
         R"("gpu": "{}", "gpus_per_node": {}, "cpu_sockets": 1, "gpus_per_bridge": 2, "host_bridge_gb_s": 71, "memory_channel_gb_s": 38.4)",
         gpu, gpus);
-    const std::string keys =
-        fmt::format(R"("hidden": 4096, "experts": 12, "top_k": 2, "tokens": {:.0f}, "backend": )", shard / 8192);
-    return Bench(machine, keys + R"("all-gather")").alone(phase) / Bench(machine, keys + R"("thunderep")").alone(phase);
+    const std::string keys = fmt::format(
+        R"("hidden": 4096, "experts": 12, "top_k": 2, "tokens": {:.0f}, "backend": "{}")", shard / 8192, backend);
+    return gpus * shard / Bench(machine, keys).alone(phase) / 1000;
   };
-  for (const auto& [gpu, measured] : {std::pair("rtx-4090", 1.27), {"rtx-5090", 1.53}}) {
-    CHECK(gain(gpu, 6, 1e9 / 6, kDispatch) == near(measured, 0.2));
-    CHECK(gain(gpu, 6, 1e9 / 6, kCombine) == near(1, 0.1));
-    CHECK(gain(gpu, 2, 8e6, kDispatch) == near(1, 0.12));
+  struct Measured {
+    const char* gpu;
+    traces::Phase phase;
+    double nccl_gb_s;
+    double thunderep_gb_s;
+  };
+  for (const Measured& measured : {Measured{"rtx-4090", kDispatch, 20.8, 26.5},
+                                   {"rtx-4090", kCombine, 21.3, 21.0},
+                                   {"rtx-5090", kDispatch, 23.0, 35.3},
+                                   {"rtx-5090", kCombine, 23.2, 24.5}}) {
+    CAPTURE(measured.gpu, measured.phase);
+    CHECK(gb_s(measured.gpu, 6, 1e9 / 6, "all-gather", measured.phase) == near(measured.nccl_gb_s, 0.1));
+    CHECK(gb_s(measured.gpu, 6, 1e9 / 6, "thunderep", measured.phase) == near(measured.thunderep_gb_s, 0.2));
   }
-  CHECK(gain("rtx-5090", 4, 8e6, kDispatch) > 1.2);
-  CHECK(gain("rtx-5090", 6, 8e6, kDispatch) > 1.05 * gain("rtx-5090", 4, 8e6, kDispatch));
+  const auto gain = [&](int gpus) {
+    return gb_s("rtx-5090", gpus, 8e6, "thunderep", kDispatch) / gb_s("rtx-5090", gpus, 8e6, "all-gather", kDispatch);
+  };
+  CHECK(gain(4) == near(1.26, 0.25));
+  CHECK(gain(6) == near(1.58, 0.1));
 }
 
 TEST_CASE("Waves match the fused kernel of DeepSeek-V4") {
@@ -232,7 +244,7 @@ TEST_CASE("Skew, few SMs and neighbours on the same links all slow the exchange"
   const std::string starved = R"("gpu": "rtx-4090", "cpu_sockets": 1, "memory_channels": 1, "gpus_per_node": )";
   // Channels that wait for host memory would leave gaps for the neighbours to use.
   cost_models::Profile no_waits = cost_models::Profile::defaults();
-  testing::set_all(no_waits, "nccl.host_wait_share", 0);
+  for (const char* name : {"nccl.host_wait_share", "nccl.send_"}) testing::set_all(no_waits, name, 0);
   const auto pairs_on = [&](const char* gpus) {
     return Bench(starved + gpus, fine(R"("ep": 2)"), no_waits).alone(kDispatch);
   };

@@ -51,6 +51,15 @@ TEST_CASE("Where a faster link makes NCCL choose worse, the answer says so") {
   CHECK_THAT(hopcast(command(5)).out, contains("NCCL's own choice costs time"));
 }
 
+TEST_CASE("Where more NICs slow a step, the comparison names NCCL's two choices") {
+  const nlohmann::json slower = json_of(
+      R"(compare --cluster {"gpu":"h100-sxm","gpus_per_node":3,"nodes":4,"network":"slingshot"} --model mixtral-8x7b )"
+      "--seq-len 2048 --global-batch 12 --pp 6 --gradient-chunk-bytes 64MiB --gradient-algorithm tree --vary "
+      "nics_per_node=2,3")["variants"][1];
+  REQUIRE(slower["change"] > 0);
+  CHECK_THAT(slower["cause"].get<std::string>(), contains("for DP traffic, in place of tree with simple"));
+}
+
 TEST_CASE("Unlike GeForce cards bounce through the host, even with a patched driver") {
   const std::string command =
       "transfer --cluster tests/topology/import/files/mixed_cards.json --set cluster.p2p=true --size 64MiB --from gpu0 "

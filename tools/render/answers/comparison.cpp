@@ -41,15 +41,16 @@ std::string changes_text(const std::vector<planner::PartChange>& changes) {
   return causes.empty() ? "no part of the step changes" : listed(causes, "and");
 }
 
-// The traffic for which the collective library picks another way than it did for the baseline.
-std::string other_choices(const Json& row, const Json& base) {
+// Of the parts that got slower, those for which the collective library picks another way than it did for the baseline.
+std::string other_choices(const Json& row, const Json& base, const std::vector<planner::PartChange>& causes) {
   const Json before = base.value("choices", Json::object());
   const Json after = row.value("choices", Json::object());
   std::vector<std::string> parts;
-  for (const auto& [traffic, choice] : after.items()) {
-    if (before.contains(traffic) && before[traffic] != choice)
-      parts.push_back(fmt::format("{} for {}, in place of {}", choice.get<std::string>(), traffic,
-                                  before[traffic].get<std::string>()));
+  for (const auto& [part, change] : causes) {
+    const std::string axis(name_of(part));
+    if (change > sim::Duration() && before.contains(axis) && after.contains(axis) && before[axis] != after[axis])
+      parts.push_back(fmt::format("{} for {}, in place of {}", after[axis].get<std::string>(), part_name(part),
+                                  before[axis].get<std::string>()));
   }
   return parts.empty() ? "" : fmt::format("; the collective library picks {}", fmt::join(parts, ", and "));
 }
@@ -65,7 +66,7 @@ void add_difference(Json& row, const Json& base) {
   constexpr double kNoChange = 0.002;
   if (std::abs(found.change) < kNoChange && row.contains("limited_by"))
     cause += "; it is still limited by " + row["limited_by"].get<std::string>();
-  if (found.change >= kNoChange && same_strategy) cause += other_choices(row, base);
+  if (found.change >= kNoChange && same_strategy) cause += other_choices(row, base, found.causes);
   row.update({{"change", found.change}, {"difference_s", by_part}, {"cause", cause}});
 }
 
@@ -199,7 +200,7 @@ Json outcome_json(const planner::Outcome& outcome, const planner::Scenario& scen
   for (std::size_t axis = 0; axis < traces::kAxisNames.size(); ++axis) {
     const planner::AxisTraffic& traffic = outcome.prediction.step.traffic[axis];
     if (!traffic.way.empty() && traffic.way == name_of(traffic.choice.algorithm))
-      row["choices"][traffic_name(static_cast<traces::Axis>(axis))] = choice_text(traffic.choice);
+      row["choices"][traces::kAxisNames[axis]] = choice_text(traffic.choice);
   }
   return row;
 }
