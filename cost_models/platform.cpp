@@ -6,7 +6,15 @@ namespace hopcast::cost_models {
 namespace {
 
 std::unique_ptr<const CollectiveLibrary> library_of(const topology::Cluster& cluster, const Profile& profile) {
-  if (is_amd(cluster.gpu(0).generation)) return std::make_unique<RcclLibrary>(cluster, profile);
+  const bool runs_rccl = is_amd(cluster.gpu(0).generation);
+  for (const topology::NodeGroup& group : cluster.spec().groups) {
+    for (int gpu = 0; gpu < group.type.gpu_count(); ++gpu) {
+      if (is_amd(group.type.gpu(gpu).generation) != runs_rccl)
+        throw input::Error(cluster.spec().file.source(),
+                           "it has both AMD's and NVIDIA's GPUs, which share no collective library");
+    }
+  }
+  if (runs_rccl) return std::make_unique<RcclLibrary>(cluster, profile);
   return std::make_unique<NcclLibrary>(cluster, profile);
 }
 

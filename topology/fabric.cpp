@@ -54,7 +54,8 @@ Crossing Fabric::cross(Port from, Port to, std::optional<std::uint64_t> flow, in
     hash = sim::blend(hash, plane);
     const int port = &level == &leaves_ && rails_ > 1 ? from.node : from.node * nics_ + from.nic;
     const int in_plane = level.uplinks / level.planes;
-    const std::uint32_t choice = plane % level.planes * in_plane + (flow ? hash : port) % in_plane;
+    const int first_of_plane = plane % level.planes * in_plane;
+    const std::uint32_t choice = first_of_plane + (flow ? hash : port) % in_plane;
     crossing.uplinks[crossing.uplink_count++] = base + 2 * (source * level.uplinks + choice);
     crossing.uplinks[crossing.uplink_count++] = base + 2 * (target * level.uplinks + choice) + 1;
   };

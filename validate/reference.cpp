@@ -7,6 +7,7 @@
 #include <regex>
 #include <sstream>
 
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include "hopcast/cost_models/collectives/benchmark.hpp"
@@ -207,7 +208,7 @@ std::vector<Observation> engine_observations(const std::string& folder) {
   std::vector<Observation> observations;
   for (const auto& [key, curve] : curves) {
     const auto& [gpu, engine, ranks] = key;
-    const Json entry = {{"id", gpu + " " + engine},
+    const Json entry = {{"id", fmt::format("{} {}", gpu, engine)},
                         {"cluster", {{"gpu", gpu}, {"gpus_per_node", std::stoi(ranks)}}},
                         {"options", {{"engine", engine}}}};
     const auto cluster = cluster_of(entry);

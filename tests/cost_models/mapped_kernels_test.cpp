@@ -61,6 +61,8 @@ TEST_CASE("AMD's GPUs run RCCL, which goes straight to every peer while a messag
   CHECK(CollectiveBench(kDgx).platform.library().name() == "NCCL");
   CHECK_THAT(choice(kMi300x, CollectiveOp::all_reduce, kibibytes(64)), contains("two-shot ll"));
   CHECK(choice(kMi300x, CollectiveOp::all_reduce, kHuge) == "ring simple 56");
+  CHECK_THROWS_WITH(CollectiveBench(R"("node_types": [{"gpu": "mi300x"}, {"gpu": "h100-sxm"}])"),
+                    contains("share no collective library"));
   CHECK_THROWS_WITH(choice(kMi300x, CollectiveOp::all_reduce, kHuge, {Algorithm::nvls}), contains("cannot run"));
 }
 

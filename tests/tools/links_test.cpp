@@ -60,6 +60,11 @@ TEST_CASE("Where more NICs slow a step, the comparison names NCCL's two choices"
   CHECK_THAT(slower["cause"].get<std::string>(), contains("for DP traffic, in place of tree with simple"));
 }
 
+TEST_CASE("Symmetric memory draws a warning where NCCL has no kernels for it") {
+  CHECK(hopcast("collective --sizes 1M --symmetric --cluster dgx-h100").err.empty());
+  CHECK_THAT(hopcast("collective --sizes 1M --symmetric --cluster dgx-h100:2").err, contains("has no effect"));
+}
+
 TEST_CASE("Unlike GeForce cards bounce through the host, even with a patched driver") {
   const std::string command =
       "transfer --cluster tests/topology/import/files/mixed_cards.json --set cluster.p2p=true --size 64MiB --from gpu0 "

@@ -66,6 +66,13 @@ Examined examine_sweep(Request& request) {
     if (request.progress) request.progress(static_cast<double>(points.size()) / sizes.size());
   }
 
+  const auto maps_peers = [](const SweepPoint& point) { return traits_of(point.chosen.choice.algorithm).maps_peers; };
+  const bool has_mapped_kernel = !is_amd(cluster.gpu(0).generation) && std::ranges::any_of(points, maps_peers);
+  if (options.symmetric && mode == SweepMode::automatic && !has_mapped_kernel)
+    request.warnings.emplace_back(
+        "--symmetric has no effect here: its kernels need NCCL 2.27 and one NVLink domain, and run only all_reduce, "
+        "all_gather and reduce_scatter");
+
   const planner::ClusterUse use = {.links = benchmark.link_kinds(), .picks_algorithms = mode != SweepMode::automatic};
   const bool is_quick = !options.exact && cluster.gpu_count() <= kMostQuickGpus;
   const bool explores = is_quick && !request.is_trial;
