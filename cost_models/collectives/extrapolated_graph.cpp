@@ -1,6 +1,7 @@
 #include "hopcast/cost_models/collectives/extrapolated_graph.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace hopcast::cost_models {
 namespace {
