@@ -57,9 +57,11 @@ TEST_CASE("An nccl-tests log stops early only if it falls short of what it promi
   const std::string log = whole_log("examples/all_reduce.log");
   const std::string halved = log.substr(0, log.rfind("  1073741824"));
   CHECK_THAT(reading_of(halved).warnings, contains("512 MiB, though its header promises sizes up to 1 GiB"));
-  CHECK_THAT(reading_of(log.substr(0, log.rfind("18.95") + 2)).warnings, contains("after the row of 512 MiB"));
+  const std::size_t within_last_rate = log.rfind('.');
+  const std::size_t before_last_time = log.rfind("-1 ") + 3;
+  CHECK_THAT(reading_of(log.substr(0, within_last_rate)).warnings, contains("after the row of 512 MiB"));
   CHECK_THAT(reading_of(log + log.substr(0, log.find("#  Rank"))).warnings, contains("before the first measurement"));
-  CHECK_THAT(reading_of(log.substr(log.find("#  Rank"), log.rfind("99176") - log.find("#  Rank"))).warnings,
+  CHECK_THAT(reading_of(log.substr(log.find("#  Rank"), before_last_time - log.find("#  Rank"))).warnings,
              contains("in the middle of its last row, having reached 512 MiB"));
 
   CHECK(reading_of(log.substr(0, log.size() - 1)).warnings.empty());
