@@ -15,7 +15,7 @@ DRIVER = 'source "$1"; COMP_WORDS=("${@:2}"); COMP_CWORD=$(($# - 2)); _hopcast; 
         ("plan --micro", "--micro-batch"),
         ("transfer --micro", ""),
         ("plan --cluster dgx-h", "dgx-h100 dgx-h200"),
-        ("plan --cluster=dgx-b", "dgx-b200"),
+        ("plan --cluster=dgx-b", "dgx-b200 dgx-b300"),
         ("plan --cluster ./", "./gpt2-tuned.json"),
         ("plan --model gpt2", "gpt2 gpt2-tuned.json"),
         ("simulate --schedule zb", "zb1p zb2p"),
@@ -23,7 +23,7 @@ DRIVER = 'source "$1"; COMP_WORDS=("${@:2}"); COMP_CWORD=$(($# - 2)); _hopcast; 
         ("collective --algorithm nv", "nvls nvls-tree"),
         ("transfer --path p", "p2p pxn"),
         ("moe --path p", "p2p"),
-        ("list c", "clusters constants"),
+        ("list c", "clusters cpus constants"),
     ],
 )
 def test_completion(share, tmp_path, typed, offered):
