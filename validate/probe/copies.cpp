@@ -10,7 +10,11 @@
 namespace hopcast::probe {
 namespace {
 
-// Memory that holds the pattern of `seed`, on a device or, for a negative one, the host.
+constexpr std::size_t kMostChecked = 16 << 20;
+constexpr std::uint64_t kSourceSeed = 1;
+constexpr std::uint64_t kTargetSeed = 2;
+
+// Memory on a device or, for a negative one, the host. It begins with the pattern of a source.
 struct End {
   End(int on, std::size_t size, bool pageable = false) : device(on), bytes(size) {
     use(std::max(0, device));
@@ -18,6 +22,7 @@ struct End {
     memory = device >= 0 ? device_buffer(size)
              : pageable  ? Buffer(new char[size], std::default_delete<char[]>())
                          : pinned_buffer(size);
+    fill(kSourceSeed, std::min(size, kMostChecked));
   }
 
   std::string name() const { return device < 0 ? "host" : "gpu" + std::to_string(device); }
@@ -48,19 +53,18 @@ struct End {
   Buffer memory;
 };
 
-// With fresh contents at both ends, so that an earlier copy cannot pass for this one.
-Json verified(const End& from, const End& to, std::size_t size, const std::function<Json()>& measure) {
-  const std::size_t checked = std::min<std::size_t>(size, 16 << 20);
-  from.fill(1, checked);
-  to.fill(2, checked);
+// The target gets fresh contents, so that an earlier copy cannot pass for this one. The source is not written again:
+// reading what is still in a CPU core's cache made copies of 1 MiB to an H100 a tenth slower.
+Json verified(const End& to, std::size_t size, const std::function<Json()>& measure) {
+  const std::size_t checked = std::min(size, kMostChecked);
+  to.fill(kTargetSeed, checked);
   Json timing = measure();
-  to.verify(1, checked);
+  to.verify(kSourceSeed, checked);
   return timing;
 }
 
-Json time_verified(Session& session, const End& from, const End& to, std::size_t size,
-                   const std::function<void()>& work) {
-  return verified(from, to, size, [&] { return session.time(work); });
+Json time_verified(Session& session, const End& to, std::size_t size, const std::function<void()>& work) {
+  return verified(to, size, [&] { return session.time(work); });
 }
 
 void start(const End& from, const End& to, std::size_t offset, std::size_t size, const Stream& stream) {
@@ -81,7 +85,7 @@ void sweep(Session& session, int from, int to, const std::vector<std::size_t>& s
   keys.update({{"from", source.name()}, {"to", target.name()}});
   for (const std::size_t size : sizes) {
     keys["size"] = size;
-    session.add("copies", keys, time_verified(session, source, target, size, [&] {
+    session.add("copies", keys, time_verified(session, target, size, [&] {
                   start(source, target, 0, size, out);
                   if (duplex) start(back_source, back_target, 0, size, back);
                   await(out);
@@ -102,7 +106,7 @@ void sweep_queued(Session& session, int from, int to, Json keys) {
   keys.update({{"from", source.name()}, {"to", target.name()}, {"queued", true}});
   for (std::size_t size = 1024; size <= longest; size *= 2) {
     keys["size"] = size;
-    session.add("copies", keys, verified(source, target, size, [&] {
+    session.add("copies", keys, verified(target, size, [&] {
                   use(driver.device);
                   return timer.time_each(session, kCopies, [&] { start(source, target, 0, size, driver.stream); });
                 }));
@@ -117,7 +121,7 @@ void sweep_chunks(Session& session, std::size_t size) {
     std::ranges::generate(streams, [] { return make_stream(); });
     for (std::size_t chunk = 16 << 10; chunk < size; chunk *= 4) {
       session.add("copies", {{"from", "host"}, {"to", "gpu0"}, {"size", size}, {"chunk", chunk}, {"streams", count}},
-                  time_verified(session, host, gpu, size, [&] {
+                  time_verified(session, gpu, size, [&] {
                     for (std::size_t at = 0; at < size; at += chunk)
                       start(host, gpu, at, std::min(chunk, size - at), streams[at / chunk % count]);
                     std::ranges::for_each(streams, await);
@@ -133,15 +137,15 @@ void sweep_accesses(Session& session, std::size_t size) {
   const End gpu(0, size);
   for (const auto& [from, to] : {std::pair(&host, &gpu), {&gpu, &host}}) {
     for (std::size_t run = sizeof(Word); run <= kLine; run *= 2) {
-      from->fill(1, size);
-      to->fill(2, size);
+      from->fill(kSourceSeed, size);
+      to->fill(kTargetSeed, size);
       const Move move = {reinterpret_cast<Word*>(to->memory.get()), reinterpret_cast<Word*>(from->memory.get()),
                          run / sizeof(Word), kLine / sizeof(Word)};
       const Json timing = session.time([&] {
         launch(move, size / kLine * move.words, gpu.stream.get());
         await(gpu.stream);
       });
-      to->verify(1, size, run, kLine);
+      to->verify(kSourceSeed, size, run, kLine);
       Json keys = {{"from", from->name()}, {"to", to->name()}, {"size", size / kLine * run}, {"engine", "kernel"}};
       if (run == kLine) session.add("copies", keys, timing);
       keys["access_bytes"] = run;
@@ -156,7 +160,7 @@ void sweep_loopback(Session& session) {
   const End host(-1, sizes.back());
   const End target(0, sizes.back());
   for (const std::size_t size : sizes) {
-    session.add("loopbacks", {{"size", size}}, time_verified(session, source, target, size, [&] {
+    session.add("loopbacks", {{"size", size}}, time_verified(session, target, size, [&] {
                   start(source, host, 0, size, source.stream);
                   start(host, target, 0, size, source.stream);
                   await(source.stream);
