@@ -37,7 +37,11 @@ CopyEnd read_end(const input::Object& flags, std::string_view key, int gpus) {
 class Direction {
  public:
   Direction(CopyRoute route, Bytes piece, int streams, sim::TaskGraph& graph, ResourceMap& resources)
-      : route_(std::move(route)), piece_(piece), graph_(graph), last_(streams, sim::kNone) {
+      : route_(std::move(route)),
+        piece_(piece),
+        graph_(graph),
+        last_(streams, sim::kNone),
+        last_on_leg_(route_.legs.size(), sim::kNone) {
     for (const Leg& leg : route_.legs) demands_.push_back(resources.add_demand(demand_of(leg.path)));
   }
 
@@ -52,6 +56,7 @@ class Direction {
         const sim::TaskId task = graph_.add(work(leg, std::min(left, piece_)));
         graph_.depend(task, recent.empty() ? last : recent.back()[leg]);
         if (leg > 0) graph_.depend(task, tasks.back());
+        if (route_.legs[leg].takes_turns) graph_.depend(task, std::exchange(last_on_leg_[leg], task));
         if (leg + 1 < demands_.size() && recent.size() == kBuffers) graph_.depend(task, recent.front()[leg + 1]);
         graph_.release(task, issued);
         tasks.push_back(task);
@@ -77,6 +82,7 @@ class Direction {
   sim::TaskGraph& graph_;
   std::vector<sim::DemandId> demands_;
   std::vector<sim::TaskId> last_;  // by stream
+  std::vector<sim::TaskId> last_on_leg_;
   std::map<std::pair<std::size_t, Bytes>, sim::WorkId> factory_;
 };
 
@@ -148,7 +154,8 @@ CopyResult simulate_copy(const Machine& machine, const CopyRequest& request) {
   }
 
   // One host thread issues every chunk.
-  const Duration issue = sim::microseconds(profile.get("copy.issue_us"));
+  const Duration issue = request.queued ? Duration() : sim::microseconds(profile.get("copy.issue_us"));
+  const Duration wait = request.queued ? Duration() : sim::microseconds(profile.get("copy.wait_us"));
   Duration issued;
   std::size_t index = 0;
   for (Bytes left = request.size; left > Bytes(); left = left - chunk, ++index) {
@@ -156,7 +163,7 @@ CopyResult simulate_copy(const Machine& machine, const CopyRequest& request) {
   }
 
   const Duration end = graph.run().end();
-  CopyResult result = {.time = end + sim::microseconds(profile.get("copy.wait_us")), .route = directions[0].route()};
+  CopyResult result = {.time = end + wait, .route = directions[0].route()};
   result.loads = resources.loads(result.time);
   find_limit(result, machine, request, directions, issued / end > 0.9);
   return result;

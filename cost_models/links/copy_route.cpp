@@ -63,12 +63,14 @@ class Router {
   Leg upload(Rank rank, topology::DeviceId owner) const {
     Leg leg = start_leg(rank, GpuResource::send_engines, "copy.setup_us");
     add_upload(leg.path, machine_, cluster_.place(rank), owner, access_);
+    leg.takes_turns = request_.engine == Mover::copy_engine;
     return leg;
   }
 
   Leg download(Rank rank, topology::DeviceId owner) const {
     Leg leg = start_leg(rank, GpuResource::receive_engines, "copy.read_setup_us");
     add_download(leg.path, machine_, cluster_.place(rank), owner, access_);
+    leg.takes_turns = request_.engine == Mover::copy_engine;
     return leg;
   }
 
@@ -81,6 +83,26 @@ class Router {
     return leg;
   }
 
+  // On an idle stream, NVIDIA's driver writes a short copy from the host into the GPU's commands. The probe shows that
+  // on an H100 up to exactly this size, and not for copies that follow others.
+  bool is_inline(Rank rank) const {
+    constexpr sim::Bytes kLongestInline = sim::kibibytes(24);
+    const bool is_alone = !request_.queued && access_.message == request_.size;
+    return is_alone && request_.size <= kLongestInline && request_.engine == Mover::copy_engine &&
+           !is_amd(cluster_.gpu(rank).generation);
+  }
+
+  // Writing the commands takes the host time for each byte, but the GPU then has nothing more to ask it for.
+  Leg from_host(Rank rank, topology::DeviceId gpu) const {
+    Leg leg = download(rank, gpu);
+    if (!is_inline(rank)) return leg;
+    const Leg write = upload(rank, gpu);
+    const double writing_s = request_.size.count() / (1e9 * machine_.profile().get("copy.inline_gb_s"));
+    leg.setup = write.setup + sim::seconds(writing_s);
+    leg.path.latency = write.path.latency;
+    return leg;
+  }
+
   CopyRoute with_host() const {
     if (request_.path != PathChoice::automatic)
       throw input::Error("--path", "a copy to or from the host has one path; use auto");
@@ -88,7 +110,7 @@ class Router {
     const Place place = cluster_.place(rank);
     const NodeType& type = cluster_.type(place);
     const topology::DeviceId gpu = type.gpu_device(place.gpu);
-    CopyRoute route = {"pinned", "", {request_.from ? upload(rank, gpu) : download(rank, gpu)}};
+    CopyRoute route = {"pinned", "", {request_.from ? upload(rank, gpu) : from_host(rank, gpu)}};
     if (!request_.pageable) return route;
     if (request_.engine == Mover::kernel)
       throw input::Error("--pageable", "a kernel needs pinned memory; use --engine copy");

@@ -28,12 +28,16 @@ struct CopyRequest {
   int streams = 1;
   bool pageable = false;
   bool store_and_forward = false;  // a bounced chunk goes up whole before it comes down
+  bool queued = false;             // behind other copies, so that the host's time does not count
 };
 
 // A part of a route that ends in a memory, where the data waits for the next.
 struct Leg {
   Path path;
   sim::Duration setup;
+  // A GPU has one engine for each direction of its link to the host. It takes the copies of every stream in turn, and
+  // does nothing else during their setup.
+  bool takes_turns = false;
 };
 
 struct CopyRoute {

@@ -32,12 +32,29 @@ TEST_CASE("A copy takes its fixed costs and its TLPs at the line rate") {
   testing::set_all(profile, "copy.wait_us", 4);
   const double wire_us = 25600 / kGen4Write / 1000;
   CHECK(copy(kBox, {0, {}, Bytes(25600)}, profile).time.microseconds() == near(7 + wire_us, 1e-4));
-  // On one stream each chunk pays the set-up again. On many the host's issue rate is all that is left.
+  // On one stream each chunk pays the set-up again. More streams hide that between GPUs, but not on the one
+  // engine that serves the host.
   CopyRequest chunked = {.from = 0, .size = Bytes(100 * 25600), .chunk = Bytes(25600)};
-  CHECK(copy(kBox, chunked, profile).time.microseconds() == near(1 + 100 * (2 + wire_us) + 4, 1e-4));
+  const double in_turn_us = 1 + 100 * (2 + wire_us) + 4;
+  CHECK(copy(kBox, chunked, profile).time.microseconds() == near(in_turn_us, 1e-4));
   chunked.streams = 4;
-  const CopyResult overlapped = copy(kBox, chunked, profile);
-  CHECK(overlapped.time.microseconds() == near(100 + 2 + wire_us + 4, 1e-4));
+  CHECK(copy(kBox, chunked, profile).time.microseconds() == near(in_turn_us, 1e-4));
+  chunked.to = 1;
+  CHECK(copy(kPatchedBox, chunked, profile).time.microseconds() == near(100 + 2 + wire_us + 4, 0.01));
+}
+
+TEST_CASE("A lone short copy from the host is written into the commands, and a queued one is not") {
+  Profile profile = testing::ideal_profile();
+  testing::set_all(profile, "copy.setup_us", 2);
+  testing::set_all(profile, "copy.read_setup_us", 3);
+  testing::set_all(profile, "copy.issue_us", 1);
+  testing::set_all(profile, "copy.wait_us", 4);
+  testing::set_all(profile, "copy.inline_gb_s", 4);
+  const auto microseconds_of = [&](double bytes, bool queued) {
+    return copy(kBox, {.to = 0, .size = Bytes(bytes), .queued = queued}, profile).time.microseconds();
+  };
+  CHECK(microseconds_of(24'576, false) - microseconds_of(24'576, true) == near(1 + 4 + 24'576 / 4e3 + 2 - 3, 1e-3));
+  CHECK(microseconds_of(24'577, false) == near(1 + 4 + microseconds_of(24'577, true), 1e-3));
 }
 
 TEST_CASE("Without P2P, auto bounces and says why, and forcing P2P is an error") {

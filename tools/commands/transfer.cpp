@@ -56,7 +56,7 @@ Command transfer_command() {
   return {.name = "transfer",
           .summary = "Predict one copy, and show its route and what limits it",
           .examples = {"--cluster rtx-4090-x4 --from gpu0 --to gpu1 --size 256MiB",
-                       "--cluster dgx-h100 --from host --to gpu0 --size 64MiB --chunk 64KiB --streams 2",
+                       "--cluster dgx-h100 --from host --to gpu0 --size 64MiB --chunk 64KiB",
                        "--cluster dgx-h100:2 --from gpu0 --to gpu9 --size 1GB --path pxn"},
           .flags = {{"from", "END", "gpuN or host"},
                     {"to", "END", "gpuN or host"},

@@ -62,8 +62,9 @@ std::vector<double> predict_all(const std::vector<Measurement>& series, const to
   std::vector<double> times;
   for (const Measurement& measurement : series) {
     if (const auto* copy = std::get_if<TimedCopy>(&measurement.what)) {
-      times.push_back(simulate_copy(platform.machine(), copy->request).time.microseconds() -
-                      (copy->queued ? profile.get("copy.issue_us") + profile.get("copy.wait_us") : 0));
+      cost_models::CopyRequest request = copy->request;
+      request.queued = copy->queued;
+      times.push_back(simulate_copy(platform.machine(), request).time.microseconds());
     } else if (const auto* collective = std::get_if<TimedCollective>(&measurement.what)) {
       if (!benchmark) benchmark.emplace(platform, collective->op);
       times.push_back(benchmark->run(collective->size, collective->options).time.microseconds());
