@@ -18,6 +18,9 @@ struct CopyCost {
   double fixed = 0;
   double per_byte = 0;
   double slowest_per_byte = 0;  // of its legs
+  // Of the slowest leg whose engine takes copies in turn.
+  double turn_fixed = 0;
+  double turn_per_byte = 0;
 };
 
 struct CopyPaths {
@@ -37,6 +40,8 @@ CopyPaths find_copy_paths(const ExpertGroup& group, const traces::ExchangeSpec& 
       if (owner == holder) continue;
       const bool outward = request.phase == traces::kDispatch;
       double slowest = 0;
+      double turn_fixed = 0;
+      double turn_per_byte = 0;
       for (const Leg& leg :
            legs_between(group, exchange, outward ? owner : holder, outward ? holder : owner, request.token)) {
         made.paths.add(leg.path);
@@ -45,7 +50,12 @@ CopyPaths find_copy_paths(const ExpertGroup& group, const traces::ExchangeSpec& 
         cost.fixed += weight * (leg.setup + leg.path.latency).seconds();
         cost.per_byte += weight * per_byte;
         slowest = std::max(slowest, per_byte);
+        if (!leg.takes_turns) continue;
+        turn_fixed = std::max(turn_fixed, (leg.setup + leg.path.latency).seconds());
+        turn_per_byte = std::max(turn_per_byte, per_byte);
       }
+      cost.turn_fixed += weight * turn_fixed;
+      cost.turn_per_byte += weight * turn_per_byte;
       cost.slowest_per_byte += weight * slowest;
     }
   }
@@ -71,8 +81,13 @@ Buffering buffering(const traces::ExchangeSpec& exchange, const ExchangeRequest&
 std::vector<Leg> legs_between(const ExpertGroup& group, const traces::ExchangeSpec& exchange, int from, int to,
                               sim::Bytes size) {
   constexpr std::array kPaths = {PathChoice::automatic, PathChoice::p2p, PathChoice::host_bounce};
-  return route_copy(group.machine(), {group.rank(from), group.rank(to), size, kPaths[static_cast<int>(exchange.path)]})
-      .legs;
+  // The back end stages each flush in pinned memory of its own, and does not leave that to the driver.
+  const CopyRequest flush = {.from = group.rank(from),
+                             .to = group.rank(to),
+                             .size = size,
+                             .path = kPaths[static_cast<int>(exchange.path)],
+                             .store_and_forward = true};
+  return route_copy(group.machine(), flush).legs;
 }
 
 sim::Duration issue_time(const Profile& profile, const traces::ExchangeSpec& exchange, double legs) {
@@ -88,8 +103,15 @@ AggregateFlow aggregated_flow(const ExpertGroup& group, const traces::ExchangeSp
   const std::vector<double> bytes = request.bytes(request.to_rank);
   const double peers = group.size() - 1;
   AggregateFlow flow = {.tally = {paths.loads(bytes)}};
+  // The last copy's other legs follow the flow, and share their links as the rest did.
+  const double on_shared_links = time_flow(group.machine(), flow).flowing.seconds();
+  double on_own_links = 0;
+  for (int holder = 0; holder < group.size(); ++holder)
+    on_own_links = std::max(on_own_links, peers * bytes[holder] * costs[holder].slowest_per_byte);
+  const double crowding = on_own_links > 0 ? std::max(1.0, on_shared_links / on_own_links) : 1;
   double issuing = 0;
   double in_slots = 0;
+  double in_turns = 0;
   for (int holder = 0; holder < group.size(); ++holder) {
     const double tokens = request.tokens * request.to_rank[holder];
     if (tokens == 0) continue;
@@ -102,13 +124,15 @@ AggregateFlow aggregated_flow(const ExpertGroup& group, const traces::ExchangeSp
     const bool outward = request.phase == traces::kDispatch;
     issuing = outward ? issuing + issues * peers / group.size() : std::max(issuing, issues * peers);
     in_slots = outward ? in_slots + slots * peers / group.size() : std::max(in_slots, slots * peers);
+    in_turns = std::max(in_turns, peers * (copies * cost.turn_fixed + bytes[holder] * cost.turn_per_byte));
     flow.start_share = std::min(flow.start_share, (1 + flush_after) / tokens);
-    flow.delay = std::max(flow.delay,
-                          sim::seconds(cost.fixed + bytes[holder] / copies * (cost.per_byte - cost.slowest_per_byte)));
+    const double other_legs = crowding * bytes[holder] / copies * (cost.per_byte - cost.slowest_per_byte);
+    flow.delay = std::max(flow.delay, sim::seconds(cost.fixed + other_legs));
     flow.tally.messages[sim::Bytes(bytes[holder] / copies)] += copies * peers;
   }
-  flow.least_seconds = std::max(issuing, in_slots);
+  flow.least_seconds = std::max({issuing, in_slots, in_turns});
   flow.held_by = issuing > in_slots ? "issuing copies" : "copies under way";
+  if (in_turns > std::max(issuing, in_slots)) flow.held_by = "copy engines";
   return flow;
 }
 

@@ -68,16 +68,22 @@ class CopyDriver : public ExchangeDriver {
     sim::TaskId task = 0;
     double awaited = 0;  // tokens
   };
+  struct Leg {
+    sim::Duration setup;  // with the path's latency
+    sim::DemandId demand = 0;
+    bool takes_turns = false;
+  };
   struct Buffer {
     traces::Phase phase = traces::kDispatch;
     int slice = 0;
     int from = 0;
+    int to = 0;
     Inbox* inbox = nullptr;
     sim::Bytes token;
     double tokens = 0;
     double gap = 0;  // seconds between tokens
     cost_models::Buffering rule;
-    std::vector<std::pair<sim::Duration, sim::DemandId>> legs;
+    std::vector<Leg> legs;
     sim::Duration issue;
     sim::Duration opened;
   };
@@ -86,22 +92,26 @@ class CopyDriver : public ExchangeDriver {
     double first = 0;  // of the buffer's tokens
     double tokens = 0;
   };
+  // The copies that wait for one of a GPU's engines, each with its leg. The first is running.
+  using EngineQueue = std::deque<std::pair<Copy, std::size_t>>;
   struct Sender {
     sim::Duration host_free;
     traces::ByPhase<std::multimap<int, Copy>> flushed;  // an earlier slice goes first
     traces::ByPhase<int> under_way = {};
-    std::deque<Copy> uploads;  // the first is running
+    EngineQueue uploads;
+    EngineQueue downloads;
   };
 
   Buffer& add_buffer(const cost_models::ExchangeRequest& request, int from, int to, int holder, double tokens,
                      sim::Duration packing, Inbox& inbox) {
     Buffer& buffer = buffers_.emplace_back(Buffer{request.phase, static_cast<int>(inboxes_.size() / senders_.size()),
-                                                  from, &inbox, request.token, tokens, packing.seconds() / tokens,
+                                                  from, to, &inbox, request.token, tokens, packing.seconds() / tokens,
                                                   buffering(context_.exchange, request, holder, tokens, packing)});
     const double bytes = tokens * request.token.count();
     for (const cost_models::Leg& leg : legs_between(context_.groups[from / ep_], context_.exchange, from % ep_,
                                                     to % ep_, request.token * buffer.rule.batch)) {
-      buffer.legs.emplace_back(leg.setup + leg.path.latency, resources_.add_demand(demand_of(leg.path)));
+      buffer.legs.push_back(
+          {leg.setup + leg.path.latency, resources_.add_demand(demand_of(leg.path)), leg.takes_turns});
       for (const cost_models::Load& load : leg.path.loads)
         carried_[request.phase].tally.loads.push_back({load.resource, load.per_byte * bytes, load.payload * bytes});
     }
@@ -129,37 +139,38 @@ class CopyDriver : public ExchangeDriver {
          queue.erase(queue.begin())) {
       ++sender.under_way[phase];
       sender.host_free = std::max(sender.host_free, engine_.now()) + queue.begin()->second.buffer->issue;
-      travel(queue.begin()->second, 0, sender.host_free - engine_.now());
+      engine_.set_timer(sender.host_free - engine_.now(), [this, copy = queue.begin()->second] { travel(copy, 0); });
     }
   }
 
-  void travel(Copy copy, std::size_t leg, sim::Duration wait) {
-    if (leg == copy.buffer->legs.size()) {
+  void travel(Copy copy, std::size_t leg) {
+    const Buffer& buffer = *copy.buffer;
+    if (leg == buffer.legs.size()) {
       engine_.set_timer(completion_, [this, copy] { arrive(copy); });
       return;
     }
-    engine_.set_timer(wait + copy.buffer->legs[leg].first, [this, copy, leg] {
-      if (leg > 0 || copy.buffer->legs.size() == 1) return flow(copy, leg, {});
-      Sender& sender = senders_[copy.buffer->from];
-      sender.uploads.push_back(copy);
-      if (sender.uploads.size() == 1) upload(sender);
+    if (!buffer.legs[leg].takes_turns) return cross(copy, leg, {});
+    EngineQueue& queue = leg == 0 ? senders_[buffer.from].uploads : senders_[buffer.to].downloads;
+    queue.emplace_back(copy, leg);
+    if (queue.size() == 1) serve(queue);
+  }
+
+  void serve(EngineQueue& queue) {
+    const auto [copy, leg] = queue.front();
+    cross(copy, leg, [this, &queue] {
+      queue.pop_front();
+      if (!queue.empty()) serve(queue);
     });
   }
 
-  // One engine takes a GPU's uploads in turn, so one copy comes down while the next goes up.
-  void upload(Sender& sender) {
-    flow(sender.uploads.front(), 0, [this, &sender] {
-      sender.uploads.pop_front();
-      if (!sender.uploads.empty()) upload(sender);
+  void cross(Copy copy, std::size_t leg, sim::Callback then) {
+    const Leg& part = copy.buffer->legs[leg];
+    engine_.set_timer(part.setup, [this, copy, leg, demand = part.demand, then = std::move(then)] {
+      engine_.start(demand, copy.tokens * copy.buffer->token.count(), [this, copy, leg, then] {
+        travel(copy, leg + 1);
+        if (then) then();
+      });
     });
-  }
-
-  void flow(Copy copy, std::size_t leg, sim::Callback then) {
-    engine_.start(copy.buffer->legs[leg].second, copy.tokens * copy.buffer->token.count(),
-                  [this, copy, leg, then = std::move(then)] {
-                    travel(copy, leg + 1, {});
-                    if (then) then();
-                  });
   }
 
   void arrive(Copy copy) {

@@ -152,6 +152,24 @@ class ScriptWriter {
   cost_models::Platform platform_;
 };
 
+// One GPU that stands in for a node's shares nothing with the others. So each link of the host is widened by the
+// number of GPUs that reach their memory over it, and a link between sockets by all of them.
+topology::Cluster without_sharing(topology::Cluster cluster) {
+  const topology::NodeType& type = cluster.type({});
+  std::vector<int> users(type.spec().links.size());
+  for (int gpu = 0; gpu < type.gpu_count(); ++gpu) {
+    const topology::DeviceId device = type.gpu_device(gpu);
+    for (const topology::Hop hop : type.host_route(device, type.memory_of(device)).hops) ++users[hop.link];
+  }
+  topology::Flaws flaws;
+  for (int link = 0; link < std::ssize(users); ++link) {
+    for (const bool forward : {true, false})
+      flaws.wire_shares[cluster.wire({}, {link, forward})] = users[link] > 0 ? users[link] : type.gpu_count();
+  }
+  cluster.set_flaws(std::move(flaws));
+  return cluster;
+}
+
 void add_thresholds(ValidationRun& validation, planner::LayerSetup setup, const topology::Cluster& cluster,
                     const cost_models::Profile& profile) {
   traces::ExchangeSpec& exchange = setup.setting.exchange;
@@ -225,7 +243,7 @@ ValidationRun layer_validation(const planner::LayerSetup& setup, const topology:
     if (validation.ranks == 1)
       validation.unconfirmed.emplace(
           "P2P and what GPUs share of the host, since one GPU sends to itself through the host");
-    add_thresholds(validation, setup, cluster, profile);
+    add_thresholds(validation, setup, validation.ranks == 1 ? without_sharing(cluster) : cluster, profile);
     return validation;
   }
   if (validation.ranks == 1)
