@@ -23,6 +23,7 @@ class KernelModel {
   double seconds(const traces::FusedAttention& attention) const;
   double seconds(const traces::MemoryBound& kernel) const;
   double tiled_seconds(const traces::Gemm& gemm, double rows, double columns) const;
+  double gain_of(traces::Precision precision, double fp8_gain, double rate) const;
 
   // Seconds, bytes and FLOPs throughout.
   double sms_;
@@ -33,6 +34,8 @@ class KernelModel {
   double power_flops_;  // within the power limit
   double fp8_clock_gain_;
   double fp8_power_gain_;
+  double fp32_flops_;  // without tensor cores
+  bool has_tf32_;
   double ramp_depth_;
   double feed_width_;
   double attention_share_;
@@ -49,6 +52,7 @@ struct HostCosts {
   sim::Duration collective;
   sim::Duration pass;
   sim::Duration routing;
+  sim::Duration python_call = {};
 };
 
 HostCosts host_costs(const Profile& profile, std::string_view framework);

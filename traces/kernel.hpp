@@ -9,9 +9,11 @@
 
 namespace hopcast::traces {
 
-enum class Precision { fp16, bf16, fp8 };
+// A job chooses among the first three. The others are of captured scripts: fp32 with tensor cores, and without.
+enum class Precision { fp16, bf16, fp8, tf32, fp32 };
 inline constexpr std::array<std::string_view, 3> kPrecisionNames = {"fp16", "bf16", "fp8"};
-constexpr std::string_view name_of(Precision value) { return kPrecisionNames[static_cast<int>(value)]; }
+constexpr std::string_view name_of(Precision value) { return kPrecisionNames.at(static_cast<int>(value)); }
+constexpr double operand_bytes(Precision value) { return std::array{2, 2, 1, 4, 4}[static_cast<int>(value)]; }
 
 // A job chooses among the first four. `inference` is a serving library's kernel, the one that is measured alone.
 enum class AttentionKernel { unfused, flash1, flash2, cudnn, inference };
@@ -30,7 +32,6 @@ struct Gemm {
   bool continues = false;   // it is a part of one long kernel, whose tiles run on from part to part
 };
 
-// Fused causal attention.
 struct FusedAttention {
   double batch = 0;
   double seq_len = 0;
@@ -39,6 +40,9 @@ struct FusedAttention {
   double head_dim = 0;
   AttentionKernel kernel = AttentionKernel::cudnn;
   bool backward = false;
+  bool causal = true;
+  double keys = 0;  // that every query meets, if it is not causal
+  Precision precision = Precision::bf16;
 };
 
 // Kernels whose time is their memory traffic: norms, activations, casts, the optimizer.

@@ -54,6 +54,7 @@ struct Compute {
   int routings = 0;     // times that it also does the bookkeeping of an expert layer
   int spare_sms = 0;    // that they are launched without, for communication kernels to have
   ComputeRole role = ComputeRole::pass;
+  double python_calls = 0;  // that a captured script makes before them
 };
 
 enum class Pattern { automatic, ring, tree };

@@ -21,7 +21,9 @@ BoundOp with_host_costs(const traces::Op& op, const cost_models::HostCosts& host
     if (!std::holds_alternative<traces::Synchronize>(op.action)) bound.host_time = op.recorded->gap;
   } else if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
     bound.host_time = host.launch * compute->launches + host.routing * compute->routings;
-    bound.host_lead = std::min(bound.host_time, host.launch);
+    const sim::Duration before = host.python_call * compute->python_calls;
+    bound.host_lead = before + std::min(bound.host_time, host.launch);
+    bound.host_time += before;
   } else if (std::holds_alternative<traces::Synchronize>(op.action)) {
     bound.host_time = host.pass;
   } else if (use_of(op)) {
