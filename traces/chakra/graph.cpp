@@ -29,7 +29,7 @@ void NodeGraph::add(const ChakraNode& node, Activity activity, const std::string
   const int index = lane.empty() ? Activity::kHost : lanes_.add(lane);
   if (index >= kMostStreams) throw input::Error(file_, fmt::format("it is over the limit of {} streams", kMostStreams));
   nodes_.push_back({node.id, node.start_us, deps_.size(), sim::microseconds(static_cast<double>(node.duration_us)),
-                    activity.name, activity.message, static_cast<std::int16_t>(index)});
+                    activity.name, activity.message, static_cast<std::int16_t>(index), activity.call});
   has_starts_ = has_starts_ || (!lane.empty() && node.start_us > 0);
   check_activities(std::max(nodes_.size(), deps_.size() / 10), file_);
 }
@@ -91,11 +91,14 @@ std::vector<std::uint32_t> NodeGraph::order(Edges edges) const {
                                         nodes_[stuck - waiting.begin()].id));
 }
 
-// The lane that computes the most becomes the first stream.
+// The lane that computes the longest becomes the first stream, or without times, the one that does so most often.
 std::vector<std::int16_t> NodeGraph::streams_of_lanes(RankRecord& record) const {
-  std::vector<sim::Duration> busy(lanes_.size());
+  std::vector<std::pair<sim::Duration, std::size_t>> busy(lanes_.size());
   for (const Node& node : nodes_) {
-    if (node.lane != Activity::kHost && node.message < 0) busy[node.lane] += node.time;
+    if (node.lane == Activity::kHost || node.message >= 0) continue;
+    auto& [time, count] = busy[node.lane];
+    time += node.time;
+    count += node.call >= 0 ? 1 : 0;
   }
   std::vector<std::int16_t> streams(lanes_.size());
   std::iota(streams.begin(), streams.end(), 0);
@@ -143,6 +146,7 @@ RankRecord NodeGraph::to_record() const {
       }
       activity.stream = streams[node.lane];
       activity.time = node.time;
+      activity.call = node.call;
       if (has_starts_) activity.start = sim::microseconds(static_cast<double>(node.start_us - origin));
       record.span = std::max(record.span, activity.end());
       ++record.census.kernels;

@@ -25,6 +25,7 @@ class NodeGraph {
     int name = 0;
     int message = -1;
     std::int16_t lane = 0;
+    int call = -1;
   };
   // A node whose data all comes from settled nodes with lower ids.
   struct Settled {

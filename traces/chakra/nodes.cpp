@@ -33,6 +33,7 @@ enum AttributeField : std::uint32_t {
   kAttributeName = 1,
   kInt32 = 7,
   kInt64 = 9,
+  kInt64List = 10,
   kUint32 = 11,
   kUint64 = 13,
   kSint32 = 15,
@@ -40,7 +41,8 @@ enum AttributeField : std::uint32_t {
   kBool = 27,
   kString = 29
 };
-constexpr std::uint32_t kInputValues = 1;
+enum InputField : std::uint32_t { kInputValues = 1, kInputShapes, kInputTypes };
+constexpr std::uint32_t kListValues = 1;
 
 // Chakra's feeder reads each attribute from one field alone, so that is the one to write. Any is read.
 struct NumberAttribute {
@@ -62,6 +64,7 @@ struct Attribute {
   std::string name;
   std::optional<std::int64_t> number;
   std::optional<std::string> text;
+  std::vector<std::int64_t> numbers;
 };
 
 Attribute attribute_in(pbf_reader reader) {
@@ -82,6 +85,11 @@ Attribute attribute_in(pbf_reader reader) {
       case tag_and_type(kSint64, kVarint):
         attribute.number = reader.get_sint64();
         break;
+      case tag_and_type(kInt64List, kSized):
+        for (pbf_reader list = reader.get_message(); list.next(kListValues, kSized);) {
+          for (const std::int64_t number : list.get_packed_int64()) attribute.numbers.push_back(number);
+        }
+        break;
       case tag_and_type(kString, kSized):
         attribute.text = reader.get_string();
         break;
@@ -94,9 +102,30 @@ Attribute attribute_in(pbf_reader reader) {
 
 void set_attribute(ChakraNode& node, const Attribute& attribute) {
   if (attribute.name == "is_cpu_op") node.is_cpu_op = attribute.number.value_or(0) != 0;
+  if (attribute.name == "allows_tf32") node.allows_tf32 = attribute.number.value_or(0) != 0;
+  if (attribute.name == "python_calls") node.python_calls = attribute.number.value_or(0);
+  if (attribute.name == "memory") node.memory = attribute.numbers;
   if (attribute.name == "pg_name") node.pg_name = attribute.number ? std::to_string(*attribute.number) : attribute.text;
   for (const NumberAttribute& known : kNumbers) {
     if (attribute.name == known.name) node.*known.value = attribute.number;
+  }
+}
+
+void set_inputs(ChakraNode& node, pbf_reader inputs) {
+  while (inputs.next()) {
+    switch (inputs.tag_and_type()) {
+      case tag_and_type(kInputValues, kSized):
+        node.input_values = inputs.get_string();
+        break;
+      case tag_and_type(kInputShapes, kSized):
+        node.input_shapes = inputs.get_string();
+        break;
+      case tag_and_type(kInputTypes, kSized):
+        node.input_types = inputs.get_string();
+        break;
+      default:
+        inputs.skip();
+    }
   }
 }
 
@@ -129,8 +158,7 @@ ChakraNode node_in(pbf_reader reader) {
         node.duration_us = reader.get_uint64();
         break;
       case tag_and_type(kInputs, kSized):
-        if (pbf_reader inputs = reader.get_message(); inputs.next(kInputValues, kSized))
-          node.input_values = inputs.get_string();
+        set_inputs(node, reader.get_message());
         break;
       case tag_and_type(kAttribute, kSized):
         set_attribute(node, attribute_in(reader.get_message()));
@@ -142,14 +170,21 @@ ChakraNode node_in(pbf_reader reader) {
   return node;
 }
 
-int ranks_in(pbf_reader metadata) {
-  int ranks = 0;
-  while (metadata.next(kMetadataAttribute, kSized)) {
-    const Attribute attribute = attribute_in(metadata.get_message());
+ChakraMetadata metadata_in(pbf_reader reader) {
+  ChakraMetadata metadata;
+  Capture capture;
+  while (reader.next(kMetadataAttribute, kSized)) {
+    const Attribute attribute = attribute_in(reader.get_message());
     if (attribute.name == "world_size" && attribute.number > 0 && attribute.number <= kMostRanks)
-      ranks = static_cast<int>(*attribute.number);
+      metadata.ranks = static_cast<int>(*attribute.number);
+    if (attribute.name == "most_memory")
+      metadata.most_memory = sim::Bytes(static_cast<double>(attribute.number.value_or(0)));
+    if (attribute.name == "captured_with") capture.made_with = attribute.text.value_or("");
+    if (attribute.name == "assumption") capture.assumptions.push_back(attribute.text.value_or(""));
+    if (attribute.name == "nodes") metadata.nodes = attribute.number.value_or(0);
   }
-  return ranks;
+  if (!capture.made_with.empty()) metadata.capture = std::move(capture);
+  return metadata;
 }
 
 std::string next_message(input::Stream& stream) {
@@ -186,7 +221,7 @@ int read_nodes(const std::string& path, const std::function<void(const ChakraNod
     try {
       const std::string message = next_message(stream);
       if (index == 0) {
-        ranks = ranks_in(pbf_reader(message));
+        ranks = metadata_in(pbf_reader(message)).ranks;
       } else {
         take(node_in(pbf_reader(message)));
       }
@@ -196,6 +231,16 @@ int read_nodes(const std::string& path, const std::function<void(const ChakraNod
     }
   }
   return ranks;
+}
+
+ChakraMetadata read_metadata(const std::string& path) {
+  input::Stream stream(path);
+  try {
+    const std::string message = stream.ahead().empty() ? "" : next_message(stream);
+    return metadata_in(pbf_reader(message));
+  } catch (const protozero::exception&) {
+    throw input::Error(path, "message 1, at byte 0, is cut short, damaged or not Chakra's");
+  }
 }
 
 std::string chakra_header(int ranks) {

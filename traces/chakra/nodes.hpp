@@ -32,7 +32,22 @@ struct ChakraNode {
   bool is_cpu_op = false;
   std::optional<std::int64_t> comm_type, comm_size, comm_src, comm_dst, comm_tag, stream, tid, tensor_size, num_ops;
   std::optional<std::string> pg_name;
+  // The rest is read only of a capture. docs/capture.md describes its attributes.
+  std::string input_shapes = {};
+  std::string input_types = {};
+  bool allows_tf32 = false;
+  std::int64_t python_calls = 0;
+  std::vector<std::int64_t> memory = {};  // a buffer's id and its new size, in turn
 };
+
+struct ChakraMetadata {
+  int ranks = 0;  // of the job, or zero
+  std::optional<Capture> capture;
+  sim::Bytes most_memory;
+  std::int64_t nodes = 0;  // that a capture's file has
+};
+
+ChakraMetadata read_metadata(const std::string& path);
 
 // Returns the job's ranks if the file's metadata gives them, else zero.
 int read_nodes(const std::string& path, const std::function<void(const ChakraNode&)>& take);

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "hopcast/input/files.hpp"
+#include "hopcast/traces/chakra/captured.hpp"
 #include "hopcast/traces/chakra/graph.hpp"
 #include "hopcast/traces/recorded/pasted.hpp"
 #include "hopcast/traces/recorded/readers.hpp"
@@ -37,6 +38,11 @@ class ChakraReader {
       rank = 0;
     }
     if (!rank) throw input::Error(path, "the name must give the rank, as in job.3.et");
+    const ChakraMetadata metadata = read_metadata(path);
+    if (!recording_.ranks.empty() && metadata.capture.has_value() != recording_.capture.has_value())
+      throw input::Error(path, "only some of the files are of a capture; give those of one job");
+    captured_.reset();
+    if (metadata.capture) captured_.emplace(path, metadata, recording_);
     NodeGraph graph(path);
     const int world = read_nodes(path, [&](const ChakraNode& node) { add(graph, node, *rank, path); });
     if (std::exchange(declared_world_, world).value_or(world) != world || (world > 0 && *rank >= world))
@@ -45,6 +51,7 @@ class ChakraReader {
     RankRecord& record = recording_.ranks.emplace_back(graph.to_record());
     if (record.census.kernels == 0) throw input::Error(path, "no node of it runs on a GPU");
     record.rank = *rank;
+    if (captured_) record.memory = captured_->finish();
     recording_.has_starts = graph.has_starts() && (recording_.has_starts || recording_.ranks.size() == 1);
     check_activities(activities_ += record.activities.size(), path);
   }
@@ -59,6 +66,8 @@ class ChakraReader {
       is_sized = is_sized || !group.ranks.empty();
     }
     if (is_sized) recording_.world = std::max(recording_.world, least_world);
+
+    if (recording_.capture) require_peers(first_file);
 
     // Messages have numbered their groups as `group_names_` does.
     bool is_assumed = false;
@@ -82,6 +91,15 @@ class ChakraReader {
   }
 
  private:
+  // A capture has a file for every rank that its messages reach, and has no times to fall back on.
+  void require_peers(const std::string& path) const {
+    for (int id = 0; id < recording_.messages.size(); ++id) {
+      const Rank peer = recording_.messages[id].peer;
+      if (peer >= 0 && std::ranges::count(recording_.ranks, peer, &RankRecord::rank) == 0)
+        throw input::Error(path, fmt::format("the capture's file of rank {} is missing; give its whole folder", peer));
+    }
+  }
+
   void define(const std::string& name, const nlohmann::json& ranks, Axis axis, const std::string& path) {
     const auto is_rank = [](const nlohmann::json& rank) { return rank.is_number_unsigned() && rank < kMostRanks; };
     if (!ranks.is_array() || !std::all_of(ranks.begin(), ranks.end(), is_rank))
@@ -139,6 +157,7 @@ class ChakraReader {
   void add(NodeGraph& graph, const ChakraNode& node, Rank own, const std::string& path) {
     if (node.type < NodeType::invalid || node.type > NodeType::collective)
       throw input::Error(path, fmt::format("node {} has the unknown type {}", node.id, static_cast<int>(node.type)));
+    if (captured_) captured_->count(node);
     if (node.type == NodeType::metadata) read_process_groups(node.input_values, path);
     // A converted trace has each collective twice: the CPU's call, and the kernel with its size.
     if (node.is_cpu_op || node.type == NodeType::invalid || node.type == NodeType::metadata)
@@ -151,12 +170,17 @@ class ChakraReader {
       lane = message.peer < 0 ? "group " + input::printable(group_names_[message.group])
                               : fmt::format("{} {}", name_of(message), message.peer);
     }
-    if (activity.message < 0 && node.duration_us == 0 && (node.num_ops > 0 || node.tensor_size > 0)) ++untimed_;
+    if (activity.message < 0 && captured_) {
+      activity.call = captured_->operator_of(node);
+    } else if (activity.message < 0 && node.duration_us == 0 && (node.num_ops > 0 || node.tensor_size > 0)) {
+      ++untimed_;
+    }
     if (node.stream || node.tid) lane = fmt::format("stream {}", node.stream ? *node.stream : *node.tid);
     graph.add(node, activity, lane);
   }
 
   Recording recording_;
+  std::optional<CapturedFile> captured_;  // of the file that is being read
   Table<std::string> group_names_;
   std::map<std::string, Group> defined_;
   std::map<int, std::set<Rank>> users_;  // by group

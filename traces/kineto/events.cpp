@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "hopcast/input/quantity.hpp"
+#include "hopcast/traces/kineto/operators.hpp"
 #include "hopcast/traces/recorded/pasted.hpp"
 
 namespace hopcast::traces {
@@ -32,6 +33,11 @@ struct Fields {
   std::optional<double> tensor_elements;
   std::string input_type;
   int inputs = 0;
+  std::optional<double> operator_id;
+  // Of all the inputs.
+  std::vector<std::vector<double>> dims;
+  std::vector<std::string> types;
+  std::vector<std::string> values;
 };
 
 bool mentions(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
@@ -104,7 +110,10 @@ class EventReader {
       keys_ = {"traceEvents"};
       has_events_ = true;
     }
-    if (in_argument("Input Dims") && keys_.size() == 5) ++fields_.inputs;
+    if (in_argument("Input Dims") && keys_.size() == 5) {
+      ++fields_.inputs;
+      fields_.dims.emplace_back();
+    }
     return open();
   }
   bool end_array() {
@@ -174,6 +183,9 @@ class EventReader {
     } else if (keys_.size() > 4) {
       if (key == "Input Dims" && fields_.inputs == 1)
         fields_.tensor_elements = fields_.tensor_elements.value_or(1) * value;
+      if (key == "Input Dims" && keys_.size() == 6 && !fields_.dims.empty()) fields_.dims.back().push_back(value);
+    } else if (key == "External id") {
+      fields_.operator_id = value;
     } else if (key == "correlation") {
       fields_.correlation = value;
     } else if (key == "wait_on_cuda_event_record_corr_id") {
@@ -212,6 +224,8 @@ class EventReader {
   }
 
   void event_text(const std::string& value) {
+    if (keys_.size() == 5 && in_argument("Input type")) fields_.types.push_back(value);
+    if (keys_.size() == 5 && in_argument("Concrete Inputs")) fields_.values.push_back(value);
     if (std::string* field = text_field(keys_[std::min<std::size_t>(keys_.size(), 4) - 1])) {
       *field = value;
     } else if (const std::optional<double> quoted = input::parse_number(value)) {
@@ -269,9 +283,23 @@ class EventReader {
       }
       const auto [start, end] = interval();
       file_.collective_calls.push_back({start, end, threads_.add(fields_.thread), file_.details.add(fields_.detail)});
+    } else if (name.starts_with("aten::") && !fields_.dims.empty()) {
+      keep_operator();
     }
-    check_activities(std::max({file_.gpu_events.size(), file_.host_calls.size() / 2, file_.collective_calls.size()}),
+    check_activities(std::max({file_.gpu_events.size(), file_.host_calls.size() / 2, file_.collective_calls.size(),
+                               file_.arithmetic_calls.size(), file_.memory_bound_ids.size() / 10}),
                      file_.path);
+  }
+
+  void keep_operator() {
+    if (has_arithmetic(fields_.name)) {
+      const auto [start, end] = interval();
+      const int call =
+          file_.operators.add(profiled_operator(fields_.name, fields_.dims, fields_.types, fields_.values));
+      file_.arithmetic_calls.push_back({start, end, threads_.add(fields_.thread), call});
+    } else if (is_memory_bound(fields_.name) && as_id(fields_.operator_id) >= 0) {
+      file_.memory_bound_ids.push_back(as_id(fields_.operator_id));
+    }
   }
 
   void keep_gpu_event(bool is_kernel) {
@@ -283,6 +311,8 @@ class EventReader {
                                 fields_.device.value_or(0),
                                 fields_.stream ? *fields_.stream : -1 - threads_.add(fields_.thread),
                                 communicates ? file_.details.add(fields_.detail) : -1});
+    if (is_kernel || name == "Memcpy DtoD") file_.gpu_events.back().operator_id = as_id(fields_.operator_id);
+    file_.gpu_events.back().uses_tf32 = mentions(fields_.name, "tf32") || mentions(fields_.name, "tensorop");
     file_.census.kernels += is_kernel ? 1 : 0;
     if (operation.empty()) return;
     ++file_.census.nccl_kernels[std::string(operation)];

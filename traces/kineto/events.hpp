@@ -30,7 +30,9 @@ struct GpuEvent {
   int name = 0;
   int device = 0;
   int stream = 0;
-  int detail = -1;  // for communication
+  int detail = -1;                // for communication
+  std::int64_t operator_id = -1;  // of the innermost one that launched it, if it stays within the GPU
+  bool uses_tf32 = false;
 
   double end() const { return start + time; }
 };
@@ -54,6 +56,14 @@ struct CollectiveCall {
   double end = 0;
   int thread = 0;
   int detail = 0;
+};
+
+// A matrix product, a convolution or attention on a host thread.
+struct ArithmeticCall {
+  double start = 0;
+  double end = 0;
+  int thread = 0;
+  int call = 0;
 };
 
 // What a cudaStreamWaitEvent was for. Only traces made with enable_cuda_sync_events have these.
@@ -81,6 +91,10 @@ struct KinetoFile {
   std::vector<CollectiveCall> collective_calls;
   std::map<std::int64_t, StreamWait> stream_waits;  // by correlation
   Table<CallDetail> details;
+  // These are of operators whose shapes were recorded.
+  Table<Operator> operators = {};
+  std::vector<ArithmeticCall> arithmetic_calls = {};
+  std::vector<std::int64_t> memory_bound_ids = {};
 };
 
 // Streams the file. The events' names are added to `names`.

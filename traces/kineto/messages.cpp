@@ -136,10 +136,11 @@ int KernelMessages::message_of(const GpuEvent& kernel, const HostCall* launch) {
   if (!message.bytes && !detail.group_size && detail.group_name.empty()) return recording_.messages.add(message);
   message.group = group_of(detail);
   if (message.role == Role::collective) return recording_.messages.add(message);
+  // PyTorch has already turned the peer's place in its group into its rank in the job (saveNcclMeta, in
+  // torch/csrc/profiler/util.cpp).
   const std::optional<int> peer = message.role == Role::send ? detail.target : detail.source;
   const std::vector<Rank>& members = recording_.groups[message.group].ranks;
-  if (peer && members.empty()) message.peer = *peer;
-  if (peer && *peer < static_cast<int>(members.size())) message.peer = members[*peer];
+  if (peer && (members.empty() || std::ranges::count(members, *peer) > 0)) message.peer = *peer;
   return recording_.messages.add(message);
 }
 

@@ -9,6 +9,7 @@
 
 #include "hopcast/input/error.hpp"
 #include "hopcast/traces/kineto/messages.hpp"
+#include "hopcast/traces/kineto/operators.hpp"
 
 namespace hopcast::traces {
 namespace {
@@ -54,7 +55,12 @@ std::vector<Moment> launches_of(KinetoFile& file) {
 class Orderer {
  public:
   Orderer(KinetoFile& file, double begin, double end, Recording& recording)
-      : file_(file), begin_(begin), end_(end), recording_(recording), messages_(file, recording) {}
+      : file_(file),
+        begin_(begin),
+        end_(end),
+        recording_(recording),
+        messages_(file, recording),
+        operators_(file, recording) {}
 
   RankRecord order() {
     std::vector<Moment> moments = launches_of(file_);
@@ -215,6 +221,7 @@ class Orderer {
     Activity next = {.start = at(event.start), .time = microseconds(event.time), .name = event.name};
     next.stream = static_cast<std::int16_t>(streams_.add(event.stream));
     if (event.detail >= 0) next.message = messages_.message_of(event, moment.call);
+    next.call = operators_.operator_of(event, moment.call);
     Lane& lane = lanes_[next.stream];
     std::vector<Index> awaited = std::exchange(lane.awaited, {});
     if (moment.call != nullptr) {
@@ -275,6 +282,7 @@ class Orderer {
   double end_;
   Recording& recording_;
   KernelMessages messages_;
+  KernelOperators operators_;
   RankRecord record_;
   Table<int> streams_;
   std::vector<Lane> lanes_;  // by stream

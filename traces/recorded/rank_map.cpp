@@ -4,17 +4,53 @@
 
 namespace hopcast::traces {
 
-// The first few ranks of a job are repeated in turn, which keeps each one's place in its node. Ranks that were
-// picked here and there, as from each stage of a pipeline, stand for those that follow them.
+namespace {
+
+// How far apart the recorded ranks are, if they are one of each stage of a pipeline whose stages tile the job.
+std::optional<int> stage_stride(const Recording& recording) {
+  const auto count = static_cast<int>(recording.ranks.size());
+  const int stride = count > 1 ? recording.ranks[1].rank : 0;
+  if (stride == 0 || recording.world % (stride * count) != 0) return std::nullopt;
+  for (int stage = 0; stage < count; ++stage) {
+    if (recording.ranks[stage].rank != stage * stride) return std::nullopt;
+  }
+  bool has_messages = false;
+  for (int id = 0; id < recording.messages.size(); ++id) {
+    const Rank peer = recording.messages[id].peer;
+    if (peer >= 0 && record_of(recording, peer) == nullptr) return std::nullopt;
+    has_messages = has_messages || peer >= 0;
+  }
+  return has_messages ? std::optional(stride) : std::nullopt;
+}
+
+}  // namespace
+
+// The first few ranks of a job are repeated in turn, which keeps each one's place in its node. One of each stage of a
+// pipeline stands for its stage. Ranks that were picked here and there stand for those that follow them.
 RankMap::RankMap(const Recording& recording, int ranks) : recording_(recording), copies_(recording.ranks.size()) {
   const auto count = static_cast<int>(recording.ranks.size());
   const bool are_first = recording.ranks.back().rank == count - 1;
+  const std::optional<int> stride = are_first ? 1 : stage_stride(recording);
   for (Rank rank = 0; rank < ranks; ++rank) {
     const Rank own = recording.world > 0 ? rank % recording.world : rank;
     const auto after = std::ranges::upper_bound(recording.ranks, own, {}, &RankRecord::rank);
-    records_.push_back(are_first ? own % count : std::max(0, static_cast<int>(after - recording.ranks.begin()) - 1));
+    records_.push_back(stride ? own / *stride % count
+                              : std::max(0, static_cast<int>(after - recording.ranks.begin()) - 1));
     ++copies_[records_.back()];
   }
+}
+
+std::vector<Rank> RankMap::pairs(Rank sender, Rank receiver) const {
+  if (copies(sender) == 0 || copies(sender) != copies(receiver)) return {};
+  const auto record_index = [&](Rank rank) { return record_of(recording_, rank) - recording_.ranks.data(); };
+  std::vector<Rank> ends;
+  for (Rank rank = 0; rank < std::ssize(records_); ++rank) {
+    if (records_[rank] != record_index(sender)) continue;
+    const Rank peer = rank + receiver - sender;
+    if (peer < 0 || peer >= std::ssize(records_) || records_[peer] != record_index(receiver)) return {};
+    ends.insert(ends.end(), {rank, peer});
+  }
+  return ends;
 }
 
 int RankMap::copies(Rank recorded) const {

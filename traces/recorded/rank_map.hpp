@@ -17,6 +17,8 @@ class RankMap {
 
   // The groups that stand for this one, if the ranks that play its members can be divided into such.
   std::optional<Communicator> communicator(const Group& group) const;
+  // The same for a message: each sender and then its receiver. Empty if they cannot be paired.
+  std::vector<Rank> pairs(Rank sender, Rank receiver) const;
 
  private:
   std::vector<Rank> members_of(const Group& group) const;

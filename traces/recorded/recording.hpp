@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "hopcast/traces/operators/operator.hpp"
 #include "hopcast/traces/trace.hpp"
 
 namespace hopcast::traces {
@@ -87,6 +88,7 @@ struct Activity {
   std::uint32_t sequence = 0;
   std::int16_t stream = 0;
   bool queued = false;
+  int call = -1;  // the operator that launched it, if its shapes are known
 
   sim::Duration end() const { return start + time; }
 };
@@ -108,6 +110,19 @@ struct Census {
   std::vector<sim::Duration> steps;
 };
 
+// What the allocator had handed out, in a capture.
+struct CapturedMemory {
+  sim::Bytes held;  // between steps
+  sim::Bytes peak;  // of the step
+  sim::Bytes most;  // at any time, the script's set-up included
+};
+
+// A script that ran with no GPU, so its activities have shapes and no times.
+struct Capture {
+  std::string made_with;  // "PyTorch 2.11.0"
+  std::vector<std::string> assumptions;
+};
+
 struct RankRecord {
   Rank rank = 0;
   std::string file;
@@ -119,6 +134,7 @@ struct RankRecord {
   sim::Duration tail;                // of the host, after the last activity
   sim::Duration span;                // from the origin to the end, if the starts are known
   sim::Duration origin;              // after that of the earliest rank
+  CapturedMemory memory = {};
 };
 
 struct Recording {
@@ -134,6 +150,8 @@ struct Recording {
   Table<Message> messages;
   std::vector<std::string> warnings;
   std::string conflict;  // between ranks, which rules out a replay
+  Table<Operator> operators = {};
+  std::optional<Capture> capture = {};
 };
 
 // In a job of `world` ranks; zero if that is needed and unknown.

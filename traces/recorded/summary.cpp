@@ -22,6 +22,21 @@ RankTimes times_of(const RankRecord& rank, std::optional<sim::Duration> span) {
   return has_starts ? occupancy.times(*span) : sums;
 }
 
+Flops captured_flops(const Recording& recording, const RankRecord& rank) {
+  std::map<int, double> calls;  // by operator
+  for (const Activity& activity : rank.activities) {
+    if (activity.call >= 0) ++calls[activity.call];
+  }
+  Flops sum;
+  for (const auto& [id, count] : calls) {
+    for (const Kernel& kernel : arithmetic_of(recording.operators[id])) {
+      const Flops flops = flops_of(kernel);
+      sum = {sum.gemm + count * flops.gemm, sum.attention + count * flops.attention};
+    }
+  }
+  return sum;
+}
+
 }  // namespace
 
 void RankTimes::add(const RankTimes& other, double weight) {
@@ -80,6 +95,7 @@ Summary summarise(const Recording& recording, int world) {
   for (const RankRecord& rank : recording.ranks) {
     summary.ranks.emplace_back().add(times_of(rank, span), 1.0 / recording.steps);
     summary.mean.add(summary.ranks.back(), 1.0 / recording.ranks.size());
+    if (recording.capture) summary.flops.push_back(captured_flops(recording, rank));
     for (const Activity& activity : rank.activities) {
       if (activity.message < 0) continue;
       const int id = activity.agreed >= 0 ? activity.agreed : activity.message;

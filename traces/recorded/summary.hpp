@@ -57,6 +57,7 @@ struct Summary {
   std::vector<RankTimes> ranks;  // in one step
   RankTimes mean;
   std::map<MessageKind, MessageTimes> messages;
+  std::vector<Flops> flops = {};  // of each rank of a capture
 };
 
 // `world` stands in for the job's size where the recording leaves that open.

@@ -1,6 +1,7 @@
 #include "hopcast/traces/recorded/to_trace.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -21,9 +22,10 @@ std::int64_t span_of(const Group& group) {
 
 class Translator {
  public:
-  Translator(const Recording& recording, int ranks) : recording_(recording), rank_map_(recording, ranks) {
-    // Every time of the host is recorded, so the framework's constants go unused.
-    trace_.framework = "generic";
+  Translator(const Recording& recording, int ranks, Rescaling rescaled)
+      : recording_(recording), rank_map_(recording, ranks), rescaled_(std::move(rescaled)) {
+    // Where every time of the host is recorded, the framework's constants go unused.
+    trace_.framework = recording.capture ? kCapturedFramework : "generic";
     trace_.program_of_rank = rank_map_.records();
     for (const RankRecord& rank : recording.ranks) {
       for (std::size_t stream = trace_.streams.size(); stream < rank.streams.size(); ++stream)
@@ -31,7 +33,7 @@ class Translator {
     }
     trace_.streams.emplace_back("host");
     for (const RankRecord& rank : recording.ranks) {
-      trace_.programs.push_back({fmt::format("as rank {} recorded", rank.rank)});
+      trace_.programs.push_back({fmt::format("as rank {}{}", rank.rank, recording.capture ? "" : " recorded")});
       if (rank_map_.copies(rank.rank) == 0) continue;
       recording.has_compute ? write_timed(rank) : write_calls(rank);
     }
@@ -81,21 +83,52 @@ class Translator {
   std::optional<Action> predicted(Rank own, const Activity& activity) {
     const Message& message = recording_.messages[activity.agreed >= 0 ? activity.agreed : activity.message];
     if (message.role == Role::other) return keep("the trace does not say what they moved");
-    if (message.role != Role::collective && (rank_map_.copies(own) != 1 || rank_map_.copies(message.peer) != 1))
-      return keep("sends and receives need a record of every rank at either end");
+    const int channel = message.role == Role::collective ? 0 : channel_of(own, message);
+    if (channel < 0) return keep("sends and receives need a record of a rank at either end");
     if (!message.bytes) return keep("the trace gives no size for them");
     // The matching has warned of the rest.
     if (activity.agreed < 0) return std::nullopt;
     if (message.role == Role::collective) return collective(message);
-    const bool sends = message.role == Role::send;
-    const std::vector<Rank> ends = {sends ? own : message.peer, sends ? message.peer : own};
-    if (std::ranges::max(ends) >= static_cast<Rank>(rank_map_.records().size()))
-      return keep("their peers are left out");
-    const auto [known, is_new] =
-        of_channel_.try_emplace({message.group, ends, message.tag}, trace_.communicators.size());
-    if (is_new) trace_.communicators.push_back({fmt::format("rank {} to {}", ends[0], ends[1]), Axis::pp, 2, ends});
-    if (!sends) return Receive{known->second};
-    return Send{known->second, std::max(*message.bytes, sim::Bytes(1))};
+    if (message.role == Role::receive) return Receive{channel};
+    return Send{channel, std::max(*message.bytes, sim::Bytes(1))};
+  }
+
+  // -1 if there can be none.
+  int channel_of(Rank own, const Message& message) {
+    const auto [sender, receiver] =
+        message.role == Role::send ? std::pair(own, message.peer) : std::pair(message.peer, own);
+    const auto [known, is_new] = of_channel_.try_emplace({message.group, sender, receiver, message.tag}, -1);
+    if (!is_new || sender == receiver) return known->second;
+    std::vector<Rank> pairs = rank_map_.pairs(sender, receiver);
+    if (pairs.empty()) return -1;
+    trace_.communicators.push_back({fmt::format("rank {} to {}", sender, receiver), Axis::pp, 2, std::move(pairs)});
+    return known->second = static_cast<int>(trace_.communicators.size()) - 1;
+  }
+
+  // Each rank is a group of its own with its host.
+  int host_group() {
+    if (host_group_) return *host_group_;
+    Communicator alone = {"host", Axis::offload, 1, std::vector<Rank>(rank_map_.records().size())};
+    std::iota(alone.members.begin(), alone.members.end(), 0);
+    trace_.communicators.push_back(std::move(alone));
+    return *(host_group_ = static_cast<int>(trace_.communicators.size()) - 1);
+  }
+
+  // It has no times, so the cost models give them all, the host's too.
+  Action captured(Rank own, const Activity& activity) {
+    if (activity.stream == Activity::kHost) return Synchronize();
+    if (activity.message >= 0) {
+      if (const std::optional<Action> action = predicted(own, activity)) return *action;
+      throw input::Error(recording_.source,
+                         fmt::format("the captured ranks cannot stand for all {}: rank {} calls {} in a way that does "
+                                     "not repeat across the job, or that its peers do not answer",
+                                     recording_.world, own, name_of(recording_.messages[activity.message])));
+    }
+    const Operator& call = recording_.operators[activity.call];
+    if (call.transfer) return HostTransfer{host_group(), *call.transfer, std::max(call.traffic, sim::Bytes(1))};
+    const auto [known, is_new] = kernels_.try_emplace(activity.call);
+    if (is_new) known->second = kernels_of(call);
+    return Compute{.kernels = known->second, .launches = 1, .python_calls = call.python_calls};
   }
 
   void write(Block& block, Rank own, const Activity& activity, RecordedTimes times) {
@@ -105,6 +138,7 @@ class Translator {
     if (!action) {
       std::tie(times.work, times.communicates, times.late) =
           std::tuple(activity.time, activity.message >= 0, activity.late);
+      if (rescaled_ && activity.call >= 0) times.work = rescaled_(activity);
       block.ops.push_back({name, activity.stream, Compute(), times});
       return;
     }
@@ -137,7 +171,13 @@ class Translator {
       }
       const std::size_t before = block.ops.size();
       const RecordedTimes times = {activity.gap + (places.empty() ? rank.origin : sim::Duration()), activity.delay};
-      if (activity.stream == Activity::kHost) {
+      if (recording_.capture) {
+        // It marks when the rank reaches a message, before it waits for other ranks.
+        const bool is_message_or_copy =
+            is_message(activity) || (activity.call >= 0 && recording_.operators[activity.call].transfer);
+        if (is_message_or_copy) block.ops.push_back({"launch", stream, Compute(), RecordedTimes()});
+        block.ops.push_back({recording_.names[activity.name], stream, captured(rank.rank, activity)});
+      } else if (activity.stream == Activity::kHost) {
         block.ops.push_back({recording_.names[activity.name], stream, Synchronize(), times});
       } else {
         write(block, rank.rank, activity, times);
@@ -176,18 +216,25 @@ class Translator {
 
   const Recording& recording_;
   const RankMap rank_map_;
+  const Rescaling rescaled_;
   Trace trace_;
-  std::map<int, int> of_group_;  // communicators; -1 if there can be none
-  std::map<std::tuple<int, std::vector<Rank>, int>, int> of_channel_;
+  std::optional<int> host_group_;
+  std::map<int, std::vector<Kernel>> kernels_;  // by operator
+  std::map<int, int> of_group_;                 // communicators; -1 if there can be none
+  std::map<std::tuple<int, Rank, Rank, int>, int> of_channel_;
   std::map<std::string, int> kept_;  // by cause
 };
 
 }  // namespace
 
 Trace to_trace(const Recording& recording, int ranks, std::vector<std::string>& warnings) {
+  return to_trace(recording, ranks, warnings, {});
+}
+
+Trace to_trace(const Recording& recording, int ranks, std::vector<std::string>& warnings, Rescaling rescaled) {
   if (!recording.conflict.empty())
     throw input::Error(recording.source, recording.conflict + "; one rank's file can be replayed alone");
-  return Translator(recording, ranks).finish(warnings);
+  return Translator(recording, ranks, std::move(rescaled)).finish(warnings);
 }
 
 }  // namespace hopcast::traces
