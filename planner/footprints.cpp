@@ -19,7 +19,7 @@ std::vector<Footprint> footprints(const traces::ShardedModel& model) {
       table[index].kept = inference_memory(graph).count();
     } else {
       const traces::TrainingMemory memory = training_memory(graph, model.job().options.tuning.lora_rank == 0);
-      table[index] = {memory.kept.count(), memory.working.count()};
+      table[index] = {memory.kept.count(), memory.working.count(), autocast_memory(graph).count()};
     }
   }
   return table;

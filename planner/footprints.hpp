@@ -10,8 +10,9 @@ namespace hopcast::planner {
 
 // Bytes of activations in one part of the model, for one micro-batch.
 struct Footprint {
-  double kept = 0;     // from its forward pass to its backward one; in serving, the most at once
-  double working = 0;  // during its backward pass, on top of what is kept
+  double kept = 0;      // from its forward pass to its backward one; in serving, the most at once
+  double working = 0;   // during its backward pass, on top of what is kept
+  double autocast = 0;  // that is kept as well, where the residual stream is in fp32
 };
 
 // By Part::index().

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "hopcast/planner/native_memory.hpp"
 #include "hopcast/planner/part_sizes.hpp"
 #include "hopcast/traces/graph/counts.hpp"
 #include "hopcast/traces/job/layout.hpp"
@@ -34,11 +35,13 @@ class StageSizer {
         job_(job),
         gpus_(gpus),
         parts_(parts_by_slot(model, job)),
+        sizes_(sizes),
         weights_(sizes.weights),
         footprints_(sizes.footprints),
         caches_(sizes.caches) {}
 
   StageMemory of(int stage) const {
+    if (job_.has_native_state()) return native_stage_memory(model_, job_, gpus_, parts_, sizes_, stage);
     StageMemory memory = {.stage = stage};
     std::vector<int> counts(weights_.size());
     for (int chunk = 0; chunk < job_.chunks(); ++chunk) {
@@ -170,6 +173,7 @@ class StageSizer {
   const Job& job_;
   int gpus_;
   std::vector<std::vector<Part>> parts_;
+  const PartSizes& sizes_;
   const std::vector<traces::ByFamily<traces::Weights>>& weights_;
   const std::vector<Footprint>& footprints_;
   const std::vector<traces::RequestCache>& caches_;
@@ -188,13 +192,11 @@ std::pair<Bytes, Bytes> memory_range(const topology::Cluster& cluster) {
 Memory memory_within(const Model& model, const Job& job, const cost_models::Profile& profile, int gpus, Bytes capacity,
                      const PartSizes& sizes) {
   const StageSizer sizer(model, job, gpus, sizes);
-  const Bytes runtime = sim::gibibytes(profile.get("memory.reserve_gib"));
-  const double fragmentation = profile.get("memory.fragmentation");
   Memory memory;
   for (int stage = 0; stage < job.stages(); ++stage) {
     StageMemory& use = memory.stages.emplace_back(sizer.of(stage));
     use.capacity = capacity;
-    use.reserve = runtime + (use.activations + use.logits + use.buffers) * fragmentation;
+    use.reserve = memory_reserve(profile, use.activations + use.logits + use.buffers);
   }
   return memory;
 }
@@ -233,6 +235,10 @@ Memory estimate_memory(const Model& model, const Job& job, const cost_models::Pr
     capacity = std::min(capacity, cluster.gpu(rank).memory);
   }
   return memory;
+}
+
+Bytes memory_reserve(const cost_models::Profile& profile, Bytes transient) {
+  return sim::gibibytes(profile.get("memory.reserve_gib")) + transient * profile.get("memory.fragmentation");
 }
 
 Bytes smallest_memory(const topology::Cluster& cluster) { return memory_range(cluster).first; }

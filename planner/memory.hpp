@@ -46,6 +46,9 @@ Memory estimate_memory(const traces::Model& model, const traces::Job& job, const
 Memory estimate_memory(const traces::Model& model, const traces::Job& job, const cost_models::Profile& profile,
                        const topology::Cluster& cluster);
 
+// What lies outside the allocator's count, when so much is allocated and freed within a step.
+sim::Bytes memory_reserve(const cost_models::Profile& profile, sim::Bytes transient);
+
 // Of all the cluster's GPUs.
 sim::Bytes smallest_memory(const topology::Cluster& cluster);
 

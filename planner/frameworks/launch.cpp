@@ -187,6 +187,8 @@ Translation translate_job(Dialect dialect, const traces::Model& model, const tra
   const Json wanted = to_json(job);
   Json note = Json::object();
   if (dialect == Dialect::nccl_env) note = wanted;
+  // A job that asks for the first FSDP's constants keeps them.
+  if (dialect == Dialect::torchtitan && job.framework.name == "fsdp") note["framework"] = job.framework.name;
   if (dialect == Dialect::deepspeed) note["seq_len"] = job.seq_len;
   if (dialect != Dialect::nccl_env && job.serves())
     return {translation.settings, {named_value("phase", wanted["phase"])}};

@@ -112,7 +112,7 @@ void read_torchtitan(Settings& settings, const traces::Model& model, int gpus, i
     set(parallelism(name), key, settings.take(parallelism(name)).value_or("1"));
     return job.count(key, {1, 4096});
   };
-  set("", "framework", "fsdp");
+  if (!job.has("framework")) set("", "framework", "fsdp2");
   settings.copy("--training.seq_len", job, "seq_len");
   const int tp = degree("tensor_parallel_degree", "tp");
   const int cp = degree("context_parallel_degree", "cp");

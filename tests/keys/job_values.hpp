@@ -27,7 +27,7 @@ inline std::map<std::string, std::vector<std::string>> job_values() {
       {"sequence_parallel", both},
       {"recompute", {"none", "selective", "full"}},
       {"precision", {"fp8", "fp16"}},
-      {"framework", {"megatron-core", "megatron-2021", "fsdp", "deepseek", "generic"}},
+      {"framework", {"megatron-core", "megatron-2021", "fsdp", "fsdp2", "deepseek", "generic"}},
       {"attention", {"unfused", "flash1", "flash2"}},
       {"fused_norm", both},
       {"overlap_gradients", both},

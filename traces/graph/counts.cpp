@@ -148,4 +148,11 @@ RequestCache request_cache(const LayerGraph& graph, double tokens) {
   return cache;
 }
 
+int count_norms(const LayerGraph& graph) {
+  return static_cast<int>(std::ranges::count_if(graph.operations, [](const Operation& operation) {
+    const auto* elementwise = operation.as<ops::Elementwise>();
+    return elementwise != nullptr && elementwise->kind == ops::Elementwise::Kind::norm;
+  }));
+}
+
 }  // namespace hopcast::traces

@@ -31,4 +31,7 @@ struct RequestCache {
 };
 RequestCache request_cache(const LayerGraph& graph, double tokens);
 
+// Of the residual stream.
+int count_norms(const LayerGraph& graph);
+
 }  // namespace hopcast::traces

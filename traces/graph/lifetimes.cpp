@@ -41,8 +41,9 @@ double backward_scratch(const LayerGraph& graph, const Operation& operation, boo
   if (linear == nullptr) return 0;
   // With sequence parallelism, the side of which a rank holds a slice is gathered whole.
   const TensorId sliced = linear->split == ops::Split::row ? operation.outputs[0] : operation.inputs[0];
-  const double missing_rows =
-      linear->split == ops::Split::none ? 0 : rows_through(graph, operation) - graph.rows_of(sliced);
+  const double missing_rows = linear->split == ops::Split::none || linear->keeps_gathered
+                                  ? 0
+                                  : rows_through(graph, operation) - graph.rows_of(sliced);
   const double gathered = kGradientBytes * missing_rows * graph.tensors[sliced].width;
   return gathered + (linear->module == ops::Module::output && trains_ends ? weight_gradient : 0);
 }
@@ -151,6 +152,7 @@ boost::container::small_vector<KeptTensor, 8> kept_by(const LayerGraph& graph, c
     } else {
       keep({input});
     }
+    if (linear->keeps_gathered) kept.back().bytes *= rows_through(graph, operation) / graph.rows_of(input);
   } else if (const auto* elementwise = operation.as<ops::Elementwise>()) {
     keep_by_cost(cost_of(*elementwise), operation.outputs[0]);
   } else if (const auto* residual = operation.as<ops::Residual>()) {
@@ -175,6 +177,16 @@ boost::container::small_vector<KeptTensor, 8> kept_by(const LayerGraph& graph, c
 
 TrainingMemory training_memory(const LayerGraph& graph, bool trains_ends) {
   return BackwardPass(graph).memory(trains_ends);
+}
+
+sim::Bytes autocast_memory(const LayerGraph& graph) {
+  double copies = count_norms(graph);
+  for (const Operation& operation : graph.operations) {
+    const bool reads_stream =
+        operation.as<ops::Linear>() != nullptr && graph.tensors[operation.inputs[0]].rows == Rows::residual;
+    if (reads_stream) copies += static_cast<double>(operation.outputs.size()) - 1;
+  }
+  return sim::Bytes(2 * copies * graph.elements(LayerGraph::kInput));
 }
 
 sim::Bytes inference_memory(const LayerGraph& graph) {

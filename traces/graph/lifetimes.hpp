@@ -28,6 +28,10 @@ struct TrainingMemory {
 // Gradients of a layer's weights are left out, since what is held of them depends on how they are reduced.
 TrainingMemory training_memory(const LayerGraph& graph, bool trains_ends);
 
+// What is kept beyond that under autocast. The residual stream is then in fp32, and each matrix that reads a norm's
+// output keeps a 16-bit copy of its own.
+sim::Bytes autocast_memory(const LayerGraph& graph);
+
 // The most that is alive at once in a forward pass that keeps nothing.
 sim::Bytes inference_memory(const LayerGraph& graph);
 

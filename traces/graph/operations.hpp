@@ -20,9 +20,10 @@ struct Linear {
   Split split = Split::none;
   double groups = 1;  // of a block-diagonal matrix
   Precision precision = Precision::bf16;
-  double stored_bytes = 0;     // of a weight, in serving
-  bool input_is_cast = false;  // the kernel before it already wrote its input in `precision`
-  bool is_persistent = false;  // it is a part of one long kernel
+  double stored_bytes = 0;      // of a weight, in serving
+  bool input_is_cast = false;   // the kernel before it already wrote its input in `precision`
+  bool is_persistent = false;   // it is a part of one long kernel
+  bool keeps_gathered = false;  // under sequence parallelism it keeps its whole input, and not only the rank's slice
 
   bool is_in_layer() const {
     return module != Module::router && module != Module::embedding && module != Module::output;

@@ -1,13 +1,17 @@
 #include <algorithm>
 #include <cmath>
 
+#include "hopcast/traces/graph/counts.hpp"
 #include "hopcast/traces/graph/passes.hpp"
 
 namespace hopcast::traces {
 namespace {
 
 // Megatron pads the vocabulary so that each rank's part is a multiple of 128.
-double vocabulary_shard(double vocab, int tp) { return std::ceil(vocab / (128.0 * tp)) * 128; }
+double vocabulary_shard(double vocab, const Job& job) {
+  const double multiple = job.framework.native_layers ? 1 : 128;
+  return std::ceil(vocab / (multiple * job.tp)) * multiple;
+}
 
 double shard_of_count(double count, double most_shards, int ranks) {
   return count / std::min<double>(ranks, most_shards);
@@ -21,11 +25,13 @@ void shard_operation(LayerGraph& graph, Operation& operation, const Job& job) {
   } else if (auto* scan = operation.as<ops::Scan>()) {
     scan->heads /= job.tp;
   } else if (auto* lookup = operation.as<ops::Lookup>()) {
-    lookup->table_rows = vocabulary_shard(lookup->table_rows, job.tp);
+    lookup->table_rows = vocabulary_shard(lookup->table_rows, job);
   } else if (auto* linear = operation.as<ops::Linear>()) {
     // A rank's blocks of a block-diagonal matrix are those of its own inputs and outputs.
     const bool is_grouped = linear->split == ops::Split::none && graph.tensors[operation.outputs[0]].most_shards > 1;
     if (is_grouped) linear->groups /= job.tp;
+    linear->keeps_gathered =
+        job.framework.native_layers && linear->split == ops::Split::column && !is_routed(operation);
     if (linear->module != ops::Module::output) return;
     // In serving every rank already has each sequence's last token.
     if (job.serves()) linear->split = ops::Split::none;
@@ -46,7 +52,7 @@ void shard(LayerGraph& graph, const Job& job, const Batch& batch) {
 
   for (Tensor& tensor : graph.tensors) {
     if (tensor.rows == Rows::predicted) {
-      tensor.width = vocabulary_shard(tensor.width, job.tp);
+      tensor.width = vocabulary_shard(tensor.width, job);
     } else {
       tensor.width =
           shard_of_count(tensor.width, tensor.most_shards, tensor.rows == Rows::expert ? job.expert_tp : job.tp);

@@ -42,6 +42,8 @@ input::Object serving_defaults(const input::Object& file, Workload phase) {
       R"({"zero": 0, "sequence_parallel": false, "attention": "cudnn", "overlap_gradients": false})", "serving"));
 }
 
+constexpr std::array<std::string_view, 3> kFullyShardNames = {"never", "in-pipelines", "always"};
+
 Framework read_framework(const std::string& name, const input::Object& traits) {
   return {.name = name,
           .constants = traits.text("constants", name),
@@ -55,7 +57,9 @@ Framework read_framework(const std::string& name, const input::Object& traits) {
           .balances_layers = traits.flag("balances_layers", false),
           .narrow_activations = traits.flag("narrow_activations", false),
           .scatter_gather = traits.flag("scatter_gather"),
-          .runs = read_supported_options(traits.object("runs"))};
+          .runs = read_supported_options(traits.object("runs")),
+          .fully_shard = traits.choice<FullyShard>("fully_shard", kFullyShardNames, FullyShard::never),
+          .native_layers = traits.flag("native_layers", false)};
 }
 
 }  // namespace
@@ -86,6 +90,14 @@ int Job::shards(ModelState state, int gpus, Family family) const {
       sharding.group == 0 && std::ranges::max(sharding.planes, {}, &StateSharding::shards).shards == 0;
   const bool spans_all = all > 1 ? count == all : follows_zero && zero > state;
   return spans_all ? replicas(gpus, family) : std::gcd(count, replicas(gpus, family));
+}
+
+bool Job::has_native_state() const {
+  const bool is_used =
+      framework.fully_shard == FullyShard::always || (framework.fully_shard == FullyShard::in_pipelines && pp > 1);
+  const auto is_plain = [](const StateSharding& plane) { return plane.shards == 0 && !plane.offload; };
+  return is_used && !serves() && zero != 1 && std::ranges::all_of(options.sharding.planes, is_plain) &&
+         options.sharding.cold_experts == 0 && !options.sync.by_deadline;
 }
 
 Job read_job(const input::Object& file) {

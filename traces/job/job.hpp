@@ -39,6 +39,9 @@ struct SupportedOptions {
   auto operator<=>(const SupportedOptions&) const = default;
 };
 
+// Where a framework leaves its weights and gradients to PyTorch's `fully_shard`, which is FSDP2.
+enum class FullyShard { never, in_pipelines, always };
+
 // What a framework does that no job key changes. Weights always take two bytes.
 struct Framework {
   std::string name;
@@ -54,6 +57,10 @@ struct Framework {
   bool narrow_activations = false;  // in fp8: 8 bits for dispatch and MLPs' activations, 12 for attention's
   bool scatter_gather = false;      // each tensor rank sends a slice between stages, and the receivers gather it
   SupportedOptions runs;
+  FullyShard fully_shard = FullyShard::never;
+  // Its layers are PyTorch's own modules, split by DTensor. Each matrix is a tensor of its own, the vocabulary is not
+  // padded, a gathered sequence is kept whole, and recomputation stops at the last tensor that is kept.
+  bool native_layers = false;
 
   auto operator<=>(const Framework&) const = default;
 };
@@ -130,6 +137,14 @@ struct Job {
     return gpus / stages() / (family == kCommon ? tp : ep * expert_tp);
   }
   int shards(ModelState state, int gpus, Family family = kCommon) const;
+
+  // Whether the state is held as PyTorch holds it: in fp32, by DDP if that is all the parallelism, and else by FSDP2.
+  // Offloading, and groups of their own for the kinds of state, are beyond that.
+  bool has_native_state() const;
+  bool uses_ddp() const { return has_native_state() && zero == 0 && tp * cp * pp * ep == 1; }
+  bool uses_fsdp2() const { return has_native_state() && !uses_ddp(); }
+  // For each parameter, as they are accumulated and reduced.
+  double gradient_bytes() const { return has_native_state() ? sizeof(float) : framework.gradient_bytes; }
 };
 
 std::vector<Key> job_keys();

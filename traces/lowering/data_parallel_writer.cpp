@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "hopcast/traces/graph/counts.hpp"
+#include "hopcast/traces/lowering/linear_writer.hpp"
 #include "hopcast/traces/lowering/sharded_model.hpp"
 #include "hopcast/traces/lowering/update.hpp"
 
@@ -34,6 +36,24 @@ std::vector<Bucket> buckets_of(const std::vector<const Weights*>& parts, double 
   return buckets;
 }
 
+// Under sequence parallelism each rank's norm has seen only its own tokens. DTensor sums each one's gradient apart.
+std::vector<int> norms_to_sum(const ShardedModel& model) {
+  std::vector<int> norms(model.table_size());
+  const Job& job = model.job();
+  if (!job.uses_fsdp2() || !job.framework.native_layers || !job.splits_sequence() || job.options.tuning.lora_rank > 0)
+    return norms;
+  for (int index = 0; index < model.table_size(); ++index) {
+    if (!Part::at(index).frozen) norms[index] = count_norms(model.graph(Part::at(index)));
+  }
+  return norms;
+}
+
+// In parameters. DDP's buckets are of 25 MiB. Megatron's rule keeps each rank's share large enough to fill the links.
+double bucket_size(const Job& job, int replicas) {
+  if (job.bucket_bytes > sim::Bytes()) return job.bucket_bytes.count() / job.gradient_bytes();
+  return job.uses_ddp() ? sim::mebibytes(25).count() / job.gradient_bytes() : std::max(40e6, 1e6 * replicas);
+}
+
 }  // namespace
 
 DataParallelWriter::DataParallelWriter(const ShardedModel& model, TraceBuilder& trace,
@@ -43,11 +63,12 @@ DataParallelWriter::DataParallelWriter(const ShardedModel& model, TraceBuilder& 
       job_(model.job()),
       chunks_(std::move(chunks)),
       weights_(model.weights()),
+      norms_(norms_to_sum(model)),
       movers_{StateMover(job_, trace, kCommon, gpus_per_node, 1),
               StateMover(job_, trace, kRouted, gpus_per_node,
                          job_.options.sharding.active_experts_only ? model.load().active_in_step : 1)} {
   for (const std::vector<Part>& parts : chunks_) hooks_.emplace_back(parts.size());
-  if (job_.overlap_gradients) fill_buckets(deferred);
+  if (job_.overlap_gradients && !job_.uses_fsdp2()) fill_buckets(deferred);
 }
 
 void DataParallelWriter::add_block(std::vector<int>& blocks, BlockBuilder& out) {
@@ -71,9 +92,7 @@ void DataParallelWriter::fill_buckets(double deferred) {
     for (const Family family : {kCommon, kRouted}) {
       std::vector<const Weights*> parts;
       for (const Part part : chunks_[chunk]) parts.push_back(&weights_[part.index()][family]);
-      // Megatron's rule keeps each rank's share of a bucket large enough to fill the links.
-      const double given = job_.bucket_bytes.count() / job_.framework.gradient_bytes;
-      const double size = given > 0 ? given : std::max(40e6, 1e6 * job_.replicas(trace_.gpus(), family));
+      const double size = bucket_size(job_, job_.replicas(trace_.gpus(), family));
       for (const Bucket& bucket :
            buckets_of(parts, sync.grouping == Grouping::tile ? std::max(size, 0x1p18) : size, sync.grouping)) {
         const OpList reduction = movers_[family].finish(bucket.parameters);
@@ -108,12 +127,23 @@ void DataParallelWriter::fill_buckets(double deferred) {
   }
 }
 
-// Before a part runs, the fetches of the next `prefetch` parts are under way and its own is done. The embedding and
-// the loss stay whole from their forward pass to their backward one.
-void DataParallelWriter::add_fetches(std::vector<Step>& steps, int stream) {
+// The loss stays whole from its forward pass to its backward one. So does the embedding, except under FSDP2.
+//
+// FSDP2 frees weights after a backward pass, and with ZeRO-3 after a forward pass too. In a pipeline it keeps them
+// after a backward pass (PipelineStage, in torch/distributed/pipelining/stage.py).
+bool DataParallelWriter::needs_fetch(Part part, bool forward, bool at_edge, bool follows_backward) const {
+  if (!forward && part.frozen) return false;
+  if (!job_.uses_fsdp2()) return forward || part.is_layer();
+  const bool is_freed_after_forward = job_.zero == 3 && part.kind != PartKind::loss;
+  if (job_.pp == 1) return forward || is_freed_after_forward;
+  return (forward && at_edge) || (is_freed_after_forward && !follows_backward);
+}
+
+// Before a part runs, the fetches of the next `prefetch` parts are under way and its own is done.
+void DataParallelWriter::add_fetches(std::vector<Step>& steps, int stream, const std::function<bool(Part)>& is_needed) {
   const auto fetch_of = [&](Part part) {
     OpList op_list;
-    if (stream == kBackwardGatherStream && (!part.is_layer() || part.frozen)) return op_list;
+    if (!is_needed(part)) return op_list;
     for (const Family family : {kCommon, kRouted}) {
       const double resident = family == kRouted ? 1 - job_.options.sharding.cold_experts : 1;
       op_list.append(movers_[family].fetch(weights_[part.index()][family].stored * resident));
@@ -136,6 +166,30 @@ void DataParallelWriter::add_fetches(std::vector<Step>& steps, int stream) {
   }
 }
 
+// Returns how many operations it put on the stream. FSDP2 sums over all the replicas each time that it scatters.
+int DataParallelWriter::start_reduction(BlockBuilder& out, Part part) {
+  // A pipeline has accumulated them in fp32.
+  const sim::Bytes norm(model_.hidden * (job_.pp > 1 ? job_.gradient_bytes() : kHalf));
+  for (int count = 0; count < norms_[part.index()]; ++count)
+    out.add("all_reduce", Collective{trace_.tensor_group(), CollectiveOp::all_reduce, norm});
+  int started = 0;
+  for (const Family family : {kCommon, kRouted}) {
+    const double parameters = weights_[part.index()][family].trained_count();
+    OpList reduction = movers_[family].scatter(parameters);
+    if (job_.uses_fsdp2()) reduction.append(movers_[family].finish(parameters));
+    started += reduction.start(out, kGradientStream);
+  }
+  return started;
+}
+
+// In a pipeline FSDP2 keeps whole gradients, and reduces them all once the last backward pass is over.
+void DataParallelWriter::add_last_scatters(std::vector<Step>& steps) {
+  if (steps.empty()) return;
+  BlockBuilder out("encode gradients");
+  for (const Step& step : steps) start_reduction(out, step.part);
+  add_block(steps.back().after, out);
+}
+
 // A part's whole gradient is held until it has been scattered, so only one other may be waiting.
 void DataParallelWriter::add_scatters(std::vector<Step>& steps) {
   std::map<Part, std::vector<int>> blocks;
@@ -143,10 +197,7 @@ void DataParallelWriter::add_scatters(std::vector<Step>& steps) {
     const auto [known, is_new] = blocks.try_emplace(step.part);
     if (is_new) {
       BlockBuilder out("encode gradients");
-      int started = 0;
-      for (const Family family : {kCommon, kRouted})
-        started +=
-            movers_[family].scatter(weights_[step.part.index()][family].trained_count()).start(out, kGradientStream);
+      const int started = start_reduction(out, step.part);
       if (started > 0) out.join(kGradientStream, job_.overlap_gradients ? 2 * started : 0);
       add_block(known->second, out);
     }
@@ -154,16 +205,23 @@ void DataParallelWriter::add_scatters(std::vector<Step>& steps) {
   }
 }
 
-std::vector<Step> DataParallelWriter::steps(int chunk, PassKind kind, bool at_edge) {
+std::vector<Step> DataParallelWriter::steps(int chunk, PassKind kind, bool at_edge, bool follows_backward) {
   const bool forward = kind == PassKind::forward;
   std::vector<Step> steps;
   for (std::size_t part = 0; part < chunks_[chunk].size(); ++part)
     steps.push_back(
         {forward && at_edge ? hooks_[chunk][part].on_first_forward : std::vector<int>(), chunks_[chunk][part]});
   if (!forward) std::ranges::reverse(steps);
-  if (kind != PassKind::weights) add_fetches(steps, forward ? kForwardGatherStream : kBackwardGatherStream);
+  if (kind != PassKind::weights) {
+    add_fetches(steps, forward ? kForwardGatherStream : kBackwardGatherStream,
+                [&](Part part) { return needs_fetch(part, forward, at_edge, follows_backward); });
+  }
   if (forward || kind == PassKind::inputs) return steps;
-  add_scatters(steps);
+  if (!job_.uses_fsdp2() || job_.pp == 1) {
+    add_scatters(steps);
+  } else if (at_edge) {
+    add_last_scatters(steps);
+  }
   for (std::size_t part = 0; part < steps.size() && at_edge; ++part) {
     BlockBuilder out("encode gradients");
     hooks_[chunk][part].on_last_gradient.start(out, kGradientStream);
@@ -179,7 +237,8 @@ Block DataParallelWriter::update(const Block& after_reduction) {
     for (const std::vector<Part>& parts : chunks_) {
       for (const Part part : parts) trained[family] += weights_[part.index()][family].trained_count();
     }
-    if (!job_.overlap_gradients) movers_[family].finish(trained[family]).start(out, kGradientStream);
+    if (!job_.overlap_gradients && !job_.uses_fsdp2())
+      movers_[family].finish(trained[family]).start(out, kGradientStream);
   }
   out.join(kGradientStream);
   out.append(after_reduction);

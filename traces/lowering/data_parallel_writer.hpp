@@ -1,6 +1,8 @@
 // What sharding and data parallelism add around each part of one stage's passes.
 #pragma once
 
+#include <functional>
+
 #include "hopcast/traces/job/schedule.hpp"
 #include "hopcast/traces/lowering/parts.hpp"
 #include "hopcast/traces/lowering/state_mover.hpp"
@@ -23,7 +25,8 @@ class DataParallelWriter {
                      int gpus_per_node, double deferred);
 
   // In the order of the pass. `at_edge` marks a chunk's first forward pass, or the pass that ends its gradients.
-  std::vector<Step> steps(int chunk, PassKind kind, bool at_edge);
+  // `follows_backward` says that the chunk's last pass was a backward one.
+  std::vector<Step> steps(int chunk, PassKind kind, bool at_edge, bool follows_backward = false);
   // From the last gradient until the weights are ready, or on their way.
   Block update(const Block& after_reduction);
 
@@ -34,8 +37,11 @@ class DataParallelWriter {
   };
 
   void fill_buckets(double deferred);
-  void add_fetches(std::vector<Step>& steps, int stream);
+  bool needs_fetch(Part part, bool forward, bool at_edge, bool follows_backward) const;
+  void add_fetches(std::vector<Step>& steps, int stream, const std::function<bool(Part)>& is_needed);
+  int start_reduction(BlockBuilder& out, Part part);
   void add_scatters(std::vector<Step>& steps);
+  void add_last_scatters(std::vector<Step>& steps);
   void add_block(std::vector<int>& blocks, BlockBuilder& out);
   bool overlaps_refresh(Family family) const;
 
@@ -44,6 +50,7 @@ class DataParallelWriter {
   const Job& job_;
   std::vector<std::vector<Part>> chunks_;
   std::vector<ByFamily<Weights>> weights_;
+  std::vector<int> norms_;  // by part: those whose gradients the tensor-parallel ranks must sum
   ByFamily<StateMover> movers_;
   std::vector<std::vector<Hooks>> hooks_;  // by chunk and part
 };

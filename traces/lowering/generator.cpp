@@ -71,7 +71,7 @@ class Generator {
   }
 
  private:
-  using PassKey = std::tuple<int, PassKind, bool>;  // see DataParallelWriter::steps
+  using PassKey = std::tuple<int, PassKind, bool, bool>;  // see DataParallelWriter::steps
   struct Stage {
     int index = 0;
     DataParallelWriter data_parallel;
@@ -153,7 +153,8 @@ class Generator {
 
   const std::vector<Step>& steps_of(Stage& stage, PassKey key) {
     const auto [known, is_new] = stage.steps.try_emplace(key);
-    if (is_new) known->second = stage.data_parallel.steps(std::get<0>(key), std::get<1>(key), std::get<2>(key));
+    const auto [chunk, kind, at_edge, follows_backward] = key;
+    if (is_new) known->second = stage.data_parallel.steps(chunk, kind, at_edge, follows_backward);
     return known->second;
   }
 
@@ -206,9 +207,14 @@ class Generator {
     for (int chunk = 0; chunk < job_.chunks(); ++chunk)
       chunk_edges.push_back(
           {edges(slot_of(job_, stage.index, chunk), false), edges(slot_of(job_, stage.index, chunk), true)});
-    const auto key_of = [&](const Pass& pass) {
-      return PassKey(pass.chunk, pass.kind,
-                     pass.micro_batch == (pass.kind == PassKind::forward ? 0 : micro_batches - 1));
+    std::vector<bool> follows_backward(job_.chunks());
+    // It must see each pass once, in order.
+    const auto next_key = [&](const Pass& pass) {
+      const bool forward = pass.kind == PassKind::forward;
+      const PassKey key(pass.chunk, pass.kind, pass.micro_batch == (forward ? 0 : micro_batches - 1),
+                        follows_backward[pass.chunk]);
+      if (job_.uses_fsdp2() && pass.kind != PassKind::weights) follows_backward[pass.chunk] = !forward;
+      return key;
     };
     const int own = job_.micro_batches(builder_.gpus()) / job_.halves();
     BlockBuilder steal("");
@@ -227,9 +233,10 @@ class Generator {
         if (pass.kind != PassKind::weights)
           append(calls, chunk_edges[pass.chunk][pass.kind == PassKind::forward ? 0 : 1].open);
       }
-      const std::optional<PassKey> partner = group.size() > 1 ? std::optional(key_of(group[1])) : std::nullopt;
-      const auto [known, is_new] = stage.bodies.try_emplace({key_of(group[0]), partner});
-      if (is_new) known->second = body(stage, key_of(group[0]), partner);
+      const PassKey key = next_key(group[0]);
+      const std::optional<PassKey> partner = group.size() > 1 ? std::optional(next_key(group[1])) : std::nullopt;
+      const auto [known, is_new] = stage.bodies.try_emplace({key, partner});
+      if (is_new) known->second = body(stage, key, partner);
       for (const Call& call : known->second) append(calls, call.block, call.times);
       for (const Pass& pass : group) {
         const std::optional<int>& close = chunk_edges[pass.chunk][pass.kind == PassKind::forward ? 0 : 1].close;

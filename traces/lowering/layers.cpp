@@ -1,8 +1,22 @@
 #include "hopcast/traces/lowering/layers.hpp"
 
+#include "hopcast/traces/graph/lifetimes.hpp"
 #include "hopcast/traces/lowering/graph_writer.hpp"
 
 namespace hopcast::traces {
+
+namespace {
+
+// PyTorch's checkpoint stops as soon as it has everything that the backward pass needs. That is before the last
+// operation that keeps a tensor runs, unless it keeps its own result.
+LayerGraph up_to_last_kept(LayerGraph graph) {
+  std::vector<Operation>& operations = graph.operations;
+  while (!operations.empty() && kept_by(graph, operations.back()).empty()) operations.pop_back();
+  if (!operations.empty() && operations.back().as<ops::Linear>() != nullptr) operations.pop_back();
+  return graph;
+}
+
+}  // namespace
 
 Block part_block(const ShardedModel& model, TraceBuilder& trace, Part part, PassKind kind) {
   if (part.frozen && kind != PassKind::forward) return {};
@@ -11,7 +25,11 @@ Block part_block(const ShardedModel& model, TraceBuilder& trace, Part part, Pass
   LinearWriter block(std::string(kPartNames[static_cast<int>(part.kind)]) + kPassNames[static_cast<int>(kind)],
                      model.job(), trace, kind, part.frozen, graph.rows[Rows::all]);
   GraphWriter out(block, model.batch());
-  if (kind == PassKind::forward || graph.recomputes_all) out.forward(graph);
+  if (kind == PassKind::forward) {
+    out.forward(graph);
+  } else if (graph.recomputes_all) {
+    out.forward(model.job().framework.native_layers ? up_to_last_kept(graph) : graph);
+  }
   if (kind != PassKind::forward) out.backward(graph);
   return in_role(block.out().take(), kind == PassKind::weights ? ComputeRole::weight_gradients : ComputeRole::pass);
 }

@@ -121,21 +121,22 @@ void LinearWriter::row_backward(const Linear& linear) {
   weight_gradient(linear);
 }
 
-// With sequence parallelism only a slice of the input was kept, so it is gathered again for the weight gradient.
+// With sequence parallelism Megatron keeps only a slice of the input, and gathers it again for the weight gradient.
 void LinearWriter::column_backward(const Linear& linear) {
   prepare(linear, linear.rows * linear.out, true);
   const bool split = job_.splits_sequence();
+  const bool regathers = split && !job_.framework.native_layers;
   if (job_.tp == 1 || kind_ != PassKind::backward || !(job_.framework.async_tensor_backward || pipelines())) {
     run(input_gradient(linear));
-    if (split && trains_weights())
+    if (regathers && trains_weights())
       out_.add("all_gather", Collective{trace_.tensor_group(), CollectiveOp::all_gather,
                                         sim::Bytes(activation_bytes(linear.in, linear.precision))});
     weight_gradient(linear);
     return sum_over_ranks(linear.in);
   }
-  if (split) beside(CollectiveOp::all_gather, activation_bytes(linear.in, linear.precision));
+  if (regathers) beside(CollectiveOp::all_gather, activation_bytes(linear.in, linear.precision));
   run(input_gradient(linear));
-  if (split) out_.join(kTensorStream);
+  if (regathers) out_.join(kTensorStream);
   beside(split ? CollectiveOp::reduce_scatter : CollectiveOp::all_reduce, activation_bytes(linear.in));
   weight_gradient(linear);
   out_.join(kTensorStream);

@@ -46,7 +46,7 @@ ByFamily<Weights> fixed_weights(const LayerGraph& graph, const Job& job, int lor
 
 }  // namespace
 
-ByFamily<Weights> trained_weights(const LayerGraph& graph) {
+ByFamily<Weights> trained_weights(const LayerGraph& graph, bool splits_matrices) {
   ByFamily<Weights> weights;
   double small = 0;
   for (const Operation& operation : graph.operations) {
@@ -55,7 +55,11 @@ ByFamily<Weights> trained_weights(const LayerGraph& graph) {
     if (is_routed(operation)) {
       weights[kRouted].trained.push_back(count);
     } else if (matrix_weights(graph, operation) > 0) {
-      weights[kCommon].trained.push_back(std::exchange(small, 0) + count);
+      const bool splits = splits_matrices && operation.as<ops::Linear>() != nullptr;
+      for (const TensorId output : splits ? operation.outputs : TensorIds{operation.outputs[0]}) {
+        const double share = splits ? graph.tensors[output].width / graph.width(operation.outputs) : 1;
+        weights[kCommon].trained.push_back(std::exchange(small, 0) + count * share);
+      }
     } else {
       small += count;
     }
@@ -121,8 +125,8 @@ std::vector<ByFamily<Weights>> ShardedModel::weights() const {
   for (int index = 0; index < table_size(); ++index) {
     const Part part = Part::at(index);
     const bool is_trained = !job_.serves() && !part.frozen && lora_rank == 0;
-    table[index] =
-        is_trained ? trained_weights(graph(part)) : fixed_weights(graph(part), job_, part.frozen ? 0 : lora_rank);
+    table[index] = is_trained ? trained_weights(graph(part), job_.framework.native_layers)
+                              : fixed_weights(graph(part), job_, part.frozen ? 0 : lora_rank);
   }
   return table;
 }

@@ -14,7 +14,8 @@ LayerGraph sharded_layer(const Model& model, LayerType type, const Job& job, con
                          const ExpertLoad& load);
 
 // Of a part that is trained in full. A tensor of weights is a matrix with the biases and norms that come before it.
-ByFamily<Weights> trained_weights(const LayerGraph& graph);
+// With `splits_matrices`, those that the graph has fused count apart.
+ByFamily<Weights> trained_weights(const LayerGraph& graph, bool splits_matrices = false);
 
 // Gives the graph of an expert layer the rows of one wave, on one rank.
 void set_wave(LayerGraph& graph, const WaveLoad& load);

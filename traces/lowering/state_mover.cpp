@@ -17,7 +17,7 @@ struct Coding {
 // sparsification read and write a residual, and finding the k largest takes three more passes of a radix select.
 Coding coding_of(const Job& job) {
   const GradientSync& sync = job.options.sync;
-  const double plain = job.framework.gradient_bytes;
+  const double plain = job.gradient_bytes();
   const std::array<Coding, kCompressionNames.size()> codings = {
       {{plain, 0}, {2, plain > 2 ? 3.0 : 0}, {1 + 4.0 / 128, 3}, {6 * sync.density, 8}, {6 * sync.density, 5}}};
   return codings[static_cast<int>(sync.compression)];
@@ -51,7 +51,7 @@ StateMover::StateMover(const Job& job, TraceBuilder& trace, Family family, int g
       moving_share_(moving_share),
       replicas_(job.replicas(trace.gpus(), family)) {
   for (const ModelState state : {kOptimizerState, kGradientState, kParameterState})
-    shards_[state] = job.shards(state, trace.gpus(), family);
+    shards_[state] = job.shards(job.uses_fsdp2() ? kOptimizerState : state, trace.gpus(), family);
 }
 
 // Hierarchically, a node's ranks scatter among themselves, each does its part with the other nodes, and they gather.
@@ -89,7 +89,7 @@ void StateMover::reduce(OpList& op_list, CollectiveOp op, int size, int stride, 
   const Coding coding = coding_of(job_);
   elements *= moving_share_;
   const double bytes = elements * coding.wire_bytes;
-  op_list.coding += Bytes(elements * job_.framework.gradient_bytes * coding.passes);
+  op_list.coding += Bytes(elements * job_.gradient_bytes() * coding.passes);
   op_list.kernels += static_cast<int>(coding.passes);
   if (sync.compression == Compression::none || sync.compression == Compression::bits16)
     return transmit(op_list, kGradientState, op, size, stride, bytes);
@@ -118,6 +118,8 @@ OpList StateMover::fetch(Bytes stored) {
   if (offloads(kParameterState))
     op_list = with_host(kParameterState, HostWork::download, stored / shards_[kParameterState]);
   transmit(op_list, kParameterState, CollectiveOp::all_gather, shards_[kParameterState], 1, stored.count());
+  // FSDP2 gathers into one buffer, and copies each tensor out of it.
+  if (job_.uses_fsdp2() && !op_list.ops.empty()) op_list.append({.coding = stored * 2, .kernels = 1});
   return op_list;
 }
 
@@ -125,9 +127,8 @@ OpList StateMover::scatter(double parameters) {
   OpList op_list;
   reduce(op_list, CollectiveOp::reduce_scatter, shards_[kGradientState], 1, parameters);
   if (offloads(kGradientState))
-    op_list.append(
-        with_host(kGradientState, HostWork::upload,
-                  Bytes(parameters * moving_share_ * job_.framework.gradient_bytes / shards_[kGradientState])));
+    op_list.append(with_host(kGradientState, HostWork::upload,
+                             Bytes(parameters * moving_share_ * job_.gradient_bytes() / shards_[kGradientState])));
   return op_list;
 }
 
@@ -137,8 +138,7 @@ OpList StateMover::finish(double parameters) {
   OpList op_list;
   // Gradients that were summed on the host come back to be sent on.
   if (offloads(kGradientState) && gradient < replicas_)
-    op_list =
-        with_host(kGradientState, HostWork::download, Bytes(parameters * job_.framework.gradient_bytes / gradient));
+    op_list = with_host(kGradientState, HostWork::download, Bytes(parameters * job_.gradient_bytes() / gradient));
   reduce(op_list, CollectiveOp::reduce_scatter, optimizer / gradient, gradient, parameters / gradient);
   reduce(op_list, CollectiveOp::all_reduce, replicas_ / optimizer, optimizer, parameters / optimizer);
   return op_list;

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "hopcast/planner/search/bound.hpp"
@@ -49,11 +50,22 @@ std::vector<std::string> traits_of(const testing::RandomScenario& drawn) {
 }
 
 input::Names everything_to_draw() {
-  input::Names wanted = {"megatron-core",     "megatron-2021", "fsdp",
-                         "deepseek",          "generic",       "fp8",
-                         "latent attention",  "waves",         "slow GPU",
-                         "degraded link",     "mixed nodes",   "odd GPU count",
-                         "empty chunk",       "layers moved",  "micro-batches moved",
+  input::Names wanted = {"megatron-core",
+                         "megatron-2021",
+                         "fsdp",
+                         "fsdp2",
+                         "deepseek",
+                         "generic",
+                         "fp8",
+                         "latent attention",
+                         "waves",
+                         "slow GPU",
+                         "degraded link",
+                         "mixed nodes",
+                         "odd GPU count",
+                         "empty chunk",
+                         "layers moved",
+                         "micro-batches moved",
                          "layers that differ"};
   for (const traces::Key& key : traces::job_keys()) wanted.push_back(key.name);
   wanted.insert(wanted.end(), traces::kBackendNames.begin(), traces::kBackendNames.end());
@@ -101,7 +113,11 @@ void check_bounds(const Scenario& given, const Prediction& prediction) {
 
 TEST_CASE("Whatever is asked for, folded equals unfolded, the parts add up, and the bounds are below") {
   std::set<std::string> seen;
-  for (int seed = 0; seed < seed_count(300); ++seed) {
+  std::vector<int> seeds(seed_count(300));
+  std::iota(seeds.begin(), seeds.end(), 0);
+  // About one scenario in 600 moves micro-batches, and this is the first.
+  seeds.push_back(627);
+  for (const int seed : seeds) {
     const testing::RandomScenario drawn = random_scenario(seed);
     INFO(drawn.description);
     check_folding(drawn, 0.005);
