@@ -1,5 +1,6 @@
 #include "hopcast/planner/tracing/recorded.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "hopcast/planner/tracing/observer.hpp"
@@ -16,7 +17,10 @@ traces::Occupancy occupancy_of(const FinishedRun& run, int rank_class, RecordedP
     const traces::Op& op = *bound.op;
     const sim::Span& span = run.timeline.spans[task];
     const sim::TaskId before = std::exchange(last[op.stream], task);
-    const sim::Duration arrival = run.timeline.end_of(before);
+    // The host's time to issue a captured message is no wait for other ranks.
+    const sim::Duration issuing = op.recorded ? sim::Duration() : bound.host_lead;
+    const sim::Duration arrival =
+        std::min(run.timeline.end_of(before) + issuing, std::max(span.start, run.timeline.end_of(before)));
     if (const Price* price = run.price_of(bound)) {
       occupancy.communicate(arrival, span.start, span.end);
       const int size = run.trace.communicators[run.folding.groups[bound.group].communicator].group_size;
@@ -26,7 +30,7 @@ traces::Occupancy occupancy_of(const FinishedRun& run, int rank_class, RecordedP
     } else if (std::holds_alternative<traces::Receive>(op.action)) {
       if (span.cause == before || span.cause == sim::kNone) return;
       occupancy.communicate(arrival, std::max(arrival, run.timeline.spans[span.cause].start), span.end);
-    } else if (const sim::Duration start = run.start_of(op, task); op.recorded->communicates) {
+    } else if (const sim::Duration start = run.start_of(op, task); op.recorded && op.recorded->communicates) {
       occupancy.communicate(start, std::min(start + op.recorded->late, span.end), span.end);
     } else {
       occupancy.compute(start, span.end);

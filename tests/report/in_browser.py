@@ -84,6 +84,14 @@ class Reports(unittest.TestCase):
         answer, page = self.open(f"simulate --cluster dgx-h100:2 --trace {EXAMPLES}/workload.txt")
         self.assertEqual(len(page["sections"]["Messages"]["rows"]), len(answer["messages"]))
 
+    def test_a_capture_is_shown_with_its_timeline_operators_and_memory(self):
+        answer, page = self.open(f"simulate --cluster dgx-h100:2 --trace {EXAMPLES}/captured")
+        self.assertEqual(len(page["sections"]["Operators"]["rows"]), len(answer["operators"]))
+        self.assertIn("The step in time", page["sections"])
+        _, page = self.open(f"simulate --cluster dgx-h100:2 --set cluster.gpu=rtx-4090 --set cluster.intra_node=pcie "
+                            f"--trace {EXAMPLES}/captured")
+        self.assertRegex(page["answer"], "^This job does not fit")
+
     def test_a_no_is_said_first(self):
         large = "--cluster rtx-4090-x4 --model llama-3.1-70b --seq-len 2k --global-batch 4"
         self.assertRegex(self.open(f"plan {large}", status=1)[1]["answer"], "^Nothing fits")

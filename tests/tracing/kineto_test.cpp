@@ -153,6 +153,58 @@ TEST_CASE("A pipeline's receive waits for its send") {
   CHECK(figure(message_in(replay, "send", 2 << 20), "transfer_us") < 100);
 }
 
+TEST_CASE("A send's peer is its rank in the job, and one recorded pipeline stands for all") {
+  const auto replay_of = [](const std::vector<int>& recorded) {
+    const TempFolder folder;
+    for (const int rank : recorded) {
+      const bool sends = rank < 2;
+      const std::string place =
+          fmt::format(R"(,"Process Group Name":"{0}","Process Group Ranks":"[{0}, {1}]","{2} Rank":{3})", rank % 2,
+                      rank % 2 + 2, sends ? "Dst" : "Src", rank ^ 2);
+      Profiled(rank, 4)
+          .kernel("ncclDevKernel_SendRecv", 20, 0, 10, 9000,
+                  kernel_args(sends ? "send" : "recv", 1 << 20, "Half", 2) + place)
+          .call("cudaDeviceSynchronize", 20, 8990)
+          .save(folder);
+    }
+    return json_of("simulate --cluster dgx-a100 --trace " + folder.path());
+  };
+  for (const nlohmann::json& replay : {replay_of({0, 1, 2, 3}), replay_of({0, 2})}) {
+    CHECK(replay["warnings"].empty());
+    CHECK(figure(replay, "step_time_s") < 0.0001);
+    CHECK(message_in(replay, "send", 2 << 20)["calls"] == 2);
+  }
+}
+
+TEST_CASE("Recorded compute is rescaled to another GPU where it has shapes, and the answer says where not") {
+  const TempFolder folder;
+  const std::string product =
+      R"("External id":1,"Input Dims":[[8192,8192],[8192,8192]],"Input type":["c10::BFloat16","c10::BFloat16"])";
+  const auto record = [&](const std::string& gpu, const std::string& category) {
+    Profiled rank(0, 1);
+    rank.on(gpu).range(category, "aten::mm", 0, 5, product).kernel("gemm", 7, 1, 10, 4000, R"("External id":1)");
+    rank.range(category, "aten::add", 10, 5, R"("External id":2,"Input Dims":[[8192]],"Input type":["float"])");
+    rank.kernel("add", 7, 11, 4010, 2000, R"("External id":2)")
+        .kernel("custom", 7, 21, 6010, 2000, R"("External id":3)");
+    return " --trace " +
+           folder.write("rank.json", category.empty() ? replaced(rank.text(), "Input Dims", "Other") : rank.text());
+  };
+  // Against an A100, this one has half the arithmetic and a quarter of the bandwidth.
+  const std::string slower = folder.write("slower.json", R"({"gpus_per_node": 1,
+      "gpu": {"base": "a100-sxm-80gb", "fp16_tflops": 156, "watts": 100, "memory_gb_s": 509.75}})");
+  const std::string a100 = "NVIDIA A100-SXM4-80GB";
+  const nlohmann::json rescaled = json_of("simulate --cluster " + slower + record(a100, "cpu_op"));
+  CHECK(figure(rescaled, "compute_s") == near(2 * 0.004 + 4 * 0.002 + 0.002, 0.01));
+  CHECK(figure(rescaled, "rescaled_share") == near(0.75));
+  CHECK(figure(json_of("simulate --cluster dgx-a100" + record(a100, "cpu_op")), "compute_s") == near(0.008));
+
+  const nlohmann::json shapeless = json_of("simulate --cluster " + slower + record(a100, ""));
+  CHECK(figure(shapeless, "compute_s") == near(0.008));
+  CHECK_THAT(shapeless["compute_basis"], contains("no shapes were recorded"));
+  CHECK_THAT(hopcast("compare --cluster dgx-a100 --cluster dgx-h100" + record("Mystery 9000", "cpu_op")).out,
+             contains("Mystery 9000 is not in the catalogue"));
+}
+
 TEST_CASE("Communication of unknown size keeps its time, with a warning") {
   const TempFolder folder;
   Profiled rank(0, 2);

@@ -65,15 +65,21 @@ class Profiled {
                fmt::format(R"("stream":{},"correlation":{}{}{})", stream, launch, args.empty() ? "" : ",", args));
   }
 
+  Profiled& on(const std::string& gpu) {
+    devices_ = fmt::format(R"("deviceProperties":[{{"id":0,"name":"{}"}}],)", gpu);
+    return *this;
+  }
+
   std::string text() const {
-    return fmt::format("{{\"distributedInfo\":{{\"rank\":{},\"world_size\":{}}},\n\"traceEvents\":[\n{}\n]}}\n", rank_,
-                       world_, events_);
+    return fmt::format("{{{}\"distributedInfo\":{{\"rank\":{},\"world_size\":{}}},\n\"traceEvents\":[\n{}\n]}}\n",
+                       devices_, rank_, world_, events_);
   }
   std::string save(const TempFolder& folder) const { return folder.write(fmt::format("rank{}.json", rank_), text()); }
 
  private:
   int rank_;
   int world_;
+  std::string devices_;
   std::string events_;
 };
 

@@ -27,6 +27,7 @@ struct Request {
   std::function<bool()> interrupted;
   std::vector<std::string> warnings;
   bool is_trial = false;  // asked again only for its figures, so advice is not worked out
+  bool has_report = false;
 };
 
 struct Flag {

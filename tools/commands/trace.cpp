@@ -21,7 +21,7 @@ Command trace_command() {
           .summary = "Summarise a recorded job: communication share, exposed time and message sizes",
           .examples = {"examples/ddp", "examples/workload.txt --json"},
           .flags = {kStepFlag},
-          .files = "PyTorch profiler or Chakra traces, NCCL_DEBUG logs or a SimAI workload, or their folder",
+          .files = "A capture, PyTorch profiler or Chakra traces, NCCL logs or a SimAI workload, or a folder",
           .takes_cluster = false,
           .run = run_trace};
 }

@@ -14,6 +14,7 @@ struct Answer {
   Json json;
   std::string text;
   bool verdict = true;
+  Json pictures = {};  // for a report, if they cannot be drawn again from `json`
 };
 
 // Null if it is empty.

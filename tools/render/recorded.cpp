@@ -11,7 +11,9 @@ namespace hopcast::tools {
 std::string trace_line(const traces::Recording& recording) {
   constexpr std::array kFormats = {"PyTorch profiler", "Chakra", "NCCL log", "SimAI workload"};
   const auto recorded = static_cast<int>(recording.ranks.size());
-  std::string text = fmt::format("Trace    {}: {}; ", recording.source, kFormats[static_cast<int>(recording.format)]);
+  const std::string kind = recording.capture ? "a script captured with " + recording.capture->made_with
+                                             : kFormats[static_cast<int>(recording.format)];
+  std::string text = fmt::format("Trace    {}: {}; ", recording.source, kind);
   if (recording.world == 0) {
     text += "one rank of any number";
   } else {
@@ -20,6 +22,13 @@ std::string trace_line(const traces::Recording& recording) {
   if (!recording.ranks[0].gpu.empty()) text += " on " + recording.ranks[0].gpu;
   if (recording.steps > 1) text += "; the mean of " + counted(recording.steps, "step");
   return paragraph(text, "         ");
+}
+
+std::string assumption_list(const traces::Recording& recording) {
+  if (!recording.capture || recording.capture->assumptions.empty()) return "";
+  std::string text = "\nThe capture assumes that:\n";
+  for (const std::string& assumption : recording.capture->assumptions) text += paragraph("- " + assumption, "  ");
+  return text;
 }
 
 Json times_json(const traces::RankTimes& times, std::optional<sim::Duration> step) {
@@ -37,7 +46,7 @@ Json times_json(const traces::RankTimes& times, std::optional<sim::Duration> ste
 Json recorded_times_json(const traces::Recording& recording, const traces::RankTimes& times) {
   const sim::Duration step = times.compute + times.exposed + times.exposed_late + times.idle;
   Json json = times_json(times, recording.has_starts ? std::optional(step) : std::nullopt);
-  if (!recording.has_compute) json["compute_s"] = nullptr;
+  if (!recording.has_compute || recording.capture) json["compute_s"] = nullptr;
   if (!recording.has_starts && times.communication == sim::Duration()) json["comm_s"] = nullptr;
   return json;
 }

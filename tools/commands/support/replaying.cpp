@@ -8,6 +8,7 @@
 #include "hopcast/tools/commands/support/shared_flags.hpp"
 #include "hopcast/tools/render/answers/replay.hpp"
 #include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/page/step_timeline.hpp"
 #include "hopcast/tools/render/recorded.hpp"
 #include "hopcast/traces/recorded/to_trace.hpp"
 
@@ -25,8 +26,21 @@ void refuse_job_flags(const input::Object& flags) {
   }
 }
 
+// The script's shards and groups were cut for its ranks, so no other number will do.
+int captured_ranks(const Request& request, const traces::Recording& recording, int gpus) {
+  int wanted = std::min(gpus, recording.world);
+  if (request.flags.has("ranks"))
+    wanted = request.flags.text("ranks") == "all" ? gpus : request.flags.count("ranks", {1, 1.0 * gpus});
+  if (wanted == recording.world) return wanted;
+  throw input::Error(request.flags.has("ranks") ? "--ranks" : "--cluster",
+                     fmt::format("the script was captured for {}, and cannot be replayed on {}; capture it again with "
+                                 "--ranks {}",
+                                 counted(recording.world, "rank"), counted(wanted, "GPU"), wanted));
+}
+
 int ranks_to_replay(Request& request, const traces::Recording& recording, const topology::Cluster& cluster) {
   const int gpus = cluster.gpu_count();
+  if (recording.capture) return captured_ranks(request, recording, gpus);
   if (request.flags.has("ranks"))
     return request.flags.text("ranks") == "all" ? gpus : request.flags.count("ranks", {1, 1.0 * gpus});
   if (recording.world > gpus) {
@@ -36,6 +50,15 @@ int ranks_to_replay(Request& request, const traces::Recording& recording, const 
                                    counted(gpus, "GPU"), recording.world));
   }
   return recording.world > 0 ? recording.world : gpus;
+}
+
+// Fills in what `replayed` says of its compute.
+traces::Trace trace_to_replay(Replayed& replayed, const cost_models::Platform& platform, Request& request) {
+  const traces::Recording& recording = replayed.recording;
+  if (!recording.capture) replayed.rescaled = planner::rescale(recording, platform);
+  traces::Trace trace = to_trace(recording, replayed.ranks, request.warnings, replayed.rescaled.time_of);
+  if (recording.capture) replayed.captured = planner::captured_figures(recording, trace, platform);
+  return trace;
 }
 
 RecordedPrediction replay_recording(const traces::Recording& recording, const traces::Trace& trace,
@@ -54,7 +77,7 @@ RecordedPrediction replay_recording(const traces::Recording& recording, const tr
 }  // namespace
 
 std::vector<Flag> recording_flags() {
-  return {{"trace", "FILE...", "Replay a recorded job; see `hopcast trace --help`"},
+  return {{"trace", "FILE...", "Replay a recorded job or a captured script; see `hopcast trace --help`"},
           kStepFlag,
           {"ranks", "N|all", "Replay it on so many GPUs, by changing its data parallelism"}};
 }
@@ -74,14 +97,19 @@ Answer simulate_recording(Request& request) {
   traces::Recording recording = load_recorded(request);
   const int ranks = ranks_to_replay(request, recording, cluster);
   Replayed replayed = {recording, summarise(recording, ranks), {}, ranks};
-  const traces::Trace trace = to_trace(recording, ranks, request.warnings);
+  const traces::Trace trace = trace_to_replay(replayed, platform, request);
   // Most of a long trace's memory.
   for (traces::RankRecord& rank : recording.ranks) rank.activities = {};
   replayed.prediction = replay_recording(recording, trace, platform, request.flags);
   warn_of_idle_keys(request, planner::cluster_key_effects(
                                  cluster, {.links = planner::kinds_of(replayed.prediction.links), .runs_steps = true}));
   export_trace(request, trace, platform);
-  return replay_answer(replayed, cluster);
+  Answer answer = replay_answer(replayed, cluster);
+  if (request.has_report && recording.has_compute) {
+    const auto draw = [&](const planner::FinishedRun& run) { answer.pictures["timeline"] = recording_timeline(run); };
+    replay(trace, platform, read_fidelity(request.flags), {.finished = draw});
+  }
+  return answer;
 }
 
 RecordedVariants::RecordedVariants(Request& request) {
@@ -89,7 +117,7 @@ RecordedVariants::RecordedVariants(Request& request) {
   recording_ = load_recorded(request);
 }
 
-std::string RecordedVariants::heading() const { return trace_line(recording_); }
+std::string RecordedVariants::heading() const { return trace_line(recording_) + assumption_list(recording_); }
 
 Json RecordedVariants::figures(Request& variant) const {
   refuse_job_flags(variant.flags);
@@ -98,10 +126,10 @@ Json RecordedVariants::figures(Request& variant) const {
   const cost_models::Platform platform(cluster, profile);
   add_warnings(variant, platform);
   try {
-    const int ranks = ranks_to_replay(variant, recording_, cluster);
-    const RecordedPrediction prediction =
-        replay_recording(recording_, to_trace(recording_, ranks, variant.warnings), platform, variant.flags);
-    return replay_row(prediction, ranks);
+    Replayed replayed = {.recording = recording_, .ranks = ranks_to_replay(variant, recording_, cluster)};
+    const traces::Trace trace = trace_to_replay(replayed, platform, variant);
+    replayed.prediction = replay_recording(recording_, trace, platform, variant.flags);
+    return replay_row(replayed);
   } catch (const input::Error& error) {
     return {{"error", error.what()}};
   }

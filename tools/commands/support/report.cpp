@@ -63,6 +63,7 @@ std::string take_report_path(Request& request) {
   if (path.extension() != ".html" && path.extension() != ".htm")
     request.flags.fail("report", "expected the name of a page, such as report.html");
   request.flags = request.flags.with("report", "null", "--report");
+  request.has_report = true;
   return path;
 }
 
@@ -70,6 +71,7 @@ void write_report(const std::string& path, const std::vector<std::string>& argum
                   const Answer& answer) {
   const Json* step = featured_step(answer.json);
   Json extras = step != nullptr ? step_pictures(*step, request) : Json::object();
+  if (answer.pictures.is_object()) extras.update(answer.pictures);
   for (const char* limit : {"days", "budget", "max_latency_ms", "max_latency_us"}) {
     if (request.flags.has(limit)) extras[limit] = request.flags.number(limit, {0, 1e15});
   }

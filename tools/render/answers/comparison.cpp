@@ -89,7 +89,7 @@ std::string variant_table(const Json& variants) {
       row.emplace_back("-");
       continue;
     }
-    // A recorded job has no tokens or memory to show.
+    // A recorded job has no tokens to show, and only a captured one has memory.
     const auto cell = [&](const char* key, const auto& format) {
       return variant.contains(key) ? format(variant[key].get<double>()) : "-";
     };
@@ -113,8 +113,13 @@ std::string variant_notes(const Json& variants) {
       parts.push_back((variant.value("planned", false) ? "planned as " : "") + variant["strategy"].get<std::string>());
     if (variant.contains("cause")) parts.push_back(variant["cause"]);
     if (variant.contains("error")) parts.push_back("cannot run: " + variant["error"].get<std::string>());
-    if (!parts.empty())
-      text += paragraph(fmt::format("{}: {}.", variant["index"].get<int>() + 1, fmt::join(parts, "; ")), "   ");
+    std::vector<std::string> sentences;
+    if (!parts.empty()) sentences.push_back(fmt::format("{}.", fmt::join(parts, "; ")));
+    const std::string basis = variant.value("compute_basis", "");
+    if (!basis.empty() && (&variant == &variants[0] || basis != variants[0].value("compute_basis", "")))
+      sentences.push_back(basis);
+    if (!sentences.empty())
+      text += paragraph(fmt::format("{}: {}", variant["index"].get<int>() + 1, fmt::join(sentences, " ")), "   ");
   }
   return text;
 }

@@ -40,6 +40,15 @@ Json summary_json(const Recording& recording, const Summary& summary) {
                   {"nccl_s", rank.census.nccl_time.seconds()},
                   {"profiler_steps_s", steps}});
     }
+    if (recording.capture) {
+      own.update({{"kernels", rank.census.kernels},
+                  {"gemm_flops", summary.flops[ranks.size()].gemm},
+                  {"attention_flops", summary.flops[ranks.size()].attention},
+                  {"held_memory_gib", rank.memory.held.gibibytes()},
+                  {"peak_memory_gib", rank.memory.peak.gibibytes()}});
+      json["peak_memory_gib"] = std::max(json.value("peak_memory_gib", 0.0), rank.memory.peak.gibibytes());
+      json["assumptions"] = recording.capture->assumptions;
+    }
     own.update(recorded_times_json(recording, summary.ranks[ranks.size()]));
     ranks.push_back(std::move(own));
   }
@@ -58,6 +67,8 @@ std::string straggler_sentence(const Recording& recording, const Summary& summar
 std::string summary_sentences(const Recording& recording, const Summary& summary) {
   const traces::RankTimes& mean = summary.mean;
   const sim::Duration step = mean.compute + mean.exposed + mean.exposed_late + mean.idle;
+  if (recording.capture)
+    return "It has the shapes of one step and no times, so the step needs a cluster: use `hopcast simulate --trace`.";
   if (!recording.has_starts || step == sim::Duration()) {
     std::string text = recording.has_compute && mean.compute > sim::Duration()
                            ? fmt::format("Compute adds up to {}", to_string(mean.compute))
@@ -80,7 +91,21 @@ std::string summary_sentences(const Recording& recording, const Summary& summary
   return text + straggler_sentence(recording, summary);
 }
 
+std::string captured_rank_table(const Recording& recording, const Summary& summary) {
+  std::vector<Row> rows = {
+      {"Rank", "operators", "GEMM TFLOP", "attention TFLOP", "GiB between steps", "GiB at the peak"}};
+  const auto figure = [](double value) { return fmt::format("{:.{}f}", value, value < 10 ? 2 : 1); };
+  for (const traces::RankRecord& rank : recording.ranks) {
+    const traces::Flops& flops = summary.flops[rows.size() - 1];
+    rows.push_back({std::to_string(rank.rank), grouped(static_cast<double>(rank.census.kernels)),
+                    figure(flops.gemm / 1e12), figure(flops.attention / 1e12), figure(rank.memory.held.gibibytes()),
+                    figure(rank.memory.peak.gibibytes())});
+  }
+  return "\n" + table("<>>>>>", rows);
+}
+
 std::string rank_table(const Recording& recording, const Summary& summary) {
+  if (recording.capture) return captured_rank_table(recording, summary);
   constexpr std::size_t kMostRankRows = 16;
   if (!recording.has_starts) return "";
   std::vector<Row> rows = {{"Rank", "compute", "exposed transfer", "exposed wait", "idle", "all communication"}};
@@ -125,7 +150,7 @@ std::string recorded_message_table(const Recording& recording, const Summary& su
 Answer recording_answer(const traces::Recording& recording, const traces::Summary& summary) {
   return {summary_json(recording, summary),
           trace_line(recording) + "\n" + paragraph(summary_sentences(recording, summary)) +
-              rank_table(recording, summary) + recorded_message_table(recording, summary)};
+              rank_table(recording, summary) + recorded_message_table(recording, summary) + assumption_list(recording)};
 }
 
 }  // namespace hopcast::tools

@@ -7,6 +7,7 @@
 
 #include "hopcast/tools/render/format.hpp"
 #include "hopcast/tools/render/recorded.hpp"
+#include "hopcast/tools/render/replayed_compute.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -19,6 +20,18 @@ const traces::MessageTimes* as_recorded(const traces::Summary& summary, const tr
   if (found == summary.messages.end()) found = summary.messages.lower_bound({kind.op, kind.size});
   const bool is_same = found != summary.messages.end() && found->first.op == kind.op && found->first.size == kind.size;
   return is_same && found->second.seconds > 0 ? &found->second : nullptr;
+}
+
+// Where the times of compute come from.
+Json compute_json(const Replayed& replayed) {
+  if (!replayed.recording.has_compute) return Json::object();
+  if (replayed.captured) {
+    Json json = captured_json(*replayed.captured);
+    json["compute_basis"] = pricing_sentence(*replayed.captured);
+    return json;
+  }
+  return {{"rescaled_share", replayed.rescaled.share},
+          {"compute_basis", rescaling_sentence(replayed.rescaled, replayed.recording)}};
 }
 
 Json replayed_json(const Replayed& replayed) {
@@ -46,6 +59,11 @@ Json replayed_json(const Replayed& replayed) {
                {"recorded", recorded_times_json(replayed.recording, replayed.summary.mean)},
                {"messages", messages},
                {"links", links}});
+  json.update(compute_json(replayed));
+  if (replayed.captured) {
+    json.update(
+        {{"operators", operators_json(*replayed.captured)}, {"assumptions", replayed.recording.capture->assumptions}});
+  }
   return json;
 }
 
@@ -57,16 +75,23 @@ std::string replayed_sentences(const Replayed& replayed, int gpus) {
   if (const std::optional<sim::Duration> span = recorded_span(recording))
     text += fmt::format(", against {} as recorded", to_string(*span * (1.0 / recording.steps)));
   if (recording.has_compute && prediction.step > sim::Duration()) {
-    text += fmt::format(
-        ". {} of it is exposed transfer, and {} waiting for late ranks. Compute and the host keep their recorded times",
-        percent(prediction.mean.exposed / prediction.step), percent(prediction.mean.exposed_late / prediction.step));
+    text += fmt::format(". {} of it is exposed transfer, and {} waiting for late ranks",
+                        percent(prediction.mean.exposed / prediction.step),
+                        percent(prediction.mean.exposed_late / prediction.step));
   }
   text += ".";
-  if (recording.world > 0 && replayed.ranks > static_cast<int>(recording.ranks.size()))
+  if (replayed.captured) {
+    text += fmt::format(" {} {}", memory_sentence(*replayed.captured), pricing_sentence(*replayed.captured));
+  } else if (recording.has_compute) {
+    text += " " + rescaling_sentence(replayed.rescaled, recording);
+  }
+  if (!replayed.captured && recording.world > 0 && replayed.ranks > static_cast<int>(recording.ranks.size()))
     text += " A rank that was not recorded copies one that was.";
-  if (replayed.ranks < gpus)
-    text += fmt::format(" The job runs on {} of the {} GPUs; --ranks all widens its data parallelism.",
-                        grouped(replayed.ranks), grouped(gpus));
+  if (replayed.ranks < gpus) {
+    text += fmt::format(" The job runs on {} of the {} GPUs; {}.", grouped(replayed.ranks), grouped(gpus),
+                        replayed.captured ? fmt::format("capture it with --ranks {} to use them all", gpus)
+                                          : "--ranks all widens its data parallelism");
+  }
   return paragraph(text);
 }
 
@@ -104,23 +129,32 @@ std::string replayed_message_table(const Replayed& replayed) {
                     seconds_text(times.late_seconds / times.calls),
                     seconds_text(recorded != nullptr ? recorded->fastest.seconds() : 0), message.limit});
   }
+  // A capture has no recorded times.
+  constexpr int kRecordedColumn = 6;
+  for (Row& row : rows) {
+    if (replayed.captured) row.erase(row.begin() + kRecordedColumn);
+  }
   const std::string rest =
       kinds.size() > kMostMessageRows ? fmt::format("--json has all {} kinds.\n", grouped(kinds.size())) : "";
-  return "\n" + table("<>>>>>><", rows) + rest;
+  return "\n" + table(replayed.captured ? "<>>>>><" : "<>>>>>><", rows) + rest;
 }
 
 }  // namespace
 
 Answer replay_answer(const Replayed& replayed, const topology::Cluster& cluster) {
-  return {replayed_json(replayed), cluster_line(cluster) + trace_line(replayed.recording) + "\n" +
-                                       replayed_sentences(replayed, cluster.gpu_count()) +
-                                       replayed_time_table(replayed) + replayed_message_table(replayed)};
+  std::string text = cluster_line(cluster) + trace_line(replayed.recording) + "\n" +
+                     replayed_sentences(replayed, cluster.gpu_count()) + replayed_time_table(replayed) +
+                     replayed_message_table(replayed);
+  if (replayed.captured) text += operator_table(*replayed.captured) + assumption_list(replayed.recording);
+  return {replayed_json(replayed), text};
 }
 
-Json replay_row(const planner::RecordedPrediction& prediction, int ranks) {
+Json replay_row(const Replayed& replayed) {
+  const RecordedPrediction& prediction = replayed.prediction;
   const traces::RankTimes& mean = prediction.mean;
   Json row = times_json(mean, prediction.step);
-  row.update({{"gpus", ranks},
+  row.update(compute_json(replayed));
+  row.update({{"gpus", replayed.ranks},
               {"breakdown_s",
                {{"compute", mean.compute.seconds()},
                 {"transfer", mean.exposed.seconds()},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 
 #include "hopcast/traces/job/schedule.hpp"
@@ -108,14 +109,31 @@ std::vector<Stretch> thinned(std::vector<Stretch> all, std::size_t most, Duratio
   return kept;
 }
 
-}  // namespace
+// It has no passes, so all of its compute is of one kind.
+StageRow recorded_row(const planner::FinishedRun& run, int rank_class) {
+  StageRow row = {run.folding.ranks[rank_class].first};
+  run.walk(rank_class, [&](const planner::BoundOp& bound, sim::TaskId task) {
+    if (task == sim::kNone) return;
+    const traces::Op& op = *bound.op;
+    const Duration start = run.start_of(op, task);
+    const Duration end = run.timeline.spans[task].end;
+    if (const auto use = planner::use_of(op)) {
+      row.traffic[run.trace.communicators[use->communicator].axis].push_back({start, end, op.name, end - start});
+    } else if (std::holds_alternative<traces::Compute>(op.action) && end > start) {
+      row.passes.push_back({start, end, "compute", end - start});
+    }
+  });
+  return row;
+}
 
-Json step_timeline(const planner::FinishedRun& run, const traces::Job& job) {
+// `row_of` is given a row's number and its class of ranks.
+Json timeline_of(const planner::FinishedRun& run, std::size_t row_count,
+                 const std::function<StageRow(int, int)>& row_of) {
   // A stage may have several programs, which are next to each other.
   std::map<int, int> first_classes;
   for (int id = 0; id < std::ssize(run.folding.ranks); ++id)
     first_classes.try_emplace(run.trace.program_of_rank[run.folding.ranks[id].first], id);
-  const std::size_t most = std::max<std::size_t>(100, kMostSpans / 4 / job.stages());
+  const std::size_t most = std::max<std::size_t>(100, kMostSpans / 4 / row_count);
 
   std::vector<std::string_view> labels;
   const auto lane = [&](std::string_view kind, std::vector<Stretch> stretches) {
@@ -135,12 +153,24 @@ Json step_timeline(const planner::FinishedRun& run, const traces::Job& job) {
   for (const auto& [program, id] : first_classes) {
     const std::string& name = run.trace.programs[program].name;
     if (!rows.empty() && rows.back()["name"] == name) continue;
-    StageRow row = stage_row(run, job, static_cast<int>(rows.size()), id);
+    StageRow row = row_of(static_cast<int>(rows.size()), id);
     Json lanes = Json::array({lane("compute", std::move(row.passes))});
     for (auto& [axis, messages] : row.traffic) lanes.push_back(lane(name_of(axis), std::move(messages)));
     rows.push_back({{"name", name}, {"rank", row.rank}, {"lanes", std::move(lanes)}});
   }
   return {{"length_us", run.timeline.end().microseconds()}, {"labels", labels}, {"rows", std::move(rows)}};
+}
+
+}  // namespace
+
+Json step_timeline(const planner::FinishedRun& run, const traces::Job& job) {
+  return timeline_of(run, job.stages(),
+                     [&](int stage, int rank_class) { return stage_row(run, job, stage, rank_class); });
+}
+
+Json recording_timeline(const planner::FinishedRun& run) {
+  return timeline_of(run, run.trace.programs.size(),
+                     [&](int /*row*/, int rank_class) { return recorded_row(run, rank_class); });
 }
 
 }  // namespace hopcast::tools

@@ -156,8 +156,19 @@ function stepSections(step, {timeline, nodes}) {
   ];
 }
 
+const operatorSection = operators => section(
+  "Operators", "Matrix products, convolutions and attention are priced by their shapes, and the rest by their bytes.",
+  table(
+    [
+      {title: "Operator", value: each => each.name},
+      {title: "Of compute", value: each => each.share, show: percent},
+      {title: "Priced by its", value: each => each.priced_by},
+      {title: "", style: "wide", value: each => each.share, show: value => stack([{value, colour: BLUE}], operators[0].share)},
+    ],
+    operators));
+
 // Of `simulate --trace`.
-function recordingPage(step) {
+function recordingPage(step, {timeline}) {
   const parts = {
     compute_s: CAUSES.compute,
     exposed_comm_s: {label: "exposed transfer", colour: RED},
@@ -168,13 +179,23 @@ function recordingPage(step) {
   const longest = Math.max(...runs.map(([, run]) => run.step_time_s));
   const against = step.recorded.step_time_s ? `, against ${seconds(step.recorded.step_time_s)} as recorded` : "";
   const spent = message => message.calls_per_step * (message.transfer_us + message.late_us);
+  const isCaptured = Boolean(step.operators);
+  const pace = `${step.compute_basis ? "A step takes" : "One after another, the calls take"} ${
+    seconds(step.step_time_s)} on ${counted(step.gpus, "GPU")}${against}.`;
   return {
-    answer: `${step.recorded.compute_s === null ? "One after another, the calls take" : "A step takes"} ${
-      seconds(step.step_time_s)} on ${counted(step.gpus, "GPU")}${against}.`,
+    isNo: step.fits === false,
+    answer: step.fits === false ? `This job does not fit: it needs ${gibibytes(-step.headroom_gib)} more than a GPU has.` : pace,
+    remarks: [step.compute_basis, ...(step.assumptions ?? []).map(each => `The capture assumes that ${each}.`)],
+    figures: isCaptured && [
+      [seconds(step.step_time_s), "a step"],
+      [percent(step.exposed_comm_s / step.step_time_s), "exposed communication"],
+      [gibibytes(step.peak_memory_gib), "peak memory"],
+    ],
     sections:
       [
+        timeline && timelineSection(timeline),
         runs.length > 0 &&
-          section("Where the time goes", "On the mean GPU. Compute and the host keep their recorded times.",
+          section("Where the time goes", "On the mean GPU.",
                   table(
                     [
                       {title: "Run", value: ([name]) => name},
@@ -207,12 +228,13 @@ function recordingPage(step) {
                 {title: "Limit", value: message => message.limit},
               ],
               [...step.messages].sort((a, b) => spent(b) - spent(a)))),
+        isCaptured && operatorSection(step.operators),
       ],
   };
 }
 
 pages.simulate = (step, extras) => {
-  if (step.recorded) return recordingPage(step);
+  if (step.recorded) return recordingPage(step, extras);
   const need = stage => stage.allocated_gib + stage.reserve_gib - stage.capacity_gib;
   const tightest = step.memory && greatest(step.memory, need);
   const pace = step.tokens_per_s ? `, at ${grouped(step.tokens_per_s)} tokens/s` : "";
