@@ -36,6 +36,20 @@ install_packages() {
     -o DPkg::Lock::Timeout=120 "${missing[@]}"
 }
 
+# torch_environment FOLDER: makes a Python with PyTorch, of the same version as python3. conda-forge's build for CPUs is a
+# small part of the size of PyPI's, which brings CUDA.
+torch_environment() {
+  [[ ! -x $1/bin/python ]] || return 0
+  if command -v micromamba >/dev/null; then
+    local version
+    version=$(python3 -c 'import sys; print(*sys.version_info[:2], sep=".")')
+    quietly micromamba create --yes --prefix "$1" --channel conda-forge "python=$version" pytorch-cpu=2.13 pip
+  else
+    python3 -m venv "$1"
+    quietly "$1/bin/pip" install torch==2.13.0
+  fi
+}
+
 # build PRESET TARGET: silent when there is nothing to do.
 build() (
   local preset=$1 target=$2 folder=build

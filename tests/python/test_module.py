@@ -174,3 +174,10 @@ def test_the_manuals_examples_run(root):
     examples = re.findall(r"```python\n(.*?)```", (root / "docs/python.md").read_text(), re.DOTALL)
     assert examples
     exec("\n".join(examples), {})
+
+
+def test_capturing_without_pytorch_says_what_to_install(root, tmp_path):
+    script = root / "examples/capture/llama.py"
+    command = [sys.executable, "-m", "hopcast.capture", "--ranks", "8", "--output", tmp_path, script]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 2 and "pip install 'hopcast[capture]'" in result.stderr
