@@ -44,6 +44,8 @@ TEST_CASE("A capture's memory and its bytes are as worked by hand") {
   CHECK(step["assumptions"] == nlohmann::json{"all is well"});
   CHECK(on_gpu_of(5.5)["fits"] == false);
   CHECK_THAT(refusal("trace " + folder.write("cut.0.et", captured_file(4))), contains("it has 3 of its 4 nodes"));
+  CHECK_THAT(refusal("trace " + folder.write("bad.0.et", replaced(captured_file(3), "world_size", "wurld_size"))),
+             contains("does not give its ranks"));
 }
 
 TEST_CASE("A captured pipeline is replayed on all its ranks, folded or not, as the generator would") {

@@ -34,6 +34,7 @@ CapturedFile::CapturedFile(std::string path, const ChakraMetadata& metadata, Rec
       recording_(recording),
       expected_nodes_(metadata.nodes),
       memory_{.most = metadata.most_memory} {
+  if (metadata.ranks == 0) throw input::Error(path_, "the capture does not give its ranks, so it is damaged");
   if (!recording.capture) recording.capture = Capture{input::printable(metadata.capture->made_with)};
   std::vector<std::string>& known = recording.capture->assumptions;
   for (const std::string& assumption : metadata.capture->assumptions) {
