@@ -88,8 +88,7 @@ class Reports(unittest.TestCase):
         answer, page = self.open(f"simulate --cluster dgx-h100:2 --trace {EXAMPLES}/captured")
         self.assertEqual(len(page["sections"]["Operators"]["rows"]), len(answer["operators"]))
         self.assertIn("The step in time", page["sections"])
-        _, page = self.open(f"simulate --cluster dgx-h100:2 --set cluster.gpu=rtx-4090 --set cluster.intra_node=pcie "
-                            f"--trace {EXAMPLES}/captured")
+        _, page = self.open(f"simulate --cluster rtx-4090-x4:4 --trace {EXAMPLES}/captured")
         self.assertRegex(page["answer"], "^This job does not fit")
 
     def test_a_no_is_said_first(self):

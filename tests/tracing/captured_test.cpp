@@ -62,6 +62,14 @@ TEST_CASE("A captured pipeline is replayed on all its ranks, folded or not, as t
   CHECK(figure(generated, "peak_memory_gib") == near(figure(step, "peak_memory_gib"), 0.05));
 }
 
+TEST_CASE("The manual shows what the captured example prints") {
+  const std::string page = text_of("docs/capture.md");
+  const std::string opening = "```text\n";
+  const std::size_t start = page.find(opening) + opening.size();
+  CHECK_THAT(hopcast(std::string("simulate --cluster dgx-h100:2") + kCapturedPipeline).out,
+             contains(page.substr(start, page.find("```", start) - start)));
+}
+
 TEST_CASE("A capture is priced for each GPU, and refused where it cannot run") {
   const nlohmann::json rows =
       json_of(std::string("compare --cluster dgx-a100:2 --cluster dgx-h100:2 --cluster dgx-1:2 --cluster dgx-h100") +

@@ -56,7 +56,7 @@ constexpr std::string_view kConvolutionBackward = "aten::convolution_backward";
 constexpr double kBackwardPasses = 2.5;
 
 template <class Forms>
-const typename Forms::value_type* form_named(const Forms& forms, std::string_view name) {
+const auto* form_named(const Forms& forms, std::string_view name) {
   const auto found = std::ranges::find(forms, name, &Forms::value_type::name);
   return found == forms.end() ? nullptr : &*found;
 }

@@ -163,7 +163,12 @@ const operatorSection = operators => section(
       {title: "Operator", value: each => each.name},
       {title: "Of compute", value: each => each.share, show: percent},
       {title: "Priced by its", value: each => each.priced_by},
-      {title: "", style: "wide", value: each => each.share, show: value => stack([{value, colour: BLUE}], operators[0].share)},
+      {
+        title: "",
+        style: "wide",
+        value: each => each.share,
+        show: value => stack([{value, colour: BLUE}], operators[0].share)
+      },
     ],
     operators));
 
@@ -184,13 +189,16 @@ function recordingPage(step, {timeline}) {
     seconds(step.step_time_s)} on ${counted(step.gpus, "GPU")}${against}.`;
   return {
     isNo: step.fits === false,
-    answer: step.fits === false ? `This job does not fit: it needs ${gibibytes(-step.headroom_gib)} more than a GPU has.` : pace,
+    answer: step.fits === false ?
+      `This job does not fit: it needs ${gibibytes(-step.headroom_gib)} more than a GPU has.` :
+      pace,
     remarks: [step.compute_basis, ...(step.assumptions ?? []).map(each => `The capture assumes that ${each}.`)],
-    figures: isCaptured && [
-      [seconds(step.step_time_s), "a step"],
-      [percent(step.exposed_comm_s / step.step_time_s), "exposed communication"],
-      [gibibytes(step.peak_memory_gib), "peak memory"],
-    ],
+    figures: isCaptured &&
+      [
+        [seconds(step.step_time_s), "a step"],
+        [percent(step.exposed_comm_s / step.step_time_s), "exposed communication"],
+        [gibibytes(step.peak_memory_gib), "peak memory"],
+      ],
     sections:
       [
         timeline && timelineSection(timeline),
@@ -210,24 +218,28 @@ function recordingPage(step, {timeline}) {
                     ],
                     runs, {key: Object.values(parts)})),
         step.messages.length > 0 &&
-          section(
-            "Messages", "The times are those of one call.",
-            table(
-              [
-                {title: "Operation", value: message => message.op},
-                {title: "Size", unit: "bytes", value: message => message.bytes, show: bytes},
-                {title: "Ranks", value: message => message.ranks},
-                {
-                  title: "Calls a GPU",
-                  value: message => message.calls_per_step,
-                  show: calls => String(+calls.toFixed(2))
-                },
-                {title: "Transfer", unit: "us", value: message => message.transfer_us, show: microseconds},
-                {title: "Wait", unit: "us", value: message => message.late_us, show: microseconds},
-                {title: "Best recorded", unit: "us", value: message => message.recorded_fastest_us, show: microseconds},
-                {title: "Limit", value: message => message.limit},
-              ],
-              [...step.messages].sort((a, b) => spent(b) - spent(a)))),
+          section("Messages", "The times are those of one call.",
+                  table(
+                    [
+                      {title: "Operation", value: message => message.op},
+                      {title: "Size", unit: "bytes", value: message => message.bytes, show: bytes},
+                      {title: "Ranks", value: message => message.ranks},
+                      {
+                        title: "Calls a GPU",
+                        value: message => message.calls_per_step,
+                        show: calls => String(+calls.toFixed(2))
+                      },
+                      {title: "Transfer", unit: "us", value: message => message.transfer_us, show: microseconds},
+                      {title: "Wait", unit: "us", value: message => message.late_us, show: microseconds},
+                      {
+                        title: "Best recorded",
+                        unit: "us",
+                        value: message => message.recorded_fastest_us,
+                        show: microseconds
+                      },
+                      {title: "Limit", value: message => message.limit},
+                    ],
+                    [...step.messages].sort((a, b) => spent(b) - spent(a)))),
         isCaptured && operatorSection(step.operators),
       ],
   };

@@ -138,9 +138,10 @@ function timelineSection({rows, labels, length_us: length}, job) {
       pass => ({label: pass === "compute" && passes.length > 1 ? "other compute" : pass, colour: PASS_COLOURS[pass]})),
     ...distinct(lanes.map(lane => lane.kind)).filter(kind => kind !== "compute").map(kind => CAUSES[kind]),
   ];
+  const filling = job ? "Passes are numbered by micro-batch and filled" : "It is filled";
   return section(job && rows.length > 1 ? "The pipeline" : "The step in time",
-                 `Each row is one GPU. ${job ? "Passes are numbered by micro-batch and" : "It is"} filled as far as kernels run; ` +
-                   "beneath is all its traffic." + (hasChunks ? " Odd chunks are paler." : "") +
+                 `Each row is one GPU. ${filling} as far as kernels run; beneath is all its traffic.` +
+                   (hasChunks ? " Odd chunks are paler." : "") +
                    (job?.schedule === "dualpipe" ? " The other half of the pipeline mirrors this one." : ""),
                  html("div", {class: "controls"}, legend(key), button("Zoom in", () => zoom(2)),
                       button("Zoom out", () => zoom(0.5)), button("Whole step", () => show(0, length))),

@@ -20,6 +20,7 @@ from .job import CaptureError, Job, place_of, users_frame
 from .kernels import choose_kernels
 from .mailbox import Mailbox
 from .operators import Recorder
+from .patching import Function, wrap
 from .process_groups import install_process_groups
 from .steps import StepFinder
 from .surroundings import install_surroundings
@@ -63,13 +64,14 @@ def run_rank(job: Job, rank: int, mailbox: Mailbox) -> NoReturn:
         mailbox.end(error)
         os._exit(0)
 
-    def fail_in_thread(failure: threading.ExceptHookArgs) -> None:
+    @wrap(threading, "excepthook")
+    def fail_in_thread(original: Function, failure: threading.ExceptHookArgs) -> None:
         """The main thread might wait for this one for ever."""
         if any(word in str(failure.exc_value) for word in ("CUDA", "NVIDIA")):
             leave(
                 message_of(CaptureError("only the main thread may use the GPU").with_traceback(failure.exc_traceback))
             )
-        threading.__excepthook__(failure)
+        original(failure)
 
     def finish(step: Step) -> NoReturn:
         if all(node.stream is None for node in step.nodes):
@@ -86,7 +88,6 @@ def run_rank(job: Job, rank: int, mailbox: Mailbox) -> NoReturn:
         install_process_groups(rank, job.ranks)
         install_surroundings(graph)
         files.install()
-        threading.excepthook = fail_in_thread
         tensors = Tensors(graph, gpu)
         tensors.install()
         steps = StepFinder(graph, finish)
