@@ -42,7 +42,7 @@ install(DIRECTORY docs TYPE DOC COMPONENT program)
 # One shared library holds every folder, so its users need only what the headers include.
 add_library(hopcast_library SHARED)
 add_dependencies(installed hopcast_library)
-foreach(folder sim input topology traces cost_models planner validate tools)
+foreach(folder sim input topology traces cost_models planner serving validate tools)
   target_sources(hopcast_library PRIVATE $<TARGET_OBJECTS:hopcast_${folder}>)
 endforeach()
 set(header_list ${PROJECT_SOURCE_DIR}/cmake/installed_headers.txt)

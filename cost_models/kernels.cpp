@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "hopcast/cost_models/collectives/mapped_kernels.hpp"
+#include "hopcast/cost_models/roofline.hpp"
+
 namespace hopcast::cost_models {
 namespace {
 
-// The larger of two overlapped times, and 19% more where they are equal, since overlap is never perfect.
-double overlapped(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
+bool is_serving_engine(std::string_view framework) { return std::ranges::count(kServingEngineNames, framework) > 0; }
 
 }  // namespace
 
@@ -56,14 +58,19 @@ KernelModel::KernelModel(const topology::Gpu& gpu, const Profile& profile, std::
   // Heat and real data lower what the power limit allows. A card with power to spare keeps its clock.
   const double hot_flops = power_flops_ * profile.get("kernel.sustained_share", name_of(gpu.generation));
   const double sustained = std::min(clock_flops_, hot_flops) / std::min(clock_flops_, power_flops_);
-  const double library = profile.get("kernel.library_share", framework);
+  const bool serves = is_serving_engine(framework);
+  const double library = profile.get(serves ? "serving.library_share" : "kernel.library_share", framework);
   clock_flops_ *= std::min(1.0, sustained) * library;
   power_flops_ = hot_flops * library;
   const double narrow_gain = profile.get("kernel.narrow_sustained_gain");
   power_gains_ = {power_gains_.fp8 * narrow_gain, power_gains_.fp4 * narrow_gain};
   // Attention's published rates are of long runs on random data already.
   attention_flops_ *= library;
-  elementwise_share_ = profile.get("kernel.elementwise_share", framework);
+  if (serves) {
+    serve(gpu, profile, framework);
+  } else {
+    elementwise_share_ = profile.get("kernel.elementwise_share", framework);
+  }
 }
 
 sim::Duration KernelModel::time(const traces::Kernel& kernel) const {
@@ -98,7 +105,8 @@ double KernelModel::tiled_seconds(const traces::Gemm& gemm, double rows, double 
   return best;
 }
 
-double KernelModel::seconds(const traces::Gemm& gemm) const {
+// With the best tile, and within the power limit.
+double KernelModel::arithmetic_seconds(const traces::Gemm& gemm) const {
   constexpr std::array<std::array<double, 2>, 9> kTiles = {
       {{256, 128}, {128, 256}, {192, 128}, {128, 192}, {128, 128}, {128, 64}, {64, 128}, {64, 64}, {16, 64}}};
   double tiled = sim::kUnlimited;
@@ -106,12 +114,13 @@ double KernelModel::seconds(const traces::Gemm& gemm) const {
 
   const double flops = 2 * gemm.batch * gemm.m * gemm.n * gemm.k;
   const double powered = flops / (power_flops_ * gain_of(gemm.precision, power_gains_, power_flops_));
-  const double operand = operand_bytes(gemm.precision);
-  const double weight = gemm.weight_bytes > 0 ? gemm.weight_bytes : operand;
-  const double bytes =
-      gemm.batch * ((gemm.m * operand + gemm.n * weight) * gemm.k + gemm.m * gemm.n * gemm.output_bytes);
+  return std::max(tiled, powered);
+}
+
+double KernelModel::seconds(const traces::Gemm& gemm) const {
+  if (served_) return served_seconds(gemm);
   const double share = gemm.has_fine_scales ? fine_scale_share_ : 1;
-  return (gemm.continues ? 0 : fixed_) + overlapped(std::max(tiled, powered) / share, bytes / memory_rate_);
+  return (gemm.continues ? 0 : fixed_) + overlapped(arithmetic_seconds(gemm) / share, bytes_moved(gemm) / memory_rate_);
 }
 
 // Under a causal mask, query block i of a head meets key blocks 0..i. The blocks are spread over the SMs, longest
@@ -151,6 +160,10 @@ double KernelModel::seconds(const traces::MemoryBound& kernel) const {
 }
 
 HostCosts host_costs(const Profile& profile, std::string_view framework) {
+  if (is_serving_engine(framework)) {
+    const sim::Duration launch = sim::microseconds(profile.get("serving.launch_us", framework));
+    return {.launch = launch, .collective = launch, .pass = {}, .routing = {}};
+  }
   const auto get = [&](std::string_view name) { return sim::microseconds(profile.get(name, framework)); };
   return {get("host.launch_us"),
           get("host.collective_us"),

@@ -1,6 +1,7 @@
 // The time of a kernel that has the GPU to itself. docs/models/compute.md has the equations.
 #pragma once
 
+#include <memory>
 #include <string_view>
 
 #include "hopcast/cost_models/profile.hpp"
@@ -13,7 +14,7 @@ class KernelModel {
  public:
   // As a kernel runs when it is timed alone.
   KernelModel(const topology::Gpu& gpu, const Profile& profile);
-  // As it runs in a long job under a framework.
+  // As it runs in a long job under a framework, or under a serving engine.
   KernelModel(const topology::Gpu& gpu, const Profile& profile, std::string_view framework);
 
   sim::Duration time(const traces::Kernel& kernel) const;
@@ -25,6 +26,12 @@ class KernelModel {
     double fp4 = 1;
   };
 
+  // What sets a serving engine's kernels apart. These three are in served_kernels.cpp.
+  struct Served;
+  void serve(const topology::Gpu& gpu, const Profile& profile, std::string_view engine);
+  double served_seconds(const traces::Gemm& gemm) const;
+
+  double arithmetic_seconds(const traces::Gemm& gemm) const;
   double seconds(const traces::Gemm& gemm) const;
   double seconds(const traces::FusedAttention& attention) const;
   double seconds(const traces::MemoryBound& kernel) const;
@@ -53,6 +60,7 @@ class KernelModel {
   double attention_fixed_;
   double attention_fp8_gain_;
   double backward_speed_;
+  std::shared_ptr<const Served> served_;  // null outside a serving engine
 };
 
 // What the host thread spends on each thing that it issues.

@@ -4,7 +4,7 @@ file(GLOB page CONFIGURE_DEPENDS render/page/*.html render/page/*.css render/pag
 
 hopcast_folder(tools COLD
   EXCEPT cli/main.cpp bench/ fit/ python/ tuner/
-  USES input sim topology traces cost_models planner validate
+  USES input sim topology traces cost_models planner serving validate
   LIBRARIES CLI11::CLI11 TBB::tbb
   DATA ${page} ${HOPCAST_CHART_JS} render/launch/deepspeed_train.py.in render/launch/titan_recipe.py.in)
 target_compile_definitions(hopcast_tools PRIVATE HOPCAST_VERSION="${PROJECT_VERSION}")

@@ -39,6 +39,7 @@ struct Gemm {
   bool continues = false;        // it is a part of one long kernel, whose tiles run on from part to part
   bool has_fine_scales = false;  // its fp8 operands are scaled by the row or the block, and not as a whole
   bool is_grouped = false;       // the products are of experts, whose rows are known only at run time
+  bool reads_cache = false;      // it is attention in decode, and its "weights" are keys and values
 };
 
 struct FusedAttention {

@@ -72,7 +72,9 @@ std::optional<Choice> engine_all_reduce(const Platform& platform, const Communic
     return obstacle(platform, comm, CollectiveOp::all_reduce, algorithm).empty();
   };
   const bool is_one_node = cluster.place(comm.first()).node == cluster.place(comm.domains.back().ranks.back()).node;
-  if (!is_one_node || comm.size > 8 || comm.size % 2 != 0 || !can_run(Algorithm::one_shot)) return std::nullopt;
+  // Only TensorRT-LLM has kernels for an NVLink domain of several nodes.
+  const bool reaches = is_one_node ? comm.size <= 8 : engine == ServingEngine::trtllm && !comm.is_networked();
+  if (!reaches || comm.size % 2 != 0 || !can_run(Algorithm::one_shot)) return std::nullopt;
   const bool needs_nvlink = comm.size > 2 || engine == ServingEngine::trtllm;
   if (needs_nvlink && !is_all_on_nvlink(platform, comm)) return std::nullopt;
 

@@ -43,9 +43,10 @@ topology::Cluster changed_cluster(const topology::Cluster& cluster, const Change
   return changed;
 }
 
-cost_models::Profile with_faster_host(cost_models::Profile profile, const std::string& framework) {
-  for (const char* name : {"host.launch_us", "host.collective_us", "host.pass_us", "host.routing_us"}) {
-    const std::size_t index = profile.index_of(name, framework);
+cost_models::Profile with_faster_host(cost_models::Profile profile, const traces::Framework& framework) {
+  const input::Names of_training = {"host.launch_us", "host.collective_us", "host.pass_us", "host.routing_us"};
+  for (const std::string_view name : framework.is_engine ? input::Names{"serving.launch_us"} : of_training) {
+    const std::size_t index = profile.index_of(name, framework.constants);
     profile.set(index, profile.constants()[index].value / 2, profile.constants()[index].basis);
   }
   return profile;
@@ -91,7 +92,7 @@ std::vector<Upgrade> rank_upgrades(const Scenario& scenario, const Prediction& p
     const Change& change = changes[index];
     Scenario changed = scenario;
     changed.cluster = changed_cluster(scenario.cluster, change);
-    if (change.of_host) changed.profile = with_faster_host(scenario.profile, present.job.framework.constants);
+    if (change.of_host) changed.profile = with_faster_host(scenario.profile, present.job.framework);
     const cost_models::Platform platform(changed.cluster, changed.profile);
     upgrades[index] = {change.resource, predict(changed, platform, present.job, fidelity, false).step.time};
   });

@@ -78,7 +78,9 @@ Price PricedGroup::over_nccl(CollectiveOp op, sim::Bytes size, traces::Pattern p
   std::optional<Algorithm> wanted;
   if (pattern != traces::Pattern::automatic)
     wanted = pattern == traces::Pattern::ring ? Algorithm::ring : Algorithm::tree;
-  const cost_models::Choice choice = tuner_->choose(op, size, wanted);
+  std::optional<cost_models::Choice> by_engine;
+  if (engine_ && op == CollectiveOp::all_reduce) by_engine = engine_all_reduce(platform_, comm_, *engine_, size);
+  const cost_models::Choice choice = by_engine ? *by_engine : tuner_->choose(op, size, wanted);
   // A ring is wired alike for gathering and for scattering.
   const CollectiveOp wired =
       choice.algorithm == Algorithm::ring && cost_models::is_sharded(op) ? CollectiveOp::all_gather : op;

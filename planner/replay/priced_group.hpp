@@ -6,6 +6,7 @@
 #include <optional>
 #include <variant>
 
+#include "hopcast/cost_models/collectives/mapped_kernels.hpp"
 #include "hopcast/cost_models/collectives/timing.hpp"
 #include "hopcast/cost_models/collectives/tuner.hpp"
 #include "hopcast/cost_models/experts/expert_group.hpp"
@@ -52,6 +53,10 @@ class PricedGroup {
  public:
   PricedGroup(const cost_models::Platform& platform, std::span<const traces::Rank> members)
       : platform_(platform), members_(members.begin(), members.end()) {}
+  // Its all-reduces are those that a serving engine would pick, with NCCL's where the engine has none.
+  PricedGroup(const cost_models::Platform& platform, std::span<const traces::Rank> members,
+              cost_models::ServingEngine engine)
+      : platform_(platform), members_(members.begin(), members.end()), engine_(engine) {}
   PricedGroup(const PricedGroup&) = delete;
 
   // Remembered, so every trace must have the same model and input, and its routing must outlive this.
@@ -72,6 +77,7 @@ class PricedGroup {
 
   const cost_models::Platform& platform_;
   std::vector<traces::Rank> members_;
+  std::optional<cost_models::ServingEngine> engine_;
   cost_models::CommunicatorLayout comm_;
   std::unique_ptr<const cost_models::Tuner> tuner_;
   std::optional<cost_models::ExpertGroup> experts_;

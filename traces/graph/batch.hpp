@@ -10,8 +10,9 @@ struct Sequences {
   double count = 1;
   double new_tokens = 0;     // of each, in this pass
   double cached_tokens = 0;  // that came before those
+  bool are_drafts = false;   // the new tokens are the few that a speculative step verifies
 
-  bool decodes() const { return new_tokens == 1 && cached_tokens > 0; }
+  bool decodes() const { return (new_tokens == 1 || are_drafts) && cached_tokens > 0; }
 };
 
 struct Batch {

@@ -43,6 +43,7 @@ ElementCost cost_of(const ops::Elementwise& action) {
 // For each element of the branch. Backward, the two branches' gradients are added.
 ElementCost cost_of(const ops::Residual& action) {
   ElementCost cost = {.forward = {passes(3), 1}, .backward = {passes(3), 1}, .keeps_inputs = false};
+  if (action.is_in_norm) cost.forward = {passes(2), 0};
   if (action.streams > 1) {
     // Hyper-connections read all their streams to mix an input, and again to write them.
     const double forward = passes(3 * action.streams + 2);

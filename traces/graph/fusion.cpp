@@ -81,7 +81,10 @@ void fuse_matrices(LayerGraph& graph) {
 void choose_kernels(LayerGraph& graph, const Job& job, const Batch& batch) {
   for (Operation& operation : graph.operations) {
     if (auto* elementwise = operation.as<ops::Elementwise>()) elementwise->is_fused = fuses(job, elementwise->kind);
-    if (auto* residual = operation.as<ops::Residual>()) residual->dropout = has_dropout(job);
+    if (auto* residual = operation.as<ops::Residual>()) {
+      residual->dropout = has_dropout(job);
+      residual->is_in_norm = job.framework.is_engine;
+    }
     if (operation.as<ops::Loss>() != nullptr && !job.serves()) choose_loss(graph, operation, job);
     // Serving engines route and permute with kernels of their own.
     if (auto* top_k = operation.as<ops::TopK>()) top_k->is_fused = job.serves();

@@ -45,6 +45,7 @@ struct Elementwise {
 struct Residual {
   int streams = 1;
   bool dropout = false;
+  bool is_in_norm = false;  // the kernel of the next norm does it
 };
 
 // Its inputs are the queries, the keys and any separate values. Its outputs are the result, and the softmax's

@@ -166,6 +166,11 @@ Job read_job(const input::Object& file) {
   job.framework.version = version;
   job.framework.has_first_version = version.empty() || version == traits.object("versions").keys().front();
 
+  if (job.serves()) {
+    job.framework.constants = kUsualEngine;
+    job.framework.is_engine = true;
+  }
+
   // These defaults follow from other keys.
   if (!given.has("schedule") && job.virtual_stages > 1) job.schedule = Schedule::interleaved;
   // A V has two chunks on each stage, whether or not the job counts them.

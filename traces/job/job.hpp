@@ -47,6 +47,9 @@ struct SupportedOptions {
 // in pipelines uses the first FSDP elsewhere.
 enum class FullyShard { never, in_pipelines, always };
 
+// Jobs of inference have the constants of a serving engine in the place of a framework's. `--phase` has this one's.
+inline constexpr std::string_view kUsualEngine = "vllm";
+
 // What a framework does, unless a job's switches say otherwise.
 struct Framework {
   std::string name;
@@ -77,6 +80,7 @@ struct Framework {
   // The release whose rules and settings apply, such as "0.16". It is empty for a framework that has no public one.
   std::string version;
   bool has_first_version = true;  // which a job has unless it names another
+  bool is_engine = false;         // it is a serving engine, with the kernels of one
 
   auto operator<=>(const Framework&) const = default;
 };

@@ -93,6 +93,7 @@ void GraphWriter::write_linear(const LayerGraph& graph, const Operation& operati
   const double matrices = is_routed(operation) ? graph.active_experts : 1;
   if (matrices == 0) return;
   const Adapters adapters = adapters_of(graph, operation);
+  const bool is_served_expert = job_.framework.is_engine && is_routed(operation);
   const Linear linear = {.rows = rows_through(graph, operation) / matrices,
                          .in = graph.width(operation.inputs),
                          .out = graph.width(operation.outputs) / action.groups,
@@ -104,7 +105,7 @@ void GraphWriter::write_linear(const LayerGraph& graph, const Operation& operati
                          .continues = action.is_persistent,
                          .adapters = adapters.count,
                          .adapted_out = adapters.width,
-                         .is_grouped = matrices > 1 && !job_.serves()};
+                         .is_grouped = job_.serves() ? is_served_expert : matrices > 1};
   // The collectives of experts that are split are operations of their own.
   switch (is_routed(operation) ? ops::Split::none : action.split) {
     case ops::Split::none:
@@ -118,7 +119,7 @@ void GraphWriter::write_linear(const LayerGraph& graph, const Operation& operati
 
 void GraphWriter::write_elements(double elements, const ElementCost& cost, bool backward) {
   const ElementCost::Pass& pass = backward ? cost.backward : cost.forward;
-  if (pass.kernels > 0 && elements > 0) out_.elementwise(elements, pass.bytes, pass.kernels);
+  if (pass.bytes > 0 && elements > 0) out_.elementwise(elements, pass.bytes, pass.kernels);
 }
 
 void GraphWriter::write_top_k(const LayerGraph& graph, const Operation& operation, bool backward) {

@@ -69,6 +69,13 @@ class AttentionWriter {
       const double kv_heads = std::max(1.0, core_.kv_heads / head_parts);
       FusedAttention kernel = {group.count / stretch, queries * stretch, heads, kv_heads, dim,
                                core_.kernel,          call_.backward};
+      // A chunk that is short beside the tokens before it meets about as many keys with each query.
+      if (group.cached_tokens > group.new_tokens) {
+        kernel.batch = group.count;
+        kernel.seq_len = queries;
+        kernel.causal = false;
+        kernel.keys = mean_keys(core_.span, group) / token_parts;
+      }
       kernel.precision = core_.precision;
       return out_.run(kernel, kLaunches);
     }
@@ -90,14 +97,15 @@ class AttentionWriter {
     const double caches = is_latent ? 1 : core_.kv_heads;
     const double key_dim = is_latent ? core_.latent + core_.latent_rope : core_.key_dim;
     const double value_dim = is_latent ? core_.latent : core_.value_dim;
-    out_.run(Gemm{.m = core_.heads / caches,
+    out_.run(Gemm{.m = group.new_tokens * core_.heads / caches,
                   .n = mean_keys(core_.span, group),
                   .k = key_dim + value_dim,
                   .batch = group.count * caches,
                   .output_bytes = 0,
-                  .weight_bytes = key_bytes() / caches / (key_dim + value_dim)});
+                  .weight_bytes = key_bytes() / caches / (key_dim + value_dim),
+                  .reads_cache = true});
     // Keys are split over the SMs, and the parts merged.
-    out_.elementwise(group.count * core_.heads * value_dim, 2 * kFloat + kHalf);
+    out_.elementwise(group.count * group.new_tokens * core_.heads * value_dim, 2 * kFloat + kHalf);
   }
 
   // A rank attends to its own keys while the others' arrive, and then to those. Their gradients are scattered back.
@@ -236,6 +244,6 @@ void write_scan(LinearWriter& out, const MixerCall& call) {
   }
 }
 
-double cache_bytes(const Job& job) { return job.kv_dtype == Precision::fp8 ? 1 : kHalf; }
+double cache_bytes(const Job& job) { return operand_bytes(job.kv_dtype); }
 
 }  // namespace hopcast::traces

@@ -51,6 +51,11 @@ Script script_of(const traces::Op& op) {
 
 // The probe launches from a loop in C++.
 cost_models::Profile with_probe_host(cost_models::Profile profile, const std::string& framework) {
+  if (framework == traces::kUsualEngine) {
+    const std::size_t launch = profile.index_of("serving.launch_us", framework);
+    profile.set(launch, profile.get("copy.issue_us"), cost_models::Basis::calibrated);
+    return profile;
+  }
   for (const auto& [name, us] : {std::pair("host.launch_us", profile.get("copy.issue_us")),
                                  {"host.collective_us", profile.get("nccl.issue_us")},
                                  {"host.pass_us", profile.get("copy.wait_us")}}) {
