@@ -75,6 +75,7 @@ Outcome outcome_of(const RunRecord& record, const Requests& requests, const Late
           .end_to_end = latencies_of(std::move(wholes)),
           .queueing = sim::seconds(queueing / count),
           .kv_transfer = sim::seconds(transfers / count),
+          .front_end = record.front_end * (1 / count),
           .within_limits = within / count,
           .cached_share = record.cached_tokens / inputs,
           .fetched_share = record.fetched_tokens / inputs,

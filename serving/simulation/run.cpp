@@ -114,6 +114,7 @@ class ServingRun {
     const int index = journeys_[request].stops[kPrefill].instance = route(pools_[0], prefix_of(request));
     const sim::Duration intake = sim::microseconds(intake_us_ + tokenize_us_ * requests_.list[request].input_tokens);
     const sim::Duration begun = std::max(now, front_ends_free_[index]);
+    record_.front_end += begun - now;
     front_ends_free_[index] = begun + intake * (1.0 / deployment_.pools[0].layout.attention_dp);
     engine_.set_timer(begun + intake + delay_ - now, [this, request] {
       deployment_.is_disaggregated() && reserves_first_ ? queue_for_decode(request) : queue_for_prefill(request);

@@ -38,6 +38,7 @@ struct RunRecord {
   std::vector<PoolActivity> pools;
   double cached_tokens = 0;   // of prompts, that were not computed
   double fetched_tokens = 0;  // from the host
+  sim::Duration front_end;    // that all the requests waited for one
 };
 
 }  // namespace hopcast::serving

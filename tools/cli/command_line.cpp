@@ -66,8 +66,7 @@ Parser add_command(CLI::App& app, const Command& command) {
   parser.add({"cluster", "FILE|PRESET[:NODES]", "See `hopcast list`"}, "Inputs");
   parser.add({"gpu", "NAME", "The GPU, for a topology file that names none"}, "Inputs");
   if (command.takes_job) {
-    parser.add({"model", "FILE|PRESET", "A Hugging Face config.json or its folder, a model file or a preset"},
-               "Inputs");
+    parser.add(kModelFlag, "Inputs");
     parser.add({"job", "FILE", "A job file, or a framework's script or config; flags win over it"}, "Inputs");
     for (const traces::Key& key : traces::job_keys())
       parser.add({key.name, key.value, key.help}, std::string(key.group));
@@ -187,7 +186,7 @@ int parse_and_answer(std::vector<std::string> arguments, const Console& console)
   input::Names names;
   std::string examples;
   for (const Command& command :
-       {plan_command(), simulate_command(), capacity_command(), compare_command(), moe_command(), tune_command(),
+       {plan_command(), simulate_command(), serving_command(), capacity_command(), compare_command(), moe_command(), tune_command(),
         transfer_command(), collective_command(), traffic_command(), trace_command(), topology_command(),
         doctor_command(), calibrate_command(), validate_command(), list_command()}) {
     // Declaring the flags of every command would take longer than most answers do.

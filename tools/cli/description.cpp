@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "hopcast/serving/description/deployment.hpp"
+#include "hopcast/serving/description/load.hpp"
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/topology/cluster_file.hpp"
 #include "hopcast/topology/long_form.hpp"
@@ -33,7 +35,10 @@ Json file_keys_json() {
           {"gpu", keys_json({topology::gpu_key_table()})},
           {"device", keys_json({topology::device_key_table()})},
           {"link", keys_json({topology::link_key_table(), topology::pcie_key_table()})},
-          {"model", keys_json({traces::model_key_table()})}};
+          {"model", keys_json({traces::model_key_table()})},
+          {"deployment", keys_json({serving::deployment_key_table()})},
+          {"pool", keys_json({serving::pool_key_table()})},
+          {"load", keys_json({serving::load_key_table()})}};
 }
 
 }  // namespace

@@ -12,17 +12,17 @@
 namespace hopcast::tools {
 namespace {
 
-input::Object open_cluster(Request& request) {
-  if (!request.flags.has("cluster"))
-    throw input::Error("--cluster", "this is required: a file, or a preset such as dgx-h100:8 (see `hopcast list`)");
-  return topology::open_cluster(request.flags.text("cluster"), request.flags.text("gpu", ""), request.warnings);
-}
-
 topology::Cluster cluster_with(Request& request, const input::Names& parts) {
   return topology::read_cluster(with_sets(open_cluster(request), "cluster", request, parts));
 }
 
 }  // namespace
+
+input::Object open_cluster(Request& request) {
+  if (!request.flags.has("cluster"))
+    throw input::Error("--cluster", "this is required: a file, or a preset such as dgx-h100:8 (see `hopcast list`)");
+  return topology::open_cluster(request.flags.text("cluster"), request.flags.text("gpu", ""), request.warnings);
+}
 
 input::Object with_sets(input::Object file, std::string_view part, const Request& request, const input::Names& parts) {
   for (const std::string& set : request.sets) {

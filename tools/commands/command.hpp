@@ -43,6 +43,11 @@ constexpr Flag output_flag(std::string_view name, std::string_view help) {
   return {.name = name, .value = "FILE", .help = help, .is_output = true};
 }
 
+inline constexpr Flag kModelFlag = {.name = "model",
+                                    .value = "FILE|PRESET",
+                                    .help = "A Hugging Face config.json or its folder, a model file or a preset",
+                                    .group = "Inputs"};
+
 struct Command {
   std::string_view name;
   std::string_view summary;
@@ -57,6 +62,7 @@ struct Command {
 
 Command plan_command();
 Command simulate_command();
+Command serving_command();
 Command capacity_command();
 Command compare_command();
 Command moe_command();
@@ -79,6 +85,8 @@ std::string command_text(std::string_view command, const std::vector<std::pair<s
 // With the --set values of one part. `parts` are those that the command has.
 input::Object with_sets(input::Object file, std::string_view part, const Request& request, const input::Names& parts);
 
+// From the flags alone.
+input::Object open_cluster(Request& request);
 // From the flags, with --set applied.
 input::Object cluster_file(Request& request);
 input::Object with_cluster_sets(const input::Object& file, const Request& request);

@@ -91,7 +91,20 @@ def job_schema(program: Program) -> Json:
     return closed_object(properties, [])
 
 
+def deployment_schema(program: Program) -> Json:
+    keys = program.file_keys
+    pools = {role: {"$ref": "#/definitions/pool"} for role in ("prefill", "decode")}
+    whole = object_schema(keys["deployment"] | keys["pool"], pools, [])
+    return whole | {"definitions": {"pool": object_schema(keys["pool"], {}, [])}}
+
+
 def schemas(program: Program) -> dict[str, Json]:
-    found = {"cluster": cluster_schema(program), "model": model_schema(program), "job": job_schema(program)}
+    found = {
+        "cluster": cluster_schema(program),
+        "model": model_schema(program),
+        "job": job_schema(program),
+        "deployment": deployment_schema(program),
+        "load": object_schema(program.file_keys["load"], {}, []),
+    }
     draft = "http://json-schema.org/draft-07/schema#"
     return {kind: {"$schema": draft, "title": f"hopcast {kind} file"} | schema for kind, schema in found.items()}
