@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace hopcast::serving {
 
@@ -16,6 +17,10 @@ Scheduler::Scheduler(const SchedulerSetup& setup, const Requests& requests)
 
 void Scheduler::tell(Kind kind, SequenceId id, double tokens) {
   events_.push_back({kind, sequences_[id].request, id, tokens});
+}
+
+void Scheduler::tell_first_token(SequenceId id) {
+  if (!std::exchange(sequences_[id].has_token, true)) tell(Kind::first_token, id);
 }
 
 void Scheduler::add(int request, sim::Duration now) {
@@ -159,7 +164,7 @@ void Scheduler::join_received(int micro_batch) {
     } else {
       sequences_[id].generated = 1;
       unwritten_ -= 1;
-      tell(Kind::first_token, id);
+      tell_first_token(id);
     }
     join(id, micro_batch);
   }
@@ -181,7 +186,9 @@ void Scheduler::join(SequenceId id, int micro_batch) {
 
 void Scheduler::end_step(int micro_batch) {
   MicroBatch& batch = batches_[micro_batch];
-  for (const Ticket ticket : batch.without_token) tell(Kind::first_token, ticket.id);
+  for (const Ticket ticket : batch.without_token) {
+    if (is_valid(ticket)) tell_first_token(ticket.id);
+  }
   batch.without_token.clear();
   while (!batch.endings.empty() && batch.endings.top().step <= batch.steps) {
     const Ticket ticket = batch.endings.top().ticket;
@@ -199,7 +206,7 @@ void Scheduler::end_step(int micro_batch) {
       tell(Kind::handed_over, id);
       continue;
     }
-    if (sequences_[id].generated == 0) tell(Kind::first_token, id);
+    tell_first_token(id);
     sequences_[id].generated += 1;
     unwritten_ -= 1;
     join(id, micro_batch);
@@ -225,7 +232,9 @@ void Scheduler::stop_running(SequenceId id) {
 
 // Returns false if there is none to preempt, or only one request runs.
 bool Scheduler::preempt_newest() {
-  const auto can_go = [&](Ticket ticket) { return is_valid(ticket) && sequences_[ticket.id].state != State::receiving; };
+  const auto can_go = [&](Ticket ticket) {
+    return is_valid(ticket) && sequences_[ticket.id].state != State::receiving;
+  };
   const auto newest = std::find_if(by_age_.rbegin(), by_age_.rend(), can_go);
   if (newest == by_age_.rend() || running_ == 1) return false;
   const SequenceId id = newest->id;

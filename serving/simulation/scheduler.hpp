@@ -83,6 +83,7 @@ class Scheduler {
     int micro_batch = 0;
     std::int64_t joined_at = 0;  // a step of that micro-batch
     int turn = 0;                // rises when it stops running, which voids every Ticket to it
+    bool has_token = false;
     bool was_preempted = false;
     KvCache::Expiry left;  // of its own tokens, since then
   };
@@ -115,6 +116,7 @@ class Scheduler {
   bool is_valid(Ticket ticket) const { return sequences_[ticket.id].turn == ticket.turn; }
   Ticket ticket_of(SequenceId id) const { return {id, sequences_[id].turn}; }
   void tell(SchedulerEvent::Kind kind, SequenceId id, double tokens = 0);
+  void tell_first_token(SequenceId id);
 
   // Lengths and room, in scheduler_memory.cpp.
   std::span<const BlockId> blocks_of(const Sequence& sequence) const;

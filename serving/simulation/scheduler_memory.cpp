@@ -43,10 +43,10 @@ KvCache::Hit Scheduler::hit_of(const Sequence& sequence) const {
   return hit;
 }
 
-// The output that SGLang leaves room for, which it clips for each request.
+// The output that SGLang leaves room for, which it clips for each request. Drafts may overshoot an answer's end.
 double Scheduler::expected_growth() const {
   constexpr double kLongestExpected = 4096;
-  return caution_ * std::min(unwritten_, kLongestExpected * running_);
+  return caution_ * std::clamp(unwritten_, 0.0, kLongestExpected * running_);
 }
 
 bool Scheduler::take_room(Sequence& sequence, const KvCache::Hit& hit, double first_chunk) {
@@ -68,6 +68,7 @@ bool Scheduler::take_room(Sequence& sequence, const KvCache::Hit& hit, double fi
   // An empty cache has room for any one request, or the run would have been refused.
   const bool is_empty = cache_.used() < 1;
   if (needed > cache_.free() && !is_empty) return false;
+  cache_.reclaim(sequence.left);
   cache_.hold(blocks_of(sequence), sequence.shared);
   cache_.take(own_bytes(sequence));
   unwritten_ += unwritten;
@@ -84,7 +85,7 @@ bool Scheduler::grow(Sequence& sequence, double tokens) {
 
 void Scheduler::free_room(Sequence& sequence) {
   sequence.left = cache_.give_back(own_bytes(sequence));
-  cache_.release(blocks_of(sequence));
+  cache_.release(blocks_of(sequence), sequence.computed);
 }
 
 }  // namespace hopcast::serving
