@@ -44,8 +44,8 @@ CacheMover::CacheMover(const RunContext& run) : run_(run) {
   fixed_ = sim::microseconds(profile.get("serving.transfer_us", name_of(run.service.deployment().engine)));
 }
 
-// A transfer's weight is the rate that it has alone, as a step's is one. Then if a step is on a wire for a share c of its
-// time, each is slowed by 1 + c, just as when the two share the wire equally during each of the step's bursts.
+// A transfer's weight is the rate that it has alone, as a step's is one. Then if a step is on a wire for a share c of
+// its time, each is slowed by 1 + c, just as when the two share the wire equally during each of the step's bursts.
 const CacheMover::Route& CacheMover::route(CacheEnd from, CacheEnd to) {
   const auto [known, is_new] = routes_.try_emplace({from, to});
   Route& route = known->second;
@@ -58,6 +58,8 @@ const CacheMover::Route& CacheMover::route(CacheEnd from, CacheEnd to) {
     demand.cap = std::min(demand.cap, machine.capacity(use.resource) / use.per_unit);
   }
   demand.weight = demand.cap;
+  for (const sim::Use& use : demand.uses)
+    route.shares.push_back({use.resource, demand.cap * use.per_unit / machine.capacity(use.resource)});
   for (Instance* instance : {from.instance, to.instance}) {
     if (instance != nullptr && instance->shares_wires(demand.uses)) route.rivals.push_back(instance);
   }
@@ -75,10 +77,10 @@ void CacheMover::move(CacheEnd from, CacheEnd to, sim::Bytes bytes, sim::Callbac
 
 void CacheMover::start_first(Queue& queue) {
   const Route& route = *queue.front().route;
-  for (Instance* rival : route.rivals) rival->begin_transfer();
+  for (Instance* rival : route.rivals) rival->begin_transfer(route.shares);
   run_.engine.start(route.demand, queue.front().bytes.count(), [this, &queue] {
     Piece& piece = queue.front();
-    for (Instance* rival : piece.route->rivals) rival->end_transfer();
+    for (Instance* rival : piece.route->rivals) rival->end_transfer(piece.route->shares);
     if (piece.done) run_.engine.set_timer(piece.route->latency, std::move(piece.done));
     queue.pop_front();
     if (!queue.empty()) start_first(queue);

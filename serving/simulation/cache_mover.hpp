@@ -29,6 +29,7 @@ class CacheMover {
   struct Route {
     sim::DemandId demand = 0;
     sim::Duration latency;
+    std::vector<sim::Use> shares;   // of each resource, that it takes alone
     std::vector<Instance*> rivals;  // whose steps use its wires
   };
   struct Piece {

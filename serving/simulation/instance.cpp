@@ -85,8 +85,9 @@ bool Instance::start_step(int micro_batch, sim::Duration seen) {
     const StepTime step = steps_.time(work_);
     const sim::Duration now = run_.engine.now();
     MicroBatch& batch = batches_[micro_batch];
-    batch = {.is_running = true, .end = pass_through_stages(step), .planned = now + sim::seconds(step.scheduling_seconds)};
-    batch.wire_share = wire_seconds_ * step.tokens / step.seconds();
+    batch = {
+        .is_running = true, .end = pass_through_stages(step), .planned = now + sim::seconds(step.scheduling_seconds)};
+    batch.tokens_per_s = step.tokens / step.seconds();
     ++running_batches_;
     note(step);
     if (transfers_ > 0) {
@@ -166,21 +167,39 @@ bool Instance::shares_wires(const std::vector<sim::Use>& uses) {
   });
 }
 
-void Instance::begin_transfer() {
+void Instance::add_wanted(const std::vector<sim::Use>& shares, double sign) {
+  wanted_.resize(wire_bytes_->size());
+  for (const sim::Use& share : shares) {
+    const auto wire = std::ranges::lower_bound(*wire_bytes_, share.resource, {}, &sim::Use::resource);
+    if (wire != wire_bytes_->end() && wire->resource == share.resource)
+      wanted_[wire - wire_bytes_->begin()] += sign * share.per_unit;
+  }
+}
+
+void Instance::end_transfer(const std::vector<sim::Use>& shares) {
+  --transfers_;
+  add_wanted(shares, -1);
+}
+
+void Instance::begin_transfer(const std::vector<sim::Use>& shares) {
   ++transfers_;
+  add_wanted(shares, 1);
   for (int index = 0; index < std::ssize(batches_); ++index) {
     const MicroBatch& batch = batches_[index];
     if (batch.is_running && batch.timer && run_.engine.cancel(*batch.timer)) run_as_flow(index);
   }
 }
 
-// The step moves seconds of work, and spreads its traffic evenly over them.
+// The step moves seconds of work, and spreads its traffic evenly over them. If it is on a wire for a share c of its
+// time, n transfers there slow only that share, so it takes 1 + n c times as long. Its weight is the one that gives
+// this.
 void Instance::run_as_flow(int micro_batch) {
   MicroBatch& batch = batches_[micro_batch];
-  const int percent = std::clamp(static_cast<int>(std::lround(100 * batch.wire_share)), 1, 100);
-  const auto [known, is_new] = demands_.try_emplace(percent);
+  const int percent = std::clamp(static_cast<int>(std::lround(100 * wire_seconds_ * batch.tokens_per_s)), 1, 100);
+  const int rivals = std::max(1, static_cast<int>(std::lround(std::ranges::max(wanted_))));
+  const auto [known, is_new] = demands_.try_emplace({percent, rivals});
   if (is_new) {
-    sim::Demand demand = {.uses = *wire_bytes_, .cap = 1};
+    sim::Demand demand = {.uses = *wire_bytes_, .cap = 1, .weight = rivals / (1 + (rivals - 1) * percent / 100.0)};
     for (sim::Use& use : demand.uses) use.per_unit *= percent / 100.0 / wire_seconds_;
     known->second = run_.resources.add_demand(std::move(demand));
   }

@@ -40,16 +40,17 @@ class Instance {
 
   // Whether its steps use any of these wires.
   bool shares_wires(const std::vector<sim::Use>& uses);
-  // While any transfer is on its wires, its steps are flows that compete for them.
-  void begin_transfer();
-  void end_transfer() { --transfers_; }
+  // While any transfer is on its wires, its steps are flows that compete for them. `shares` are those of
+  // each wire that the transfer would take alone.
+  void begin_transfer(const std::vector<sim::Use>& shares);
+  void end_transfer(const std::vector<sim::Use>& shares);
 
  private:
   struct MicroBatch {
     bool is_running = false;
-    sim::Duration end;       // of its step, if nothing competes with it
-    sim::Duration planned;   // when the host could plan the step after it
-    double wire_share = 0;   // of the step, for which its busiest wire is in use
+    sim::Duration end;        // of its step, if nothing competes with it
+    sim::Duration planned;    // when the host could plan the step after it
+    double tokens_per_s = 0;  // of the step
     std::optional<sim::Timer> timer;
   };
 
@@ -58,6 +59,7 @@ class Instance {
   bool start_step(int micro_batch, sim::Duration seen);
   sim::Duration pass_through_stages(const StepTime& step);
   void note(const StepTime& step);
+  void add_wanted(const std::vector<sim::Use>& shares, double sign);
   void run_as_flow(int micro_batch);
   void end_step(int micro_batch);
   void tell_events();
@@ -79,7 +81,9 @@ class Instance {
   int transfers_ = 0;
   std::optional<std::vector<sim::Use>> wire_bytes_;  // for each token
   double wire_seconds_ = 0;                          // of the busiest, for each token
-  std::map<int, sim::DemandId> demands_;             // by the wire's share of a step, in percent
+  std::vector<double> wanted_;                       // the share of each of those wires, by the transfers
+  // By the busiest wire's share of a step, in percent, and the transfers that compete for one wire.
+  std::map<std::pair<int, int>, sim::DemandId> demands_;
 };
 
 }  // namespace hopcast::serving
