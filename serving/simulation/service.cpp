@@ -19,7 +19,12 @@ std::array<int, 4> likeness_of(const topology::Cluster& cluster, topology::Rank 
   int in_first_domain = 1;
   while (in_first_domain < gpus && cluster.domain(cluster.place(first + in_first_domain)) == cluster.domain(start))
     ++in_first_domain;
-  return {start.group, start.gpu, in_first_domain};
+  // And where it leaves a pod or a site, or else a leaf.
+  const topology::FabricSpec& fabric = cluster.fabric().spec();
+  const auto leaves = [&](int nodes) { return nodes > 0 && start.node / nodes != end.node / nodes; };
+  int in_fabric = leaves(fabric.nodes_per_leaf) ? start.node % fabric.nodes_per_leaf + 1 : 0;
+  if (leaves(fabric.nodes_per_pod)) in_fabric = -1 - start.node % fabric.nodes_per_pod;
+  return {start.group, start.gpu, in_first_domain, in_fabric};
 }
 
 }  // namespace
