@@ -50,7 +50,8 @@ class TraceRows {
                               .output_tokens = static_cast<int>(output),
                               .first_block = static_cast<std::uint32_t>(requests_.blocks.size()),
                               .block_count = static_cast<std::uint32_t>(hashes.size())});
-    for (const std::int64_t hash : hashes) requests_.blocks.push_back(ids_.try_emplace(hash, ids_.size()).first->second);
+    for (const std::int64_t hash : hashes)
+      requests_.blocks.push_back(ids_.try_emplace(hash, ids_.size()).first->second);
   }
 
   Requests take(std::vector<std::string>& warnings) {
@@ -62,8 +63,9 @@ class TraceRows {
                                      path_, empty_));
     const auto [first, last] = std::ranges::minmax(times_);
     if (last - first > kLongestSpanDays * 86400) {
-      throw input::Error(path_, fmt::format("the trace spans more than {:g} days; set `requests` to take its first ones",
-                                            kLongestSpanDays));
+      throw input::Error(
+          path_,
+          fmt::format("the trace spans more than {:g} days; set `requests` to take its first ones", kLongestSpanDays));
     }
     for (std::size_t index = 0; index < times_.size(); ++index)
       requests_.list[index].earliest = sim::seconds(times_[index] - first);
@@ -81,8 +83,21 @@ class TraceRows {
   int empty_ = 0;
 };
 
-// "2023-11-16 18:15:46.6805900", with an offset such as "+00:00" in the later traces. The seconds are counted from 2020,
-// which leaves a double the digits for microseconds.
+// Empty unless the text is a time zone, or nothing. To pass over a "PM" would put the requests out of order.
+std::optional<int> minutes_of_offset(std::string_view text) {
+  if (text.empty() || text == "Z" || text == " UTC") return 0;
+  unsigned hours = 0;
+  unsigned minutes = 0;
+  int length = 0;
+  std::string zone(text);
+  std::erase(zone, ':');
+  const int fields = std::sscanf(zone.c_str(), "%*1[+-]%2u%n%2u%n", &hours, &length, &minutes, &length);
+  if (fields < 1 || length != std::ssize(zone) || hours > 23 || minutes > 59) return std::nullopt;
+  return (zone[0] == '-' ? -1 : 1) * static_cast<int>(60 * hours + minutes);
+}
+
+// "2023-11-16 18:15:46.6805900", with an offset such as "+00:00" in the later traces. The seconds are counted from
+// 2020, which leaves a double the digits for microseconds.
 std::optional<double> seconds_of_date(std::string_view cell) {
   namespace chrono = std::chrono;
   int year = 0;
@@ -90,20 +105,27 @@ std::optional<double> seconds_of_date(std::string_view cell) {
   int day = 0;
   int hour = 0;
   int minute = 0;
-  double second = 0;
-  int offset_hours = 0;
-  const int fields = std::sscanf(std::string(cell).c_str(), "%4d-%2d-%2d%*1[ T]%2d:%2d:%12lf%3d", &year, &month, &day,
-                                 &hour, &minute, &second, &offset_hours);
+  int length = 0;
+  const int fields = std::sscanf(std::string(cell).c_str(), "%4d-%2d-%2d%*1[ T]%2d:%2d:%n", &year, &month, &day, &hour,
+                                 &minute, &length);
+  if (fields < 5 || length == 0) return std::nullopt;
+  cell.remove_prefix(length);
+  std::string digits(cell.substr(0, cell.find_first_not_of("0123456789.,")));
+  std::ranges::replace(digits, ',', '.');
+  const std::optional<double> second = input::parse_number(digits);
+  const std::optional<int> offset = minutes_of_offset(cell.substr(digits.size()));
   const chrono::year_month_day date = chrono::year(year) / month / day;
-  if (fields < 6 || !date.ok() || !(second >= 0 && second <= 61)) return std::nullopt;
+  const bool is_time = hour >= 0 && hour < 24 && minute >= 0 && minute < 60 && second && *second <= 61;
+  if (!date.ok() || !is_time || !offset) return std::nullopt;
   const chrono::days days = chrono::sys_days(date) - chrono::sys_days(chrono::year(2020) / 1 / 1);
-  return 86400.0 * days.count() + 3600.0 * (hour - offset_hours) + 60.0 * minute + second;
+  return 86400.0 * days.count() + 3600.0 * hour + 60.0 * (minute - *offset) + *second;
 }
 
 void read_table(const std::string& path, const input::Names& columns, bool has_dates, TraceRows& rows) {
   input::read_csv(path, columns, kLargestTrace, [&](int line, const std::vector<std::string_view>& cells) {
     if (rows.is_full()) return;
-    const std::optional<double> seconds = has_dates ? seconds_of_date(cells[0]) : rows.number(line, columns[0], cells[0]);
+    const std::optional<double> seconds =
+        has_dates ? seconds_of_date(cells[0]) : rows.number(line, columns[0], cells[0]);
     if (!seconds)
       rows.fail(line, fmt::format("expected a time like 2023-11-16 18:15:46.68, not '{}'", input::printable(cells[0])));
     rows.add(line, *seconds, rows.number(line, columns[1], cells[1]), rows.number(line, columns[2], cells[2]));
