@@ -3,12 +3,16 @@
 #include <array>
 #include <cstdlib>
 
+#include <nlohmann/json.hpp>
+
 #include "hopcast/cost_models/collectives/settings.hpp"
 #include "hopcast/input/files.hpp"
 #include "hopcast/input/quantity.hpp"
 #include "hopcast/planner/frameworks/launch.hpp"
 #include "hopcast/planner/memory.hpp"
 #include "hopcast/planner/questions/tenants.hpp"
+#include "hopcast/serving/description/drawing.hpp"
+#include "hopcast/serving/simulation/scenario.hpp"
 #include "hopcast/topology/cluster_file.hpp"
 #include "hopcast/topology/drawing/drawing.hpp"
 #include "hopcast/topology/import/import.hpp"
@@ -66,6 +70,11 @@ void read_launch(planner::LaunchFile launch) {
   const input::Object job = read_launch_job(launch, model, usual_cluster().gpu_count());
   launch.settings.unread();
   check_and_size(model, job.over(input::Object::parse(R"({"seq_len": 4096, "global_batch": 64})", "flags")));
+}
+
+void draw_if_short(const serving::Load& load) {
+  constexpr int kMostDrawn = 2000;
+  if (request_count(load) <= kMostDrawn) draw_requests(load);
 }
 
 }  // namespace
@@ -169,6 +178,28 @@ void read_flows_table(const Files& files) {
                       if (!input::parse_quantity(cell)) throw input::Error(files[0], "expected a quantity");
                     }
                   });
+}
+
+void read_deployment_file(const Files& files) {
+  Warnings warnings;
+  static const cost_models::Platform platform(usual_cluster(), usual_profile());
+  static const serving::Load load = serving::read_load(
+      input::Object::parse(R"({"input_tokens": 40, "output_tokens": 4, "concurrency": 2, "requests": 3})", "flags"),
+      warnings);
+  const serving::Deployment deployment = serving::read_deployment(input::Object::load(files[0]));
+  to_json(deployment);
+  simulate(serving::Service(platform, usual_model(), deployment, serving::longest_of(draw_requests(load))), load);
+}
+
+void read_load_file(const Files& files) {
+  Warnings warnings;
+  // A made-up path could name any file. Traces have a target of their own.
+  draw_if_short(serving::read_load(input::Object::load(files[0]).without({"request_trace"}), warnings));
+}
+
+void read_requests(const Files& files) {
+  Warnings warnings;
+  draw_if_short(serving::read_load(input::Object().with_text("request_trace", files[0], "flags"), warnings));
 }
 
 }  // namespace hopcast::fuzz

@@ -19,5 +19,8 @@ void read_profile_file(const Files& files);
 void read_expert_load(const Files& files);
 void read_tuner_table(const Files& files);
 void read_flows_table(const Files& files);
+void read_deployment_file(const Files& files);
+void read_load_file(const Files& files);
+void read_requests(const Files& files);
 
 }  // namespace hopcast::fuzz

@@ -96,6 +96,12 @@ std::vector<Target> targets() {
       {"expert-load", read_expert_load, {"input/object.cpp"}, {}},
       {"tuner", read_tuner_table, {"tools/tuner/plugin.cpp"}, {}},
       {"flows", read_flows_table, {"input/quantity.cpp"}, {"examples/incast.csv"}},
+      {"deployment",
+       read_deployment_file,
+       {"serving/description/deployment.cpp", "serving/description/deployment.hpp", "traces/experts/exchange.hpp"},
+       {}},
+      {"load", read_load_file, {"serving/description/load.cpp", "serving/description/load.hpp"}, {}},
+      {"request-trace", read_requests, {"serving/description/request_trace.cpp"}, {}},
       {"shards", read_shards, {"tools/commands/support/shards.cpp", "tools/render/answers/comparison.cpp"}, {}},
       {"flags", read_flag_values, {"tools/commands/support/grid.cpp", "input/quantity.cpp"}, {}},
   };
