@@ -254,9 +254,11 @@ void find_dependencies(const Profile& profile, std::vector<Observation>& observa
   tbb::parallel_for(std::size_t(), moved_by.size(), [&](std::size_t index) {
     const cost_models::Constant& constant = profile.constants()[index];
     if (constant.basis == cost_models::Basis::published || !options.is_free(constant)) return;
+    const auto may_move = [&](const Observation& each) { return !each.may_depend_on || each.may_depend_on(constant); };
+    if (std::ranges::none_of(observations, may_move)) return;
     const std::array<Profile, 2> moved = moved_both_ways(profile, index);
     for (std::size_t i = 0; i < observations.size(); ++i) {
-      if (observations[i].may_depend_on && !observations[i].may_depend_on(constant)) continue;
+      if (!may_move(observations[i])) continue;
       const auto moves = [&](const Profile& other) {
         return differ(observations[i], at_start[i], predict_quickly(observations[i], other));
       };
