@@ -8,6 +8,7 @@
 
 #include "hopcast/input/files.hpp"
 #include "hopcast/topology/import/paste.hpp"
+#include "hopcast/validate/logs/serving_results.hpp"
 
 namespace hopcast::validate {
 
@@ -34,7 +35,13 @@ std::string joined(const std::vector<std::string>& words, std::size_t first) {
 
 std::vector<Recording> read_recordings(const std::string& path, const LogHints& hints,
                                        std::vector<std::string>& warnings) {
-  std::vector<Recording> recordings = recordings_in(input::read_file(path, sim::mebibytes(64)), path, hints, warnings);
+  const std::string text = input::read_file(path, sim::mebibytes(64));
+  if (is_serving_result(text)) {
+    throw input::Error(path,
+                       "a serving benchmark names no GPU or layout, so give it to `hopcast calibrate` with --cluster, "
+                       "--model and --deployment");
+  }
+  std::vector<Recording> recordings = recordings_in(text, path, hints, warnings);
   if (!recordings.empty()) return recordings;
   throw input::Error(
       path,
