@@ -110,9 +110,11 @@ def judge(program: str, engines: Engines, engine: str, case: dict[str, Any]) -> 
     done = subprocess.run(
         [program, "serving", *flags, "--deployment", deployment], capture_output=True, text=True, check=False
     )
+    if not done.stdout.startswith("#!/bin/bash\n"):
+        raise Refused(f"no script was written. {done.stderr.strip()}")
     started = started_by(done.stdout, int(case["cluster"].split(":")[1]))
     if not started:
-        raise Refused(f"nothing was started: {done.stderr.strip()}")
+        raise Refused("nothing was started")
     for words, variables in started:
         engines.check(words, variables)
     return len(started)
