@@ -26,10 +26,12 @@ class KernelModel {
     double fp4 = 1;
   };
 
-  // What sets a serving engine's kernels apart. These three are in served_kernels.cpp.
+  // What sets a serving engine's kernels apart. These are in served_kernels.cpp.
   struct Served;
   void serve(const topology::Gpu& gpu, const Profile& profile, std::string_view engine);
   double served_seconds(const traces::Gemm& gemm) const;
+  double cache_seconds(const traces::Gemm& gemm) const;
+  double streamed_arithmetic_seconds(const traces::Gemm& gemm) const;
 
   double arithmetic_seconds(const traces::Gemm& gemm) const;
   double seconds(const traces::Gemm& gemm) const;

@@ -78,7 +78,7 @@ KeyConditions typed_model_conditions(const Scenario& scenario, const traces::Job
        "phase prefill or decode; training keeps its weights in 16 bits"},
       {{"expert_weights"}, model.bits.experts == 0, "leaving out expert_bits, which wins"},
       {{"output_bits"}, !model.tied_embeddings || job.pp > 1, "an output matrix of its own"},
-      {{"mtp_layers"}, !job.serves(), "phase train; speculative decoding is not modelled"},
+      {{"mtp_layers"}, !job.serves(), "phase train; `hopcast serving` models speculative decoding"},
       {{"node_limit"}, spans_nodes, "experts on several nodes"},
   };
 }

@@ -54,7 +54,7 @@ void settle(Scenario& scenario) {
   if (job.options.sync.by_deadline && !job.overlap_gradients)
     job_file.fail("deadline_sync", "this needs overlap_gradients");
   if (job.serves()) {
-    // Speculative decoding is not modelled.
+    // A phase by itself has no speculative decoding.
     model.mtp_layers = 0;
     job.framework.dropout = false;
     const int replicas = std::max(1, job.dp(cluster.gpu_count()));

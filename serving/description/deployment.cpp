@@ -14,13 +14,14 @@ constexpr auto kDeploymentRows = std::to_array<input::FileKey>({
     {"engine", KeyType::text, "The serving engine (vllm)", {}, cost_models::kServingEngineNames},
     {"weights", KeyType::text, "Format of the weights (as the model is stored)", {}, kFormatNames},
     {"attention_weights", KeyType::text, "Format of attention's weights (as the other weights)", {}, kFormatNames},
+    {"block_scales", KeyType::flag, "Whether fp8 is scaled by the block, not the tensor (if the model has experts)"},
     {"kv_dtype", KeyType::text, "Format of the KV cache (bf16)", {}, kFormatNames},
     {"speculative_tokens", KeyType::count, "Tokens that are drafted for each request in a step (0)", {0, 15}},
     {"acceptance", KeyType::number, "The share of those that are accepted", {0, 1}},
     {"prefix_caching", KeyType::flag, "Whether prompts that begin alike share their cache (true)"},
     {"overlap_scheduling", KeyType::flag, "Whether the host prepares a step while the last one runs (true)"},
     {"host_cache_gib", KeyType::number, "Host memory for each GPU, to which its KV cache is offloaded (0)", {0, 1e5}},
-    {"router", KeyType::text, "How requests are dealt out to replicas (round-robin)", {}, kRouterNames},
+    {"router", KeyType::text, "How requests are dealt out to replicas (uncoordinated)", {}, kRouterNames},
     {"prefill", KeyType::nested, "For disaggregation, the layout and limits of the instances that prefill"},
     {"decode", KeyType::nested, "For disaggregation, the layout and limits of the instances that decode"},
 });
@@ -125,9 +126,10 @@ Deployment read_deployment(const input::Object& file) {
                            .prefix_caching = file.flag("prefix_caching", true),
                            .overlap_scheduling = file.flag("overlap_scheduling", true),
                            .host_cache = sim::gibibytes(kDeploymentKeys.number(file, "host_cache_gib", 0)),
-                           .router = file.choice<Router>("router", kRouterNames, Router::round_robin),
+                           .router = file.choice<Router>("router", kRouterNames, Router::uncoordinated),
                            .pools = read_pools(file),
                            .file = file};
+  if (file.has("block_scales")) deployment.block_scales = file.flag("block_scales");
   if (deployment.speculative_tokens > 0 && !file.has("acceptance"))
     file.fail("acceptance", "speculative_tokens needs this; it depends on the drafter and the traffic, so measure it");
   if (deployment.host_cache > sim::Bytes() && !deployment.prefix_caching)
@@ -139,6 +141,7 @@ nlohmann::ordered_json to_json(const Deployment& deployment) {
   nlohmann::ordered_json json = {{"format_version", input::kFormatVersion}, {"engine", name_of(deployment.engine)}};
   if (deployment.weights) json["weights"] = name_of(*deployment.weights);
   if (deployment.attention_weights) json["attention_weights"] = name_of(*deployment.attention_weights);
+  if (deployment.block_scales) json["block_scales"] = *deployment.block_scales;
   json["kv_dtype"] = name_of(deployment.kv_dtype);
   if (deployment.speculative_tokens > 0) {
     json["speculative_tokens"] = deployment.speculative_tokens;
@@ -147,7 +150,7 @@ nlohmann::ordered_json to_json(const Deployment& deployment) {
   if (!deployment.prefix_caching) json["prefix_caching"] = false;
   if (!deployment.overlap_scheduling) json["overlap_scheduling"] = false;
   if (deployment.host_cache > sim::Bytes()) json["host_cache_gib"] = deployment.host_cache.gibibytes();
-  if (deployment.router != Router::round_robin) json["router"] = name_of(deployment.router);
+  if (deployment.router != Router::uncoordinated) json["router"] = name_of(deployment.router);
   for (const Pool& pool : deployment.pools) {
     if (pool.role == Role::colocated) {
       json.update(pool_json(pool));

@@ -19,9 +19,11 @@ enum class Format { bf16, fp8, fp4, int4 };
 inline constexpr std::array<std::string_view, 4> kFormatNames = {"bf16", "fp8", "fp4", "int4"};
 constexpr std::string_view name_of(Format value) { return kFormatNames[static_cast<int>(value)]; }
 
-// How requests are dealt out to a pool's replicas. `prefix` keeps those that begin alike together.
-enum class Router { round_robin, random, least_loaded, prefix };
-inline constexpr std::array<std::string_view, 4> kRouterNames = {"round-robin", "random", "least-loaded", "prefix"};
+// How requests are dealt out to a pool's replicas. `prefix` keeps those that begin alike together. An `uncoordinated`
+// router has several processes, each of which goes round the replicas on its own, as nginx's and Dynamo's do.
+enum class Router { round_robin, random, least_loaded, prefix, uncoordinated };
+inline constexpr std::array<std::string_view, 5> kRouterNames = {"round-robin", "random", "least-loaded", "prefix",
+                                                                 "uncoordinated"};
 constexpr std::string_view name_of(Router value) { return kRouterNames[static_cast<int>(value)]; }
 
 enum class Role { colocated, prefill, decode };
@@ -61,13 +63,14 @@ struct Deployment {
   Engine engine = Engine::vllm;
   std::optional<Format> weights;  // otherwise as the model is stored
   std::optional<Format> attention_weights;
+  std::optional<bool> block_scales;  // of fp8 weights; otherwise as has_block_scales has it
   Format kv_dtype = Format::bf16;
   int speculative_tokens = 0;
   double acceptance = 0;
   bool prefix_caching = true;
   bool overlap_scheduling = true;
   sim::Bytes host_cache;  // for each GPU
-  Router router = Router::round_robin;
+  Router router = Router::uncoordinated;
   std::vector<Pool> pools = {Pool()};                // one, or those of prefill and decode
   input::Object file = input::Object("deployment");  // for messages
 

@@ -91,7 +91,8 @@ void refuse_endless(const Load& load, int count) {
   constexpr double kMostTokens = 1e10;
   constexpr double kMostTokensOfClient = 1e8;
   const double tokens = count * load.output_tokens;
-  const double most = load.concurrency > 0 ? std::min(kMostTokens, kMostTokensOfClient * load.concurrency) : kMostTokens;
+  const double most =
+      load.concurrency > 0 ? std::min(kMostTokens, kMostTokensOfClient * load.concurrency) : kMostTokens;
   if (tokens > most) {
     load.file.fail("requests", fmt::format("the answers come to {:.3g} tokens, and the limit is {:.3g}; use at most {}",
                                            tokens, most, static_cast<int>(most / load.output_tokens)));
@@ -107,12 +108,14 @@ int request_count(const Load& load) {
   constexpr double kMostByDefault = 200'000;
   if (load.trace) return static_cast<int>(load.trace->list.size());
   if (load.requests > 0) return load.requests;
-  if (load.concurrency > 0) return static_cast<int>(std::min<double>(kRoundsOfClients * load.concurrency, kMostRequests));
+  if (load.concurrency > 0)
+    return static_cast<int>(std::min<double>(kRoundsOfClients * load.concurrency, kMostRequests));
   return static_cast<int>(std::clamp(kOpenSeconds * load.requests_per_s, kFewestOpen, kMostByDefault));
 }
 
 Requests draw_requests(const Load& load) {
-  if (!load.says_how_much()) load.file.fail("requests_per_s", "give this for an open loop, or concurrency for a closed one");
+  if (!load.says_how_much())
+    load.file.fail("requests_per_s", "give this for an open loop, or concurrency for a closed one");
   const int count = request_count(load);
   refuse_endless(load, count);
   std::mt19937_64 random(load.seed);

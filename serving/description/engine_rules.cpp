@@ -38,7 +38,11 @@ EngineRules read_rules(const input::Object& entry) {
                        .ranks_share_budget = entry.flag("ranks_share_budget", false),
                        .exchanges_over_nvlink = entry.flag("exchanges_over_nvlink", false),
                        .decode_reserves_first = entry.flag("decode_reserves_first", false),
-                       .recomputes_last_token = entry.flag("recomputes_last_token", false)};
+                       .recomputes_last_token = entry.flag("recomputes_last_token", false),
+                       .pipelines_prefill = entry.flag("pipelines_prefill", false),
+                       .pipelines_decode = entry.flag("pipelines_decode", false),
+                       .speculates_in_pipeline = entry.flag("speculates_in_pipeline", false),
+                       .has_tp_under_attention_dp = entry.flag("has_tp_under_attention_dp", true)};
   for (const input::Object& row : entry.objects("by_memory")) rules.by_memory.push_back(read_default_limits(row));
   return rules;
 }

@@ -37,7 +37,8 @@ struct DefaultLimits {
 
 struct EngineRules {
   std::string title;
-  bool mixes_prefill = true;  // prompts join a step of decodes; otherwise they have steps of their own, which come first
+  bool mixes_prefill =
+      true;  // prompts join a step of decodes; otherwise they have steps of their own, which come first
   bool chunks_prefill = true;
   Admission admission = Admission::first_chunk;
   PipelineBatch pipeline_batch = PipelineBatch::shared;
@@ -51,6 +52,11 @@ struct EngineRules {
   bool exchanges_over_nvlink = false;  // where NVLink joins all the ranks, tokens go only to their experts
   bool decode_reserves_first = false;  // so that prefill sends each chunk as it ends; otherwise decode fetches them all
   bool recomputes_last_token = false;  // of a prompt that another instance prefilled
+  // What it can be launched with, which a search keeps to.
+  bool pipelines_prefill = false;  // under disaggregation
+  bool pipelines_decode = false;   // the same, whatever the stages of prefill
+  bool speculates_in_pipeline = false;
+  bool has_tp_under_attention_dp = true;
   std::vector<DefaultLimits> by_memory;
 
   const DefaultLimits& defaults_on(const topology::Gpu& gpu) const;

@@ -12,7 +12,8 @@ namespace hopcast::serving {
 inline constexpr int kMostRequests = 5'000'000;
 inline constexpr int kLongestRequest = 1 << 24;  // tokens
 
-// Names a run of tokens together with all those before it, so that prompts share exactly the blocks that they both have.
+// Names a run of tokens together with all those before it, so that prompts share exactly the blocks that they both
+// have.
 using BlockId = std::uint32_t;
 
 struct Request {

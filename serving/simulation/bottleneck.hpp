@@ -19,7 +19,7 @@ constexpr std::string_view name_of(Limit value) { return kLimitNames[static_cast
 struct Bottleneck {
   Limit limit = Limit::step_time;
   int pool = 0;
-  sim::Duration wait;         // of the mean request, for that
+  sim::Duration wait;          // of the mean request, for that
   StepPart part = kDensePart;  // the largest of that pool's steps
 };
 

@@ -18,7 +18,9 @@ Latencies latencies_of(std::vector<double> seconds) {
   return {sim::seconds(mean), percentile(0.5), percentile(0.9), percentile(0.99)};
 }
 
-sim::Duration end_of(const RunRecord& record) { return std::ranges::max(record.requests, {}, &RequestTimes::finished).finished; }
+sim::Duration end_of(const RunRecord& record) {
+  return std::ranges::max(record.requests, {}, &RequestTimes::finished).finished;
+}
 
 // Compares the requests that await their first token half way through the arrivals, and at the last of them.
 bool queue_grows(const std::vector<RequestTimes>& requests) {
@@ -26,8 +28,8 @@ bool queue_grows(const std::vector<RequestTimes>& requests) {
   constexpr double kFewestRequests = 10;
   constexpr double kLeastFactor = 1.3;
   const auto waiting_at = [&](sim::Duration time) -> double {
-    return std::ranges::count_if(requests,
-                                 [&](const RequestTimes& each) { return each.sent <= time && time < each.first_token; });
+    return std::ranges::count_if(
+        requests, [&](const RequestTimes& each) { return each.sent <= time && time < each.first_token; });
   };
   if (requests.back().sent == requests.front().sent) return false;
   const double half_way = waiting_at(requests[requests.size() / 2].sent);
@@ -102,7 +104,8 @@ std::vector<QueueSample> queue_over_time(const RunRecord& record, int spans) {
   std::vector<QueueSample> samples;
   QueueSample sum;
   for (int index = 0; index < spans; ++index) {
-    sum = {sim::seconds((index + 0.5) * span), sum.waiting + changes[index].waiting, sum.decoding + changes[index].decoding};
+    sum = {sim::seconds((index + 0.5) * span), sum.waiting + changes[index].waiting,
+           sum.decoding + changes[index].decoding};
     samples.push_back({sum.time, std::max(0.0, sum.waiting), std::max(0.0, sum.decoding)});
   }
   return samples;

@@ -27,7 +27,7 @@ struct Outcome {
   Latencies end_to_end;
   sim::Duration queueing;  // the mean of a request's waits for prefill and for decode
   sim::Duration kv_transfer;
-  sim::Duration front_end;  // the mean wait to be taken in and tokenised
+  sim::Duration front_end;   // the mean wait to be taken in and tokenised
   double within_limits = 1;  // the share of the requests
   double cached_share = 0;   // of the prompts' tokens
   double fetched_share = 0;  // the same, from the host

@@ -9,6 +9,8 @@
 namespace hopcast::serving {
 namespace {
 
+constexpr int kRouterProcesses = 4;
+
 class ServingRun {
  public:
   ServingRun(const Service& service, const Requests& requests)
@@ -31,7 +33,10 @@ class ServingRun {
         pools_[pool].instances.emplace_back(context_, deployment_.pools[pool], place, record_.pools[pool],
                                             std::bind_front(&ServingRun::on_event, this));
       }
-      pools_[pool].assigned.resize(pools_[pool].instances.size());
+      const int count = static_cast<int>(pools_[pool].instances.size());
+      const int processes = deployment_.router == Router::uncoordinated ? kRouterProcesses : 1;
+      pools_[pool].assigned.resize(count);
+      for (int process = 0; process < processes; ++process) pools_[pool].turns.push_back(process * count / processes);
     }
     front_ends_free_.resize(pools_[0].instances.size());
     journeys_.resize(requests.list.size());
@@ -48,7 +53,7 @@ class ServingRun {
   struct RunningPool {
     std::deque<Instance> instances;
     std::vector<int> assigned;  // requests that the router has given each, and that it has not finished
-    int next = 0;
+    std::vector<int> turns;     // the next instance of each of the router's processes
   };
   // A request's place in the first pool and in the last. They differ only under disaggregation.
   struct Stop {
@@ -89,20 +94,21 @@ class ServingRun {
 
   int route(RunningPool& pool, std::optional<std::size_t> prefix) {
     const int count = static_cast<int>(pool.instances.size());
-    int chosen = pool.next;
+    int& next = pool.turns[random_() % pool.turns.size()];
+    int chosen = next;
     if (prefix) {
       // Ids are given out in order, so they are scattered first, by Knuth's multiplicative hash.
       constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
       chosen = static_cast<int>((*prefix * kGoldenRatio >> 32) % count);
     } else if (deployment_.router == Router::random) {
       chosen = static_cast<int>(random_() % count);
-    } else if (deployment_.router != Router::round_robin) {
+    } else if (deployment_.router == Router::least_loaded || deployment_.router == Router::prefix) {
       for (int offset = 1; offset < count; ++offset) {
-        const int other = (pool.next + offset) % count;
+        const int other = (next + offset) % count;
         if (pool.assigned[other] < pool.assigned[chosen]) chosen = other;
       }
     }
-    pool.next = (chosen + 1) % count;
+    next = (chosen + 1) % count;
     ++pool.assigned[chosen];
     return chosen;
   }
@@ -124,7 +130,9 @@ class ServingRun {
   Instance& instance_of(int request, PoolIndex pool) {
     return pools_[pool].instances[journeys_[request].stops[pool].instance];
   }
-  CacheEnd end_of(int request, PoolIndex pool) { return {&instance_of(request, pool), journeys_[request].stops[pool].rank}; }
+  CacheEnd end_of(int request, PoolIndex pool) {
+    return {&instance_of(request, pool), journeys_[request].stops[pool].rank};
+  }
 
   void queue_for_prefill(int request) {
     journeys_[request].queued_at = engine_.now();
@@ -143,7 +151,8 @@ class ServingRun {
   void transfer(int request, double tokens, bool is_last) {
     const CacheShape& shape = instance_of(request, kDecode).cache_shape();
     const double bounded = is_last ? shape.bounded(requests_.list[request].input_tokens) : 0;
-    if (journeys_[request].pieces_under_way++ == 0) record_.requests[request].transfer += sim::Duration() - engine_.now();
+    if (journeys_[request].pieces_under_way++ == 0)
+      record_.requests[request].transfer += sim::Duration() - engine_.now();
     mover_.move(end_of(request, kPrefill), end_of(request, kDecode), sim::Bytes(shape.per_token * tokens + bounded),
                 [this, request] { end_transfer(request); });
   }
@@ -175,7 +184,8 @@ class ServingRun {
       case Event::reserved:
         times.queued += engine_.now() - journey.queued_at;
         journey.stops[kDecode] = {journey.stops[kDecode].instance, rank, event.sequence};
-        return reserves_first_ ? queue_for_prefill(request) : transfer(request, requests_.list[request].input_tokens, true);
+        return reserves_first_ ? queue_for_prefill(request)
+                               : transfer(request, requests_.list[request].input_tokens, true);
       case Event::fetching:
         record_.fetched_tokens += event.tokens;
         return mover_.move({}, {&instance, rank}, bytes,

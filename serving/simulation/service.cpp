@@ -87,6 +87,34 @@ Service::Service(const cost_models::Platform& platform, const traces::Model& mod
   for (std::size_t index = 0; index < pools.size(); ++index) place(pools[index], firsts[index], longest, is_exact);
 }
 
+PlacedInstance Service::priced(const Pool& pool, topology::Rank first, Longest longest, bool is_exact) {
+  // What the engines' guides advise for a model that only just fits.
+  constexpr double kHighFraction = 0.95;
+  const topology::Cluster& cluster = platform_.cluster();
+  Settings settings = settle(deployment_, pool, model_, cluster, first, longest.prompt);
+  const auto make_steps = [&] {
+    try {
+      return std::make_shared<StepModel>(platform_, model_, deployment_, pool.layout, settings, first, is_exact);
+    } catch (const planner::Unrunnable& error) {
+      const std::string_view message = error.what();
+      deployment_.fail(pool, "moe_backend", std::string(message.substr(message.find(": ") + 2)));
+    }
+  };
+  std::shared_ptr<StepModel> steps = make_steps();
+  const int tokens = pool.role == Role::prefill ? longest.prompt : longest.request;
+  const int slack = settings.block_tokens + deployment_.speculative_tokens;
+  const sim::Bytes needed(steps->memory().shape.bytes(tokens + slack));
+  if (steps->memory().spare < needed && !pool.memory_fraction && settings.memory_fraction < kHighFraction) {
+    warnings_.push_back(
+        fmt::format("the engine's default memory_fraction of {:.2f} leaves no room for a request of {} "
+                    "tokens, so {} is taken",
+                    settings.memory_fraction, tokens, kHighFraction));
+    settings.memory_fraction = kHighFraction;
+    steps = make_steps();
+  }
+  return {first, steps, cache_of(pool, *steps, cluster.gpu(first), tokens, needed)};
+}
+
 void Service::place(const Pool& pool, topology::Rank first, Longest longest, bool is_exact) {
   const topology::Cluster& cluster = platform_.cluster();
   const int gpus = pool.layout.gpus();
@@ -97,18 +125,10 @@ void Service::place(const Pool& pool, topology::Rank first, Longest longest, boo
     if (!known.steps) {
       for (topology::Rank other = rank; other < rank + gpus; ++other) {
         if (cluster.gpu(other) == cluster.gpu(rank)) continue;
-        deployment_.fail(pool, "tp", fmt::format("the GPUs of an instance must be alike, and ranks {} and {} are not",
-                                                 rank, other));
+        deployment_.fail(
+            pool, "tp", fmt::format("the GPUs of an instance must be alike, and ranks {} and {} are not", rank, other));
       }
-      const Settings settings = settle(deployment_, pool, model_, cluster, rank, longest.prompt);
-      try {
-        known.steps = std::make_shared<StepModel>(platform_, model_, deployment_, pool.layout, settings, rank, is_exact);
-      } catch (const planner::Unrunnable& error) {
-        const std::string_view message = error.what();
-        deployment_.fail(pool, "moe_backend", std::string(message.substr(message.find(": ") + 2)));
-      }
-      known.cache =
-          cache_of(pool, *known.steps, cluster.gpu(rank), pool.role == Role::prefill ? longest.prompt : longest.request);
+      known = priced(pool, rank, longest, is_exact);
     }
     instances.push_back({rank, known.steps, known.cache});
   }
@@ -120,22 +140,23 @@ void Service::place(const Pool& pool, topology::Rank first, Longest longest, boo
         settings.max_batch_tokens, longest.prompt));
   }
   if (pool.moe_backend && pool.moe_backend != settings.moe_backend) {
-    warnings_.push_back(fmt::format("moe_backend {} has no effect here; it needs experts, an ep of all tp x "
-                                    "attention_dp, and for all-gather an attention_dp above 1",
-                                    name_of(*pool.moe_backend)));
+    warnings_.push_back(
+        fmt::format("moe_backend {} has no effect here; it needs experts, an ep of all tp x "
+                    "attention_dp, and for all-gather an attention_dp above 1",
+                    name_of(*pool.moe_backend)));
   }
 }
 
 // The engine's own needs are an estimate, so a deployment that fails only by those is warned of rather than refused.
-sim::Bytes Service::cache_of(const Pool& pool, const StepModel& steps, const topology::Gpu& gpu, int tokens) {
+sim::Bytes Service::cache_of(const Pool& pool, const StepModel& steps, const topology::Gpu& gpu, int tokens,
+                             sim::Bytes needed) {
   const GpuMemory& memory = steps.memory();
-  const double slack = steps.settings().block_tokens + deployment_.speculative_tokens;
-  const sim::Bytes needed(memory.shape.bytes(tokens + slack));
   if (memory.cache >= needed) return memory.cache;
   if (memory.spare >= needed) {
-    warnings_.push_back(fmt::format("beside the weights the engine may have no room for a request of {} tokens, and "
-                                    "may fail to start; half of the {} that they leave is taken for the KV cache",
-                                    tokens, to_string(memory.spare)));
+    warnings_.push_back(
+        fmt::format("beside the weights the engine may have no room for a request of {} tokens, and "
+                    "may fail to start; half of the {} that they leave is taken for the KV cache",
+                    tokens, to_string(memory.spare)));
     return std::max(needed, memory.spare / 2);
   }
   const std::string where = deployment_.file.source();

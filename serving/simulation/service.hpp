@@ -49,7 +49,9 @@ class Service {
 
  private:
   void place(const Pool& pool, topology::Rank first, Longest longest, bool is_exact);
-  sim::Bytes cache_of(const Pool& pool, const StepModel& steps, const topology::Gpu& gpu, int tokens);
+  PlacedInstance priced(const Pool& pool, topology::Rank first, Longest longest, bool is_exact);
+  sim::Bytes cache_of(const Pool& pool, const StepModel& steps, const topology::Gpu& gpu, int tokens,
+                      sim::Bytes needed);
 
   const cost_models::Platform& platform_;
   const traces::Model& model_;

@@ -1,5 +1,5 @@
-// The experts of the rank that all the others wait for in a step. Which rank that is changes from layer to layer and from
-// step to step, so this is the mean of a maximum. docs/models/serving.md has the equations.
+// The experts of the rank that all the others wait for in a step. Which rank that is changes from layer to layer and
+// from step to step, so this is the mean of a maximum. docs/models/serving.md has the equations.
 #pragma once
 
 #include "hopcast/traces/experts/load.hpp"

@@ -65,6 +65,10 @@ Format format_of(const traces::Model& model, const Deployment& deployment, Modul
   return is_fp4 ? Format::fp4 : Format::int4;
 }
 
+bool has_block_scales(const traces::Model& model, const Deployment& deployment) {
+  return deployment.block_scales.value_or(model.experts.count > 0);
+}
+
 std::vector<LayerKind> layer_kinds(const traces::Model& model, int first, int end) {
   std::vector<LayerKind> kinds;
   for (int layer = first; layer < end; ++layer) {
@@ -85,6 +89,7 @@ int first_layer_of(int stage, int stages, int layers) {
 ServedModel::ServedModel(const traces::Model& model, const Deployment& deployment, const Layout& layout,
                          const topology::Gpu& gpu, std::optional<traces::Backend> exchange)
     : model_(model), job_(job_of(deployment, layout, exchange)), kinds_(layer_kinds(model, 0, model.layers)) {
+  if (has_block_scales(model, deployment)) job_.framework.fp8_recipe = traces::Fp8Recipe::blockwise;
   for (int index = 0; index <= static_cast<int>(Module::output); ++index) {
     const auto module = static_cast<Module>(index);
     MatrixFormat& format = formats_.emplace_back(matrix_format(format_of(model, deployment, module), gpu));

@@ -22,6 +22,10 @@ MatrixFormat matrix_format(Format format, const topology::Gpu& gpu);
 // The format that a module is served in: the deployment's, or else the nearest to how the model stores it.
 Format format_of(const traces::Model& model, const Deployment& deployment, traces::ops::Module module);
 
+// The fp8 checkpoints of large mixtures of experts are scaled by the block, and those of most dense models by the
+// tensor.
+bool has_block_scales(const traces::Model& model, const Deployment& deployment);
+
 // The layers of one type.
 struct LayerKind {
   traces::LayerType type;

@@ -25,7 +25,9 @@ int token_budget(const Deployment& deployment, const Pool& pool, const DefaultLi
   if (pool.max_batch_tokens) return *pool.max_batch_tokens;
   const int ranks = rules_of(deployment.engine).ranks_share_budget ? pool.layout.attention_dp : 1;
   const int usual = std::max(1, defaults.max_batch_tokens / ranks);
-  return is_chunked || pool.role == Role::decode ? usual : std::max(usual, longest_prompt);
+  if (is_chunked || pool.role == Role::decode) return usual;
+  const int decodes = pool.role == Role::prefill ? 0 : pool.max_batch.value_or(defaults.max_batch);
+  return std::max(usual, longest_prompt + decodes * (1 + deployment.speculative_tokens));
 }
 
 // Whoever sets a batch limit is taken to capture graphs up to it, unless the engine has a rule that follows the limit.

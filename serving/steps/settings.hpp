@@ -28,7 +28,7 @@ struct Settings {
 };
 
 // For an instance that begins at `first`. An engine that does not cut prompts refuses one that is longer than its token
-// budget, so a default budget is raised to `longest_prompt`.
+// budget, so a default budget is raised to hold `longest_prompt` beside a full batch of decodes.
 Settings settle(const Deployment& deployment, const Pool& pool, const traces::Model& model,
                 const topology::Cluster& cluster, topology::Rank first, int longest_prompt);
 

@@ -57,7 +57,8 @@ double StepKernels::seconds_of(const std::vector<traces::Kernel>& kernels) const
 
 double StepKernels::over_layers(const traces::Batch& batch, const traces::ExpertLoad& load, Filter keeps) const {
   double sum = 0;
-  for (const LayerKind& kind : served_.kinds()) sum += kind.count * seconds_of(kernels_in(kind.type, batch, load, keeps));
+  for (const LayerKind& kind : served_.kinds())
+    sum += kind.count * seconds_of(kernels_in(kind.type, batch, load, keeps));
   return sum;
 }
 
@@ -79,8 +80,11 @@ double StepKernels::mixers(const traces::Sequences& sequences) const {
 }
 
 double StepKernels::experts(double tokens) const {
-  if (served_.model().experts.count == 0) return 0;
-  return over_layers(one_sequence(tokens / layout_.attention_dp), load_of(tokens), is_for_experts);
+  return served_.model().experts.count == 0 ? 0 : experts(tokens, load_of(tokens));
+}
+
+double StepKernels::experts(double tokens, const traces::ExpertLoad& load) const {
+  return over_layers(one_sequence(tokens / layout_.attention_dp), load, is_for_experts);
 }
 
 double StepKernels::sampling(double sequences) const {

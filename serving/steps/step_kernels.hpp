@@ -19,6 +19,7 @@ class StepKernels {
   double mixers(const traces::Sequences& sequences) const;
   // On the busiest rank. `tokens` are those of all the attention-DP ranks.
   double experts(double tokens) const;
+  double experts(double tokens, const traces::ExpertLoad& load) const;
   // The logits, and the choice of a token.
   double sampling(double sequences) const;
 

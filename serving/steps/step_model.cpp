@@ -37,10 +37,14 @@ StepModel::StepModel(const cost_models::Platform& platform, const traces::Model&
       dense_([this](double tokens) { return kernels_.dense(tokens); }, is_exact),
       experts_([this](double tokens) { return kernels_.experts(tokens); }, is_exact),
       sampling_([this](double count) { return kernels_.sampling(count) + traffic_.logits(count); }, is_exact),
-      within_rank_([this](double tokens) { return traffic_.reductions(tokens) + traffic_.handovers(tokens); }, is_exact),
+      within_rank_([this](double tokens) { return traffic_.reductions(tokens) + traffic_.handovers(tokens); },
+                   is_exact),
       exchanges_([this](double tokens) { return traffic_.exchanges(tokens); }, is_exact),
-      decoding_([this](double count, double held) { return kernels_.mixers({count, 1 + drafts_, held, true}); },
-                is_exact),
+      decoding_(
+          [this](double count, double held) {
+            return kernels_.mixers({count, 1 + drafts_, held, true});
+          },
+          is_exact),
       lone_chunk_([this](double added, double cached) { return kernels_.mixers(chunks_of(1, added, cached)); },
                   is_exact),
       // A step's chunks share one kernel, so each further one adds what it takes among many.
@@ -60,7 +64,8 @@ StepModel::StepModel(const cost_models::Platform& platform, const traces::Model&
            .launches = 1e-6 * of_engine("serving.launch_us") * (kernels_.kernel_count() + traffic_.collective_count()),
            .piecewise_share = profile.get("serving.piecewise_share")};
   for (int stage = 0; stage < layout.pp; ++stage) {
-    const int layers = first_layer_of(stage + 1, layout.pp, model.layers) - first_layer_of(stage, layout.pp, model.layers);
+    const int layers =
+        first_layer_of(stage + 1, layout.pp, model.layers) - first_layer_of(stage, layout.pp, model.layers);
     stage_shares_.push_back(1.0 * layers / model.layers);
   }
 }
@@ -93,9 +98,12 @@ StepModel::Totals StepModel::add_up(std::span<const RankWork> ranks) {
   return totals;
 }
 
-// Zero for a step that is one graph.
+bool StepModel::is_one_graph(const Totals& totals) const {
+  return !totals.has_prompts && totals.most_decodes <= settings_.max_graph_batch;
+}
+
 double StepModel::launching_seconds(const Totals& totals) const {
-  if (!totals.has_prompts) return totals.most_decodes <= settings_.max_graph_batch ? 0 : host_.launches;
+  if (is_one_graph(totals)) return 0;
   const bool is_in_pieces = has_piecewise_graphs_ && totals.most_tokens <= settings_.max_graph_batch;
   return is_in_pieces ? host_.piecewise_share * host_.launches : host_.launches;
 }
@@ -123,7 +131,7 @@ void StepModel::add_host(StepTime& step, const Totals& totals) const {
 
 StepTime StepModel::time(std::span<const RankWork> ranks) {
   Totals totals = add_up(ranks);
-  if (launching_seconds(totals) == 0) {
+  if (is_one_graph(totals)) {
     // A graph has a fixed batch, which all the ranks must share.
     const double padded = std::min<double>(padded_to_graph(totals.most_decodes), settings_.max_graph_batch);
     totals.most_tokens = padded * (1 + drafts_);

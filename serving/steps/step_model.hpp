@@ -52,6 +52,7 @@ class StepModel {
 
   Totals add_up(std::span<const RankWork> ranks);
   double attention_seconds(const RankWork& work);
+  bool is_one_graph(const Totals& totals) const;
   double launching_seconds(const Totals& totals) const;
   PartSeconds layers_seconds(double most_tokens, double all_tokens);
   void add_host(StepTime& step, const Totals& totals) const;

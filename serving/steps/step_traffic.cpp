@@ -34,7 +34,8 @@ StepTraffic::StepTraffic(const cost_models::Platform& platform, const ServedMode
     : served_(served),
       layout_(layout),
       gathers_(settings.moe_backend == Backend::all_gather),
-      arrival_seconds_(1e-6 * platform.machine().profile().get("serving.arrival_us")) {
+      arrival_seconds_(1e-6 * platform.machine().profile().get("serving.arrival_us")),
+      speed_(platform.machine().profile().get("serving.collective_share", name_of(engine))) {
   for (const LayerKind& kind : served.kinds()) {
     const bool is_exchanged = kind.has_experts() && settings.moe_backend;
     const bool reduces_mlp = kind.type.feed_forward != traces::FeedForward::none && !is_exchanged;
@@ -69,7 +70,8 @@ double StepTraffic::seconds_of(const std::vector<Call>& calls) const {
     double slowest = 0;
     for (planner::PricedGroup& group : *call.groups) {
       const double last_arrival = arrival_seconds_ * sim::expected_maximum(group.members().size());
-      slowest = std::max(slowest, last_arrival + group.price(call.exchange, *call.trace).timing.alone.seconds());
+      slowest =
+          std::max(slowest, last_arrival + group.price(call.exchange, *call.trace).timing.alone.seconds() / speed_);
     }
     sum += call.times * slowest;
   }

@@ -54,6 +54,7 @@ class StepTraffic {
   Layout layout_;
   bool gathers_;
   double arrival_seconds_;
+  double speed_;  // over that in a benchmark
   double reduction_count_ = 0;
   double expert_layers_ = 0;
   Groups tensor_groups_;

@@ -30,7 +30,8 @@ TEST_CASE("A pool takes the keys that it lacks from the whole deployment") {
 
 TEST_CASE("A deployment is written with every key that it was read from") {
   const std::string whole = R"("format_version": 1, "engine": "sglang", "weights": "fp4", "attention_weights": "fp8",
-      "kv_dtype": "fp8", "speculative_tokens": 2, "acceptance": 0.75, "overlap_scheduling": false, "router": "prefix")";
+      "kv_dtype": "fp8", "speculative_tokens": 2, "acceptance": 0.75, "overlap_scheduling": false, "router": "prefix",
+      "block_scales": true)";
   const std::string pool = R"("tp": 2, "attention_dp": 4, "pp": 3, "ep": 8, "replicas": 5, "first_gpu": 16,
       "max_batch": 7, "max_batch_tokens": 900, "max_graph_batch": 0, "memory_fraction": 0.8, "chunked_prefill": false,
       "moe_backend": "deepep")";

@@ -196,6 +196,15 @@ TEST_CASE("A deployment that cannot run is refused at its key") {
   CHECK_NOTHROW(rig.service(R"("tp": 4, "weights": "int4")"));
 }
 
+TEST_CASE("A default share of memory that leaves no cache is raised, and one that was given is not") {
+  const ServingRig rig(R"("gpu": "h100-sxm")", "llama-3.1-70b");
+  const Service raised = rig.service(R"("engine": "sglang", "weights": "fp8")");
+  CHECK(raised.instances(0)[0].steps->settings().memory_fraction == 0.95);
+  CHECK_THAT(raised.warnings().at(0), contains("so 0.95 is taken"));
+  CHECK_THROWS_AS(rig.service(R"("engine": "sglang", "weights": "fp8", "memory_fraction": 0.83)"), DoesNotFit);
+  CHECK(rig.service(R"("engine": "sglang", "weights": "fp8", "tp": 2)").warnings().empty());
+}
+
 RankWork random_work(testing::Random& random) {
   const auto size = [&](double most) { return std::floor(std::pow(most, random.real(0, 1))); };
   RankWork work = {.decodes = random.chance(0.8) ? static_cast<int>(size(300)) : 0};

@@ -50,8 +50,8 @@ ElementCost::Pass cast_cost(const Job& job) {
 
 bool has_fine_scales(const Job& job) {
   const Fp8Recipe recipe = fp8_recipe(job);
-  return job.precision == Precision::fp8 && !job.serves() && recipe != Fp8Recipe::delayed &&
-         recipe != Fp8Recipe::tensorwise;
+  const bool may_be_fp8 = job.serves() ? job.framework.is_engine : job.precision == Precision::fp8;
+  return may_be_fp8 && recipe != Fp8Recipe::delayed && recipe != Fp8Recipe::tensorwise;
 }
 
 }  // namespace hopcast::traces
