@@ -6,6 +6,7 @@
 
 #include <tbb/parallel_for.h>
 
+#include "hopcast/validate/linear_response.hpp"
 #include "hopcast/validate/reference.hpp"
 
 namespace hopcast::validate {
@@ -23,6 +24,7 @@ Stage stage_of(const cost_models::Constant& constant) {
     return Stage::training;
   }
   if (begins_with_any({"gemm.grouped_ramp_depth", "gemm.fp4_gain"})) return Stage::grouped_gemms;
+  if (begins_with_any({"serving."})) return Stage::serving;
   if (begins_with_any({"engine."})) return Stage::engines;
   if (begins_with_any({"deepep.", "experts."})) return Stage::experts;
   return begins_with_any({"kernel.", "gemm.", "attention."}) ? Stage::kernels : Stage::communication;
@@ -55,9 +57,22 @@ void hold_those_of_one_source(std::vector<Observation>& observations) {
     std::erase_if(observation.depends_on.value(), [&](std::size_t index) { return sources[index].size() < 2; });
 }
 
+// Those that have been so treated already are left as they are.
+void take_linear_responses(std::vector<Observation>& observations, const cost_models::Profile& profile) {
+  tbb::parallel_for(std::size_t(), observations.size(), [&](std::size_t i) {
+    if (!observations[i].depends_on)
+      observations[i] = linear_response(observations[i], profile, options_of(Stage::serving));
+  });
+}
+
 }  // namespace
 
 std::vector<Observation> observations_for(Stage stage, const std::string& reference_folder) {
+  if (stage == Stage::serving) {
+    std::vector<Observation> observations = serving_observations(reference_folder);
+    for (Observation& table : served_kernel_observations(reference_folder)) observations.push_back(std::move(table));
+    return observations;
+  }
   if (stage == Stage::kernels) return kernel_observations(reference_folder);
   if (stage == Stage::grouped_gemms) return grouped_gemm_observations(reference_folder);
   if (stage == Stage::experts) return moe_observations(reference_folder);
@@ -69,6 +84,7 @@ std::vector<Observation> observations_for(Stage stage, const std::string& refere
 }
 
 void find_dependencies(cost_models::Profile profile, Stage stage, std::vector<Observation>& observations) {
+  if (stage == Stage::serving) return take_linear_responses(observations, profile);
   reset_to_guesses(profile, stage);
   find_dependencies(profile, observations, options_of(stage));
   tbb::parallel_for(std::size_t(), observations.size(),
@@ -77,8 +93,9 @@ void find_dependencies(cost_models::Profile profile, Stage stage, std::vector<Ob
 
 std::vector<FittedConstant> fit_stage(cost_models::Profile& profile, Stage stage,
                                       const std::vector<Observation>& observations) {
-  reset_to_guesses(profile, stage);
   std::vector<Observation> examined = observations;
+  if (stage == Stage::serving) take_linear_responses(examined, profile);
+  reset_to_guesses(profile, stage);
   find_dependencies(profile, examined, options_of(stage));
   if (stage == Stage::training) hold_those_of_one_source(examined);
   return fit(profile, examined, options_of(stage));

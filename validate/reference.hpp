@@ -20,6 +20,10 @@ std::vector<Observation> moe_observations(const std::string& folder);
 std::vector<Observation> engine_observations(const std::string& folder);
 // Step times, reserved memory, and whether each run fitted. Groups that are not independent are one source.
 std::vector<Observation> training_observations(const std::string& folder);
+// Throughput and latencies of whole deployments. Each has a shorter run as its surrogate.
+std::vector<Observation> serving_observations(const std::string& folder);
+// Attention to the KV cache, and experts, as the engines run them. They have no source, so no fit leaves them out.
+std::vector<Observation> served_kernel_observations(const std::string& folder);
 // The source of each training run, by its id.
 std::map<std::string, std::string> training_sources(const std::string& folder);
 

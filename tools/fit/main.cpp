@@ -48,14 +48,16 @@ void print_errors(const Profile& profile, const std::vector<Observation>& observ
   }
 }
 
-void fit_and_report(Profile& profile, Stage stage, const std::vector<Observation>& observations) {
+void fit_and_report(Profile& profile, Stage stage, std::vector<Observation> observations) {
   for (const FittedConstant& constant : fit_stage(profile, stage, observations)) {
     fmt::print("  {:44} {:8.4g} -> {:8.4g} +- {:.0f}%\n", profile.constants()[constant.index].name, constant.before,
                constant.after, 100 * constant.uncertainty);
   }
-  // The training runs are scored by tools/score.
-  if (stage != Stage::training)
-    print_errors(profile, observations, stage == Stage::communication || stage == Stage::experts);
+  // Whole runs are scored by tools/score.
+  if (stage == Stage::training) return;
+  if (stage == Stage::serving)
+    std::erase_if(observations, [](const Observation& each) { return !each.source.empty(); });
+  print_errors(profile, observations, stage == Stage::communication || stage == Stage::experts);
 }
 
 // By the id of each case that a stage's profiles are scored on.
@@ -64,7 +66,9 @@ std::map<std::string, std::string> sources_of_cases(Stage stage, const std::vect
   // The fit passes over one of the training runs, but that is scored too.
   if (stage == Stage::training) return training_sources(reference);
   std::map<std::string, std::string> sources;
-  for (const Observation& observation : observations) sources[observation.id] = observation.source;
+  for (const Observation& observation : observations) {
+    if (!observation.source.empty()) sources[observation.id] = observation.source;
+  }
   return sources;
 }
 
@@ -160,8 +164,8 @@ int run(int argc, char** argv) {
   }
 
   Profile profile = Profile::defaults();
-  for (const Stage stage :
-       {Stage::kernels, Stage::grouped_gemms, Stage::communication, Stage::experts, Stage::training, Stage::engines}) {
+  for (const Stage stage : {Stage::kernels, Stage::grouped_gemms, Stage::communication, Stage::experts, Stage::training,
+                            Stage::engines, Stage::serving}) {
     const std::string_view name = kStageNames[static_cast<int>(stage)];
     if (std::ranges::find(stages, name) == stages.end()) continue;
     fmt::print("{}\n", name);
