@@ -1,4 +1,4 @@
 hopcast_folder(serving
   USES input sim topology traces cost_models planner
   LIBRARIES TBB::tbb
-  DATA data/engines.json)
+  DATA data/engines.json data/errors.json)

@@ -21,11 +21,11 @@ struct RequestTimes {
 // Sums over the instances, in seconds where nothing else is said.
 struct PoolActivity {
   PartSeconds parts = {};
-  double busy = 0;           // that an instance's first stage had a step
-  double with_prompts = 0;   // the part of that in which the step had some
-  double stepping = 0;       // the lengths of all steps; the next two are weighted by them
-  double cache_use = 0;      // of the mean rank
-  double decodes = 0;        // the same
+  double busy = 0;          // that an instance's first stage had a step
+  double with_prompts = 0;  // the part of that in which the step had some
+  double stepping = 0;      // the lengths of all steps; the next two are weighted by them
+  double cache_use = 0;     // of the mean rank
+  double decodes = 0;       // the same
   double peak_cache_use = 0;
   std::array<double, 4> waited = {};  // by Holdup, for each waiting request
   double lost_to_transfers = 0;

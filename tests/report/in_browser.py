@@ -163,6 +163,22 @@ class Reports(unittest.TestCase):
         shown = [row[0] for row in page["sections"]["What would help"]["rows"]]
         self.assertEqual(shown, [upgrade["resource"] for upgrade in answer["upgrades"]])
 
+    def test_a_deployment_shows_its_latencies_and_its_queue(self):
+        load = json.dumps({"input_tokens": 500, "output_tokens": 50, "requests_per_s": 10, "max_tpot_ms": 20})
+        served = f"--cluster rtx-4090-x4 --model llama-3.2-1b --load '{load}'"
+        answer, page = self.open(f"serving {served} --set load.requests=500")
+        drawn = page["sections"]["TPOT against throughput"]["series"]
+        self.assertEqual([point["y"] for point in drawn["mean"]], [run["tpot_ms"] for run in answer["curve"]])
+        waiting = page["sections"]["The queue over time"]["series"]["awaiting the first token"]
+        self.assertEqual([point["y"] for point in waiting], [sample["waiting"] for sample in answer["queue"]])
+
+        for command in ("plan", "capacity"):
+            answer, page = self.open(f"{command} {served} --set deployment.pp=1 --price 0.4")
+            shown = [row[0] for row in page["sections"]["The deployments"]["rows"]]
+            self.assertEqual(shown, [plan["layout"] for plan in answer["plans"]])
+        _, page = self.open(f"compare {served} --vary tp=1,2,3")
+        self.assertIn("cannot run", page["sections"]["The variants"]["rows"][2])
+
     def test_a_calibration_is_drawn_and_names_stay_text(self):
         (self.folder / "model.json").write_text(
             json.dumps({"name": MARKUP, "layers": 4, "hidden": 1024, "ffn_hidden": 4096, "heads": 8, "vocab": 4096})

@@ -186,9 +186,9 @@ int parse_and_answer(std::vector<std::string> arguments, const Console& console)
   input::Names names;
   std::string examples;
   for (const Command& command :
-       {plan_command(), simulate_command(), serving_command(), capacity_command(), compare_command(), moe_command(), tune_command(),
-        transfer_command(), collective_command(), traffic_command(), trace_command(), topology_command(),
-        doctor_command(), calibrate_command(), validate_command(), list_command()}) {
+       {plan_command(), simulate_command(), serving_command(), capacity_command(), compare_command(), moe_command(),
+        tune_command(), transfer_command(), collective_command(), traffic_command(), trace_command(),
+        topology_command(), doctor_command(), calibrate_command(), validate_command(), list_command()}) {
     // Declaring the flags of every command would take longer than most answers do.
     if (arguments[0].starts_with('-') || arguments[0] == command.name) parsers.push_back(add_command(app, command));
     names.push_back(command.name);

@@ -6,6 +6,8 @@
 #include <fmt/core.h>
 
 #include "hopcast/input/quantity.hpp"
+#include "hopcast/tools/commands/serving/loading.hpp"
+#include "hopcast/tools/commands/serving/searching.hpp"
 #include "hopcast/tools/commands/support/framework_limits.hpp"
 #include "hopcast/tools/commands/support/idle_input.hpp"
 #include "hopcast/tools/commands/support/shared_flags.hpp"
@@ -18,19 +20,12 @@ namespace hopcast::tools {
 namespace {
 
 std::vector<Offer> read_offers(Request& request) {
-  const std::vector<std::string> prices = request.repeated["price"];
-  std::vector<std::string> clusters = request.repeated["cluster"];
-  if (clusters.empty()) load_cluster(request);  // to say that one is required
-  if (prices.size() > 1 && prices.size() != clusters.size())
-    request.flags.fail("price",
-                       fmt::format("give one, or one for each of the {}", counted(clusters.size(), "cluster")));
+  const std::size_t count = offer_count(request);
   std::vector<Offer> offers;
-  for (const std::string& name : clusters) {
-    request.flags = request.flags.with_text("cluster", name, "--cluster");
-    if (!prices.empty())
-      request.flags = request.flags.with_text("price", prices[offers.size() % prices.size()], "--price");
-    offers.push_back({input::printable(name), load_scenario(request)});
-    if (!prices.empty()) offers.back().price = request.flags.number("price", {1e-6, 1e9});
+  for (std::size_t index = 0; index < count; ++index) {
+    choose_offer(request, index);
+    offers.push_back({input::printable(request.flags.text("cluster")), load_scenario(request)});
+    if (request.flags.has("price")) offers.back().price = request.flags.number("price", {1e-6, 1e9});
     const input::Object& file = offers.back().scenario.cluster.spec().file;
     if (file.has("node_types"))
       file.fail("node_types", "capacity counts nodes of one type; give each type as a --cluster of its own");
@@ -69,10 +64,13 @@ void add_assumptions(Answer& answer, Request& request, const planner::Scenario& 
 }
 
 Answer run_capacity(Request& request) {
+  const input::Names of_jobs = {"tokens",    "days",         "budget",         "failure_rate", "checkpoint_s",
+                                "restart_s", "tokens_per_s", "max_latency_ms", kNoLimitsFlag};
+  if (asks_about_serving(request, of_jobs, {"emit", "output"})) return size_deployment(request);
   input::Object& flags = request.flags;
   const bool serves = flags.has("tokens_per_s");
   if (!serves && !flags.has("tokens"))
-    flags.fail("tokens", "give the tokens to train on, such as 14.8T, or --tokens-per-s to serve");
+    flags.fail("tokens", "give the tokens to train on, such as 14.8T, or a --load to serve");
   for (const char* key : serves ? std::vector{"tokens", "days", "budget", "failure_rate", "checkpoint_s", "restart_s"}
                                 : std::vector{"max_latency_ms"}) {
     if (flags.has(key))
@@ -89,6 +87,21 @@ Answer run_capacity(Request& request) {
 }
 
 }  // namespace
+
+std::size_t offer_count(Request& request) {
+  const std::size_t prices = request.repeated["price"].size();
+  const std::size_t clusters = request.repeated["cluster"].size();
+  if (clusters == 0) open_cluster(request);  // to say that one is required
+  if (prices > 1 && prices != clusters)
+    request.flags.fail("price", fmt::format("give one, or one for each of the {}", counted(clusters, "cluster")));
+  return clusters;
+}
+
+void choose_offer(Request& request, std::size_t index) {
+  const std::vector<std::string>& prices = request.repeated["price"];
+  request.flags = request.flags.with_text("cluster", request.repeated["cluster"][index], "--cluster");
+  if (!prices.empty()) request.flags = request.flags.with_text("price", prices[index % prices.size()], "--price");
+}
 
 double read_token_count(const input::Object& flags, std::string_view key) {
   std::string text = flags.text(key);
@@ -119,28 +132,36 @@ planner::SearchOptions capacity_search(const Request& request, std::size_t index
 }
 
 Command capacity_command() {
-  return {.name = "capacity",
-          .summary = "Find how many GPUs, and which strategy, meet a deadline, a budget or a token rate",
-          .examples = {"--cluster dgx-h100 --model llama-3.1-8b --seq-len 8k --global-batch 512 --tokens 1T --days 20",
-                       "--cluster dgx-h100 --cluster dgx-a100 --price 2.5 --price 1.2 --model llama-2-7b \\\n"
-                       "    --seq-len 4k --global-batch 256 --tokens 300B --budget 90000 --failure-rate 0.17",
-                       "--cluster dgx-h100 --model llama-3.1-70b --phase decode --seq-len 4k \\\n"
-                       "    --tokens-per-s 200k --max-latency-ms 40"},
-          .flags = {{"tokens", "COUNT", "To train on, such as 300B or 14.8T"},
-                    {"days", "X", "The deadline"},
-                    {"budget", "X", "The most to spend, in the unit of --price"},
-                    {"price", "X", "Of a GPU-hour: one for all, or one for each --cluster"},
-                    {"max_gpus", "N", "The most to consider (131072; in one serving instance, 512)"},
-                    {"failure_rate", "X", "Failures of one GPU in a year; Llama 3's run had 0.17"},
-                    {"checkpoint_s", "X", "Time that a checkpoint stops the job for (60)"},
-                    {"restart_s", "X", "Time from a failure until steps run again (600)"},
-                    {"tokens_per_s", "COUNT", "To serve, with --phase prefill or decode"},
-                    {"max_latency_ms", "X", "Of the first token in prefill, and of each one in decode"},
-                    {"threads", "N", "Cores to use (all)"},
-                    no_limits_flag()},
-          .takes_job = true,
-          .run = run_capacity,
-          .repeats = {"cluster", "price"}};
+  Command command = {
+      .name = "capacity",
+      .summary = "Find how many GPUs, and which strategy, meet a deadline, a budget or a load",
+      .examples = {"--cluster dgx-h100 --model llama-3.1-8b --seq-len 8k --global-batch 512 --tokens 1T --days 20",
+                   "--cluster dgx-h100 --cluster dgx-a100 --price 2.5 --price 1.2 --model llama-2-7b \\\n"
+                   "    --seq-len 4k --global-batch 256 --tokens 300B --budget 90000 --failure-rate 0.17",
+                   "--cluster dgx-h100 --model llama-3.1-70b --phase decode --seq-len 4k \\\n"
+                   "    --tokens-per-s 200k --max-latency-ms 40",
+                   "--cluster dgx-h100 --model llama-3.1-70b --load examples/serving/chat.json --price 2.5"},
+      .flags = {{"tokens", "COUNT", "To train on, such as 300B or 14.8T"},
+                {"days", "X", "The deadline"},
+                {"budget", "X", "The most to spend, in the unit of --price"},
+                {"price", "X", "Of a GPU-hour: one for all, or one for each --cluster"},
+                {"max_gpus", "N", "The most to consider (131072; in one serving instance, 512)"},
+                {"failure_rate", "X", "Failures of one GPU in a year; Llama 3's run had 0.17"},
+                {"checkpoint_s", "X", "Time that a checkpoint stops the job for (60)"},
+                {"restart_s", "X", "Time from a failure until steps run again (600)"},
+                {"tokens_per_s", "COUNT", "To serve, with --phase prefill or decode"},
+                {"max_latency_ms", "X", "Of the first token in prefill, and of each one in decode"},
+                {"threads", "N", "Cores to use (all)"},
+                no_limits_flag()},
+      .takes_job = true,
+      .run = run_capacity,
+      .repeats = {"cluster", "price"}};
+  for (const Flag& flag : serving_flags()) command.flags.push_back(flag);
+  for (Flag flag : {kEngineEmitFlag, output_flag("output", "Write the deployment here, for --deployment")}) {
+    flag.group = kLoadFlag.group;
+    command.flags.push_back(flag);
+  }
+  return command;
 }
 
 Answer training_capacity(Request& request, const std::vector<Offer>& offers) {

@@ -6,6 +6,8 @@
 
 #include "hopcast/input/command_files.hpp"
 #include "hopcast/planner/questions/what_if.hpp"
+#include "hopcast/tools/commands/serving/loading.hpp"
+#include "hopcast/tools/commands/serving/variants.hpp"
 #include "hopcast/tools/commands/support/comparing.hpp"
 #include "hopcast/tools/commands/support/grid.hpp"
 #include "hopcast/tools/commands/support/idle_input.hpp"
@@ -109,6 +111,26 @@ class TraceVariants {
   const Grid& grid_;
 };
 
+// The same for a deployment under a load.
+class ServingVariants {
+ public:
+  ServingVariants(const Request& request, const Grid& grid) : request_(request), grid_(grid) {}
+
+  std::string heading() const { return serving_heading(request_, grid_); }
+
+  Json run(std::size_t index, Remarks& remarks) const {
+    Request request = grid_.apply(request_, index);
+    Json row = {{"index", index}, {"values", grid_.values(index)}};
+    row.update(serving_variant(request));
+    remarks.warnings = std::move(request.warnings);
+    return row;
+  }
+
+ private:
+  const Request& request_;
+  const Grid& grid_;
+};
+
 template <class Runner>
 Json run_variants(Request& request, const Grid& grid, input::CommandFiles* files) {
   // An arena may run this on any thread, and each variant opens its inputs again.
@@ -155,10 +177,16 @@ Answer run_compare(Request& request) {
   if (request.flags.flag("merge", false)) {
     constexpr std::string_view kWhy = "with --merge, which only puts the parts together";
     warn_of_unused_job(request, kWhy);
-    warn_of_idle_flags(request, {"cluster", "gpu", "profile", "vary", "replan", "shard", "no_fold", "exact"}, kWhy);
+    warn_of_idle_flags(request,
+                       {"cluster", "gpu", "profile", "vary", "replan", "shard", "no_fold", "exact", "load",
+                        "deployment", "max_ttft_ms", "max_tpot_ms"},
+                       kWhy);
     return present_comparison(merge_shards(request.files), request);
   }
   std::vector<std::string>& jobs = request.repeated["job"];
+  const bool serves = asks_about_serving(request, {"trace", "no_fold"}, {});
+  if (serves && !request.files.empty())
+    throw input::Error(request.files[0], "with --load, give each file after a --deployment of its own");
   const bool is_recorded = request.flags.has("trace");
   if (!is_recorded) {
     refuse_recording_flags(request);
@@ -170,9 +198,11 @@ Answer run_compare(Request& request) {
   const int threads = request.flags.count("threads", {1, 4096}, tbb::this_task_arena::max_concurrency());
   input::CommandFiles* files = input::files_in_scope();
   Json json = tbb::task_arena(std::min(threads, tbb::this_task_arena::max_concurrency())).execute([&] {
+    if (serves) return run_variants<ServingVariants>(request, grid, files);
     return is_recorded ? run_variants<TraceVariants>(request, grid, files)
                        : run_variants<Variants>(request, grid, files);
   });
+  if (serves) json["workload"] = "serving";
   const bool has_answer = std::ranges::any_of(json["variants"], [](const Json& row) { return !row.contains("error"); });
   Answer answer = present_comparison(std::move(json), request);
   answer.verdict = has_answer || request.flags.has("shard");
@@ -182,7 +212,7 @@ Answer run_compare(Request& request) {
 }  // namespace
 
 Command compare_command() {
-  std::vector<Flag> flags = {{"vary", "KEY=A,B", "Any key of the job, model or cluster; repeat it for a grid"},
+  std::vector<Flag> flags = {{"vary", "KEY=A,B", "Any key of any input; repeat it for a grid"},
                              {"replan", "", "Search for each variant's best strategy, rather than hold one"},
                              output_flag("csv", "Also write the table here"),
                              {"shard", "I/N", "Run only every Nth variant, from the Ith"},
@@ -190,18 +220,21 @@ Command compare_command() {
                              {"threads", "N", "Cores to use (all)"}};
   for (const Flag& flag : recording_flags()) flags.push_back(flag);
   for (const Flag& flag : fidelity_flags()) flags.push_back(flag);
+  for (const Flag& flag : serving_flags()) flags.push_back(flag);
   return {.name = "compare",
           .summary = "Ask what if: clusters, models, jobs or any keys side by side, with each difference's cause",
           .examples = {"--cluster dgx-h100:8 --job examples/llama-70b.json --vary nic_gbps=400,200,100",
                        "--cluster dgx-a100:8 --cluster dgx-h100:8 --model llama-3.1-8b --seq-len 8k \\\n    "
                        "--global-batch 256 --replan",
                        "--cluster examples/shared-fabric.json examples/tenant-a.json examples/tenant-b.json",
-                       "--trace examples/ddp --cluster dgx-a100:2 --ranks all --vary nic_gbps=200,25"},
+                       "--trace examples/ddp --cluster dgx-a100:2 --ranks all --vary nic_gbps=200,25",
+                       "--cluster dgx-h100 --model llama-3.1-70b --deployment examples/serving/tp4.json \\\n    --load "
+                       "examples/serving/chat.json --vary engine=vllm,sglang,trtllm"},
           .flags = flags,
           .files = "Job files; those that name their nodes run together",
           .takes_job = true,
           .run = run_compare,
-          .repeats = {"cluster", "model", "job", "profile", "vary"}};
+          .repeats = {"cluster", "model", "job", "deployment", "load", "profile", "vary"}};
 }
 
 }  // namespace hopcast::tools

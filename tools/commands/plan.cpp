@@ -5,6 +5,8 @@
 #include "hopcast/input/files.hpp"
 #include "hopcast/planner/search/advice.hpp"
 #include "hopcast/planner/search/candidates.hpp"
+#include "hopcast/tools/commands/serving/loading.hpp"
+#include "hopcast/tools/commands/serving/searching.hpp"
 #include "hopcast/tools/commands/support/emit.hpp"
 #include "hopcast/tools/commands/support/explain.hpp"
 #include "hopcast/tools/commands/support/framework_limits.hpp"
@@ -114,6 +116,8 @@ std::string details_line(Request request, const LoadedJob& given, const traces::
 }
 
 Answer run_plan(Request& request) {
+  if (asks_about_serving(request, {"allow_lossy", kNoLimitsFlag, "launcher", "no_fold", "exact"}, {"price"}))
+    return plan_deployment(request);
   const input::Object& flags = request.flags;
   const LoadedJob given = load_job(request);
   // A framework's own file is where the user starts from, whereas the keys of a job file are held.
@@ -153,17 +157,21 @@ Answer run_plan(Request& request) {
 
 Command plan_command() {
   std::vector<Flag> flags = {{"top", "N", "How many plans to show (10)"},
-                             output_flag("output", "Write the best plan's job here, for --job"),
+                             output_flag("output", "Write the best plan here, for --job or --deployment"),
                              {"allow_lossy", "", "May choose 8-bit gradients, or to drop tokens"},
                              {"threads", "N", "Cores to use (all)"},
                              no_limits_flag(),
                              emit_flag(),
                              launcher_flag()};
   for (const Flag& flag : fidelity_flags()) flags.push_back(flag);
+  for (const Flag& flag : serving_flags()) flags.push_back(flag);
+  flags.push_back(
+      {.name = "price", .value = "X", .help = "Of a GPU-hour, for the cost of a million tokens", .group = "Serving"});
   return {.name = "plan",
-          .summary = "Rank parallel strategies by simulating them; any job key given is held fixed",
+          .summary = "Rank strategies for training, or deployments for a --load; any key given is held fixed",
           .examples = {"--cluster dgx-h100:8 --model llama-3.1-70b --seq-len 8192 --global-batch 256",
-                       "--cluster rtx-4090-x4 --model llama-3.2-1b --seq-len 2048 --global-batch 64 --tp 1 --top 3"},
+                       "--cluster rtx-4090-x4 --model llama-3.2-1b --seq-len 2048 --global-batch 64 --tp 1 --top 3",
+                       "--cluster dgx-h100 --model llama-3.1-70b --load examples/serving/chat.json --price 2.5"},
           .flags = flags,
           .takes_job = true,
           .run = run_plan};

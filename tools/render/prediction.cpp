@@ -272,15 +272,18 @@ std::string what_limits(const Prediction& prediction) {
 }
 
 std::string offer_line(const planner::Offer& offer) {
-  const topology::Cluster& cluster = offer.scenario.cluster;
+  return offer_line(offer.name, offer.scenario.cluster, offer.price);
+}
+
+std::string offer_line(const std::string& name, const topology::Cluster& cluster, std::optional<double> price) {
   const topology::NodeType& type = cluster.type({});
   const std::string nics = type.nic_count() == 0 ? ""
                                                  : fmt::format(" and {} x {:g} Gb/s {}", type.nic_count(),
                                                                8 * type.nic_rate(0).gigabytes_per_second(),
                                                                name_of(cluster.fabric().spec().network));
   return paragraph(
-      fmt::format("Cluster  {}: nodes of {} {}{}{}", offer.name, type.gpu_count(), input::printable(type.gpu(0).name),
-                  nics, offer.price ? fmt::format(", at {:g} a GPU-hour", *offer.price) : ""),
+      fmt::format("Cluster  {}: nodes of {} {}{}{}", name, type.gpu_count(), input::printable(type.gpu(0).name), nics,
+                  price ? fmt::format(", at {:g} a GPU-hour", *price) : ""),
       "         ");
 }
 

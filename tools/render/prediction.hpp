@@ -36,5 +36,6 @@ std::string what_limits(const planner::Prediction& prediction);
 
 // "Cluster  hgx-h800: nodes of 8 ..., at 2 a GPU-hour"
 std::string offer_line(const planner::Offer& offer);
+std::string offer_line(const std::string& name, const topology::Cluster& cluster, std::optional<double> price);
 
 }  // namespace hopcast::tools

@@ -52,7 +52,8 @@ topology::Cluster load_serving_cluster(Request& request) {
 
 traces::Model load_served_model(Request& request) {
   if (!request.flags.has("model"))
-    request.flags.fail("model", "this is required: a config.json, or a preset such as llama-3.1-8b (see `hopcast list`)");
+    request.flags.fail("model",
+                       "this is required: a config.json, or a preset such as llama-3.1-8b (see `hopcast list`)");
   const auto with_model_sets = [&](const input::Object& file) { return with_serving_sets(file, "model", request); };
   traces::Model model =
       traces::read_model(traces::open_model(request.flags.text("model"), request.warnings, with_model_sets));
@@ -68,7 +69,8 @@ input::Object load_file(const Request& request) {
   input::Object file = open_part(request, "load");
   if (file.has("request_trace")) {
     std::error_code ignored;
-    const std::filesystem::path beside = std::filesystem::path(file.source()).parent_path() / file.text("request_trace");
+    const std::filesystem::path beside =
+        std::filesystem::path(file.source()).parent_path() / file.text("request_trace");
     if (exists(beside, ignored)) file = file.with_text("request_trace", beside.string(), file.where("request_trace"));
   }
   for (const std::string_view key : kLimitKeys) {

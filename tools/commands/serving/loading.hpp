@@ -6,12 +6,16 @@
 
 namespace hopcast::tools {
 
-inline constexpr Flag kDeploymentFlag = {
-    .name = "deployment", .value = "FILE", .help = "The serving engine, its formats, layout and limits", .group = "Serving"};
+inline constexpr Flag kDeploymentFlag = {.name = "deployment",
+                                         .value = "FILE",
+                                         .help = "The serving engine, its formats, layout and limits",
+                                         .group = "Serving"};
 inline constexpr Flag kLoadFlag = {
     .name = "load", .value = "FILE", .help = "The requests: their lengths, and a rate or clients", .group = "Serving"};
 
-// Those two, and the limits on latency.
+inline constexpr Flag kEngineEmitFlag = {"emit", "NAME", "Print the commands that launch it: vllm, sglang or trtllm"};
+
+// The load, the deployment, and the limits on latency.
 std::vector<Flag> serving_flags();
 
 // For a command that also plans training: whether it is asked about serving. Refuses flags of the other kind.

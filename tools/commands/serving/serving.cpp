@@ -1,5 +1,6 @@
 #include "hopcast/serving/description/drawing.hpp"
 #include "hopcast/serving/simulation/run.hpp"
+#include "hopcast/tools/commands/serving/launching.hpp"
 #include "hopcast/tools/commands/serving/loading.hpp"
 #include "hopcast/tools/render/serving/run_answer.hpp"
 
@@ -7,6 +8,7 @@ namespace hopcast::tools {
 namespace {
 
 Answer run_serving(Request& request) {
+  take_engine_from_emit(request);
   const serving::Scenario scenario = load_serving(request);
   const cost_models::Profile profile = load_profile(request);
   const cost_models::Platform platform(scenario.cluster, profile);
@@ -17,7 +19,9 @@ Answer run_serving(Request& request) {
   std::ranges::copy(service.warnings(), std::back_inserter(request.warnings));
   const serving::RunRecord record = run_requests(service, requests);
   Answer answer = run_answer(service, scenario.load, record, outcome_of(record, requests, scenario.load.limits));
-  if (request.has_report || request.flags.flag("curve", false)) add_load_curve(answer, scenario, load_curve(scenario, platform));
+  if (request.has_report || request.flags.flag("curve", false))
+    add_load_curve(answer, scenario, load_curve(scenario, platform));
+  add_launch(answer, request, service, scenario.load);
   return answer;
 }
 
@@ -25,7 +29,7 @@ Answer run_serving(Request& request) {
 
 Command serving_command() {
   std::vector<Flag> flags = {{"curve", "", "Also simulate lighter and heavier loads"},
-                             {"emit", "NAME", "Print the commands that launch it: vllm, sglang or trtllm"},
+                             kEngineEmitFlag,
                              {"exact", "", "Price every step anew, rather than interpolate; much slower"},
                              kModelFlag};
   for (const Flag& flag : serving_flags()) flags.push_back(flag);

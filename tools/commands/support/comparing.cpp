@@ -7,14 +7,17 @@
 #include "hopcast/tools/commands/support/shared_flags.hpp"
 #include "hopcast/tools/render/answers/comparison.hpp"
 #include "hopcast/tools/render/answers/tenants.hpp"
+#include "hopcast/tools/render/serving/variants_answer.hpp"
 
 namespace hopcast::tools {
 
 Answer present_comparison(Json json, const Request& request) {
-  Answer answer = comparison_answer(std::move(json));
+  const bool serves = json.contains("workload");
+  Answer answer = serves ? serving_comparison_answer(std::move(json)) : comparison_answer(std::move(json));
   const Json& variants = answer.json["variants"];
   if (request.flags.has("csv") && !variants.empty())
-    input::replace_file(request.flags.text("csv"), comparison_csv(variants));
+    input::replace_file(request.flags.text("csv"),
+                        serves ? serving_comparison_csv(variants) : comparison_csv(variants));
   return answer;
 }
 

@@ -85,7 +85,10 @@ std::string launch_summary(const planner::Scenario& scenario, const planner::Pre
 
 }  // namespace
 
-Flag emit_flag() { return {"emit", "NAME", "Print a job that starts: megatron, deepspeed, torchtitan or nccl-env"}; }
+Flag emit_flag() {
+  return {"emit", "NAME",
+          "Print a job that starts: megatron, deepspeed, torchtitan or nccl-env;\nwith --load, vllm, sglang or trtllm"};
+}
 
 Flag launcher_flag() { return {"launcher", "NAME", "With --emit, what starts it: torchrun or slurm"}; }
 

@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/serving/description/deployment.hpp"
+#include "hopcast/serving/description/load.hpp"
 #include "hopcast/traces/model/model_file.hpp"
 
 namespace hopcast::tools {
@@ -26,11 +28,20 @@ std::vector<std::string> split_values(std::string_view text) {
   return values;
 }
 
-// A key without its part is the job's, or else the model's if that has it, or else the cluster's.
+constexpr std::array<const char*, 6> kWholeInputs = {"cluster", "model", "job", "deployment", "load", "profile"};
+
+// A key without its part is the job's, the deployment's or the load's, or else the model's if that has it, or else the
+// cluster's.
 std::string with_part(const std::string& key, const Request& request) {
-  if (key.starts_with("cluster.") || key.starts_with("model.") || key.starts_with("job.")) return key;
-  const std::vector<traces::Key> keys = traces::job_keys();
-  if (std::ranges::count(keys, key, &traces::Key::name) > 0) return "job." + key;
+  const std::string first = key.substr(0, key.find('.'));
+  if (first != key && std::ranges::count(kWholeInputs, first) > 0) return key;
+  const auto is_in = [&](const input::KeyTable& table) { return std::ranges::count(table.names(), first) > 0; };
+  if (request.flags.has("load")) {
+    if (is_in(serving::deployment_key_table()) || is_in(serving::pool_key_table())) return "deployment." + key;
+    if (is_in(serving::load_key_table())) return "load." + key;
+  } else if (std::ranges::count(traces::job_keys(), key, &traces::Key::name) > 0) {
+    return "job." + key;
+  }
   std::vector<std::string> warnings;
   const bool is_models =
       request.flags.has("model") && traces::open_model(request.flags.text("model"), warnings).has(key);
@@ -44,8 +55,7 @@ GridAxis read_varied(const std::string& text, const Request& request) {
     throw input::Error("--vary " + input::printable(text), "expected KEY=A,B,C, as in nic_gbps=400,200");
   std::string key = axis.name;
   std::ranges::replace(key, '-', '_');
-  const bool is_flag = key == "cluster" || key == "model" || key == "job" || key == "profile";
-  if (is_flag) {
+  if (std::ranges::count(kWholeInputs, key) > 0) {
     axis.flag = key;
   } else {
     axis.key = with_part(key, request);
@@ -84,7 +94,7 @@ Request Grid::apply(Request request, std::size_t variant) const {
 
 Grid read_grid(Request& request) {
   Grid grid;
-  for (const char* flag : {"cluster", "model", "job", "profile"}) {
+  for (const char* flag : kWholeInputs) {
     if (request.repeated[flag].size() > 1) grid.axes.push_back({flag, flag, "", request.repeated[flag]});
   }
   for (const std::string& text : request.repeated["vary"]) {

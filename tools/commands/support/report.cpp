@@ -51,7 +51,7 @@ Json step_pictures(const Json& step, const Request& request) {
 }  // namespace
 
 bool has_report(std::string_view command) {
-  constexpr std::array<std::string_view, 9> kCommands = {"plan", "simulate", "serving",  "compare",   "capacity",
+  constexpr std::array<std::string_view, 9> kCommands = {"plan", "simulate",   "serving",   "compare", "capacity",
                                                          "tune", "collective", "calibrate", "validate"};
   return std::ranges::find(kCommands, command) != kCommands.end();
 }

@@ -7,6 +7,7 @@
 
 #include "hopcast/input/files.hpp"
 #include "hopcast/input/quantity.hpp"
+#include "hopcast/tools/render/serving/variants_answer.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -77,6 +78,11 @@ Json merge_shards(const std::vector<std::string>& files) {
                  {"question", part.at("question")},
                  {"heading", part.at("heading").get<std::string>()},
                  {"grid_size", whole_number(part, "grid_size")}};
+      if (part.contains("workload")) {
+        whole["workload"] = "serving";
+        // Presenting the part reads every key that presenting the whole will.
+        serving_comparison_answer(part);
+      }
       if (part.at("question") != whole["question"])
         throw std::out_of_range("it answers another question than " + files[0]);
       for (const Json& row : part.at("variants")) {

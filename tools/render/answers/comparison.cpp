@@ -70,13 +70,6 @@ void add_difference(Json& row, const Json& base) {
   row.update({{"change", found.change}, {"difference_s", by_part}, {"cause", cause}});
 }
 
-std::string label_of(const Json& row) {
-  std::vector<std::string> values;
-  for (const auto& [name, value] : row.at("values").items())
-    values.push_back(input::printable(name + " " + value.get<std::string>()));
-  return fmt::format("{}", fmt::join(values, ", "));
-}
-
 std::string variant_table(const Json& variants) {
   std::vector<Row> rows = {{"#"}};
   for (const auto& [name, value] : variants[0].at("values").items()) rows[0].push_back(input::printable(name));
@@ -159,13 +152,26 @@ std::string comparison_summary(const Json& variants) {
     if (worst == nullptr || speed(row) < speed(*worst)) worst = &row;
   }
   if (count == 0) return "No variant runs within memory.";
-  if (count == 1) return fmt::format("The only variant here that runs within memory is {}.", label_of(*best));
+  if (count == 1) return fmt::format("The only variant here that runs within memory is {}.", variant_label(*best));
   if (speed(*best) < 1.001 * speed(*worst)) return "The variants that run are within 0.1% of each other.";
-  return fmt::format("The fastest is {}, with {:.{}f} times the throughput of the slowest, {}.", label_of(*best),
-                     speed(*best) / speed(*worst), speed(*best) < 1.01 * speed(*worst) ? 3 : 2, label_of(*worst));
+  return fmt::format("The fastest is {}, with {:.{}f} times the throughput of the slowest, {}.", variant_label(*best),
+                     speed(*best) / speed(*worst), speed(*best) < 1.01 * speed(*worst) ? 3 : 2, variant_label(*worst));
 }
 
 }  // namespace
+
+std::string variant_label(const Json& row) {
+  std::vector<std::string> values;
+  for (const auto& [name, value] : row.at("values").items())
+    values.push_back(input::printable(name + " " + value.get<std::string>()));
+  return fmt::format("{}", fmt::join(values, ", "));
+}
+
+std::string part_of_grid(const Json& comparison) {
+  const std::size_t here = comparison.at("variants").size();
+  const std::size_t all = comparison.at("grid_size");
+  return here == all ? "" : fmt::format(" These are {} of the {} variants.", grouped(here), grouped(all));
+}
 
 std::string csv_line(const std::vector<Json>& cells) {
   std::ostringstream line;
@@ -183,9 +189,11 @@ std::string csv_line(const std::vector<Json>& cells) {
 }
 
 std::string comparison_csv(const Json& variants) {
-  const std::vector<std::string> keys = {"gpus",           "strategy",     "step_time_s", "change",
-                                         "exposed_comm_s", "tokens_per_s", "mfu",         "peak_memory_gib",
-                                         "fits",           "cause",        "error"};
+  return variants_csv(variants, {"gpus", "strategy", "step_time_s", "change", "exposed_comm_s", "tokens_per_s", "mfu",
+                                 "peak_memory_gib", "fits", "cause", "error"});
+}
+
+std::string variants_csv(const Json& variants, const std::vector<std::string>& keys) {
   std::vector<Json> header;
   for (const auto& [name, value] : variants[0]["values"].items()) header.emplace_back(name);
   header.insert(header.end(), keys.begin(), keys.end());
@@ -226,12 +234,8 @@ Answer comparison_answer(Json json) {
   }
   const std::string summary = comparison_summary(variants);
   const std::string notes = variant_notes(variants);
-  const std::size_t count = json.at("grid_size");
-  const std::string part = variants.size() == count ? ""
-                                                    : fmt::format(" These are {} of the {} variants.",
-                                                                  grouped(variants.size()), grouped(count));
-  std::string text =
-      json.value("heading", "") + "\n" + paragraph(summary + part) + "\n" + variant_table(variants) + "\n" + notes;
+  std::string text = json.value("heading", "") + "\n" + paragraph(summary + part_of_grid(json)) + "\n" +
+                     variant_table(variants) + "\n" + notes;
   if (const std::string caveat = network_caveat(variants); !caveat.empty()) {
     text += "\n" + paragraph(caveat);
     json["caveat"] = caveat;

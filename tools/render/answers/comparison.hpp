@@ -18,6 +18,14 @@ Answer comparison_answer(Json json);
 // Of that answer's "variants".
 std::string comparison_csv(const Json& variants);
 
+// The same with these keys after each variant's values.
+std::string variants_csv(const Json& variants, const std::vector<std::string>& keys);
+
+// "tp 2, nic_gbps 200"
+std::string variant_label(const Json& row);
+// A sentence after a space, if the comparison has only some of its grid's variants.
+std::string part_of_grid(const Json& comparison);
+
 // Cells of text are quoted, and never begin as a spreadsheet's formulas do.
 std::string csv_line(const std::vector<Json>& cells);
 

@@ -15,7 +15,7 @@ function setupList() {
 {
   const report = JSON.parse(document.getElementById("report").textContent);
   const {answer, remarks = [], figures, sections, isNo = !report.verdict} =
-    pages[report.command](report.answer, report.extras);
+    (report.answer.workload === "serving" ? servingPages : pages)[report.command](report.answer, report.extras);
   document.title = `hopcast ${report.command}: ${answer}`;
   filled(document.querySelector("main"), {}, [
     html("header", {class: isNo && "no"}, html("div", {class: "command"}, `hopcast ${report.command}`),

@@ -26,6 +26,7 @@ constexpr const char* kScripts =
 #include "collective.js.inc"
 #include "compare.js.inc"
 #include "machine.js.inc"
+#include "serving.js.inc"
 #include "steps.js.inc"
 #include "timeline.js.inc"
 #include "tuning.js.inc"

@@ -100,12 +100,13 @@ std::string pool_table(const Json& pools) {
 std::string run_summary(const Outcome& outcome, const serving::Deployment& deployment, const serving::Load& load) {
   std::string summary =
       outcome.is_overloaded
-          ? fmt::format("It is overloaded: {:.4g} requests/s arrive and {:.3g} are served, so the queue grows for as "
-                        "long as the load lasts, and TTFT with it.",
-                        load.requests_per_s, outcome.requests_per_s)
-          : fmt::format("It serves {} output tokens/s, or {} a GPU, in {:.3g} requests/s.",
+          ? fmt::format(
+                "It is overloaded: {} requests/s arrive and {} are served, so the queue grows for as "
+                "long as the load lasts, and TTFT with it.",
+                rate_text(load.requests_per_s), rate_text(outcome.requests_per_s))
+          : fmt::format("It serves {} output tokens/s, or {} a GPU, in {} requests/s.",
                         grouped(outcome.output_tokens_per_s), grouped(outcome.output_tokens_per_s / deployment.gpus()),
-                        outcome.requests_per_s);
+                        rate_text(outcome.requests_per_s));
   if (load.limits.any()) {
     summary += fmt::format(" The limits are {}: {} of the requests keep within them.",
                            outcome.meets(load.limits) ? "met" : "NOT met", percent(outcome.within_limits));
@@ -148,25 +149,31 @@ Answer run_answer(const serving::Service& service, const serving::Load& load, co
   const std::string summary = run_summary(outcome, deployment, load);
   const std::vector<std::string> assumptions = serving_assumptions(service, load);
   Json json = serving_figures(outcome, deployment, load.limits);
-  json.update({{"requests", outcome.requests},
+  json.update({{"workload", "serving"},
+               {"requests", outcome.requests},
                {"duration_s", outcome.duration.seconds()},
                {"cached_share", outcome.cached_share},
                {"fetched_share", outcome.fetched_share},
                {"summary", summary},
                {"assumptions", assumptions},
                {"deployment", to_json(deployment)}});
-  for (int pool = 0; pool < std::ssize(deployment.pools); ++pool) json["pools"].push_back(pool_figures(service, pool, outcome));
+  for (int pool = 0; pool < std::ssize(deployment.pools); ++pool)
+    json["pools"].push_back(pool_figures(service, pool, outcome));
   for (const serving::QueueSample& sample : queue_over_time(record, kQueueSpans))
-    json["queue"].push_back({{"time_s", sample.time.seconds()}, {"waiting", sample.waiting}, {"decoding", sample.decoding}});
+    json["queue"].push_back(
+        {{"time_s", sample.time.seconds()}, {"waiting", sample.waiting}, {"decoding", sample.decoding}});
 
   const std::string layout = layout_name(deployment);
-  std::string run = fmt::format("The run is of {} in {}.", counted(outcome.requests, "request"), to_string(outcome.duration));
-  if (outcome.cached_share > 0) run += fmt::format(" The prefix cache has {} of the prompts' tokens.", percent(outcome.cached_share));
+  std::string run =
+      fmt::format("The run is of {} in {}.", counted(outcome.requests, "request"), to_string(outcome.duration));
+  if (outcome.cached_share > 0)
+    run += fmt::format(" The prefix cache has {} of the prompts' tokens.", percent(outcome.cached_share));
   std::string text = cluster_line(cluster) + model_line(service.model()) + engine_line(deployment, service.model()) +
-                     fmt::format("Layout   {}, on {} of the {}\n", layout, grouped(deployment.gpus()), counted(cluster.gpu_count(), "GPU")) +
+                     fmt::format("Layout   {}, on {} of the {}\n", layout, grouped(deployment.gpus()),
+                                 counted(cluster.gpu_count(), "GPU")) +
                      load_lines(load);
-  text += "\n" + paragraph(summary) + "\n" + latency_table(outcome, deployment) + "\n" + pool_table(json["pools"]) + "\n" +
-          assumptions_text(assumptions) + "\n" + layout_legend(layout, run);
+  text += "\n" + paragraph(summary) + "\n" + latency_table(outcome, deployment) + "\n" + pool_table(json["pools"]) +
+          "\n" + assumptions_text(assumptions) + "\n" + layout_legend(layout, run);
   return {std::move(json), std::move(text)};
 }
 
@@ -180,8 +187,9 @@ void add_load_curve(Answer& answer, const serving::Scenario& scenario, const std
   for (const auto& [offered, outcome] : points) {
     Json& point = answer.json["curve"].emplace_back(serving_figures(outcome, scenario.deployment, limits));
     point[is_closed ? "concurrency" : "offered_requests_per_s"] = offered;
-    Row& row = rows.emplace_back(Row{fmt::format("{:g}", offered), grouped(outcome.output_tokens_per_s), to_string(outcome.ttft.mean),
-                                     to_string(outcome.ttft.p99), outcome.tpot ? to_string(outcome.tpot->mean) : "-",
+    Row& row = rows.emplace_back(Row{fmt::format("{:g}", offered), grouped(outcome.output_tokens_per_s),
+                                     to_string(outcome.ttft.mean), to_string(outcome.ttft.p99),
+                                     outcome.tpot ? to_string(outcome.tpot->mean) : "-",
                                      outcome.tpot ? to_string(outcome.tpot->p99) : "-"});
     if (limits.any()) row.push_back(percent(outcome.within_limits));
     if (outcome.is_overloaded) row.emplace_back("overloaded");

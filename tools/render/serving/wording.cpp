@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "hopcast/serving/simulation/usual_errors.hpp"
 #include "hopcast/tools/render/format.hpp"
 
 namespace hopcast::tools {
@@ -24,7 +25,7 @@ std::string pool_name(const serving::Pool& pool) {
 std::string arrivals_text(const serving::Load& load) {
   if (load.requests_per_s > 0) {
     const char* spacing = load.trace ? "" : load.arrivals == serving::Arrivals::poisson ? " at random" : " evenly";
-    return fmt::format("; {:.4g} requests/s{}", load.requests_per_s, spacing);
+    return fmt::format("; {} requests/s{}", rate_text(load.requests_per_s), spacing);
   }
   return load.concurrency > 0 ? "; " + counted(load.concurrency, "client") : "";
 }
@@ -36,16 +37,28 @@ std::string_view step_part_name(serving::StepPart part) {
 }
 
 std::string expert_assumption(const serving::Service& service) {
-  const serving::Settings& settings = service.instances(service.deployment().is_disaggregated() ? 1 : 0)[0].steps->settings();
-  return fmt::format("Some experts are more popular than others, as in published runs, and none is duplicated{}.",
-                     settings.moe_backend ? fmt::format("; tokens reach them by {}", name_of(*settings.moe_backend)) : "");
+  const serving::Settings& settings =
+      service.instances(service.deployment().is_disaggregated() ? 1 : 0)[0].steps->settings();
+  return fmt::format(
+      "Some experts are more popular than others, as in published runs, and none is duplicated{}.",
+      settings.moe_backend ? fmt::format("; tokens reach them by {}", name_of(*settings.moe_backend)) : "");
+}
+
+std::string accuracy_note() {
+  const serving::UsualErrors errors = serving::usual_errors();
+  return fmt::format(
+      "It is as quick as in published runs; other people's runs typically differ by {:.0f}% in throughput, {:.0f}% in "
+      "TPOT and {:.0f}% in TTFT, and `hopcast calibrate` fits yours.",
+      100 * errors.throughput, 100 * errors.tpot, 100 * errors.ttft);
 }
 
 std::string weights_text(const serving::Deployment& deployment, const traces::Model& model) {
   using traces::ops::Module;
   const serving::Format attention = format_of(model, deployment, Module::mixer);
-  const serving::Format rest = format_of(model, deployment, model.experts.count > 0 ? Module::routed_experts : Module::mlp);
-  return fmt::format("{} weights{}", name_of(rest), attention == rest ? "" : fmt::format(" ({} in attention)", name_of(attention)));
+  const serving::Format rest =
+      format_of(model, deployment, model.experts.count > 0 ? Module::routed_experts : Module::mlp);
+  return fmt::format("{} weights{}", name_of(rest),
+                     attention == rest ? "" : fmt::format(" ({} in attention)", name_of(attention)));
 }
 
 }  // namespace
@@ -66,6 +79,10 @@ std::string layout_legend(std::string_view text, std::string_view more) {
   return paragraph(more.empty() ? legend : fmt::format("{} {}", legend, more));
 }
 
+std::string rate_text(double requests_per_s) {
+  return requests_per_s >= 100 ? grouped(requests_per_s) : fmt::format("{:.3g}", requests_per_s);
+}
+
 std::string limits_text(const serving::LatencyLimits& limits) {
   std::vector<std::string> parts;
   if (limits.ttft) parts.push_back("TTFT " + to_string(*limits.ttft));
@@ -74,19 +91,23 @@ std::string limits_text(const serving::LatencyLimits& limits) {
 }
 
 std::string load_lines(const serving::Load& load) {
-  std::string line = fmt::format("Load     {}prompts of {} tokens and answers of {}", load.trace ? "a trace, with " : "",
-                                 grouped(load.input_tokens), grouped(load.output_tokens));
+  std::string line =
+      fmt::format("Load     {}prompts of {} tokens and answers of {}", load.trace ? "a trace, with " : "",
+                  grouped(load.input_tokens), grouped(load.output_tokens));
   if (load.trace || load.natural_lengths) line += " on average";
   if (load.length_spread > 0) line += fmt::format(", give or take {:.0f}%", 100 * load.length_spread);
-  if (load.shared_prefix_tokens > 0) line += fmt::format(", with {} shared", counted(load.shared_prefix_tokens, "token"));
+  if (load.shared_prefix_tokens > 0)
+    line += fmt::format(", with {} shared", counted(load.shared_prefix_tokens, "token"));
   line = paragraph(line + arrivals_text(load), kUnderLabel);
   if (!load.limits.any()) return line;
-  return line + fmt::format("Limits   {}, for {:g}% of the requests\n", limits_text(load.limits), 100 * load.limits.attainment);
+  return line + fmt::format("Limits   {}, for {:g}% of the requests\n", limits_text(load.limits),
+                            100 * load.limits.attainment);
 }
 
 std::string engine_line(const serving::Deployment& deployment, const traces::Model& model) {
-  std::string line = fmt::format("Engine   {}, with {} and its KV cache in {}", serving::rules_of(deployment.engine).title,
-                                 weights_text(deployment, model), name_of(deployment.kv_dtype));
+  std::string line =
+      fmt::format("Engine   {}, with {} and its KV cache in {}", serving::rules_of(deployment.engine).title,
+                  weights_text(deployment, model), name_of(deployment.kv_dtype));
   if (deployment.speculative_tokens > 0) line += "; it drafts " + counted(deployment.speculative_tokens, "token");
   return paragraph(line, kUnderLabel);
 }
@@ -122,24 +143,33 @@ std::vector<std::string> serving_assumptions(const serving::Service& service, co
   const auto basis_of = [&](std::string_view name, std::string_view key) {
     return profile.constants()[profile.index_of(name, key)].basis;
   };
-  std::vector<std::string> notes = {
-      fmt::format("{} is warmed up, and has its defaults where the deployment is silent.", serving::rules_of(deployment.engine).title)};
+  std::vector<std::string> notes = {fmt::format("{} is warmed up, and has its defaults where the deployment is silent.",
+                                                serving::rules_of(deployment.engine).title)};
   if (basis_of("serving.step_us", name_of(deployment.engine)) != cost_models::Basis::calibrated)
-    notes.emplace_back("Its kernels and host are as quick as in published runs; `hopcast calibrate` fits them to yours.");
+    notes.push_back(accuracy_note());
   for (std::size_t pool = 0; pool < deployment.pools.size(); ++pool) {
     const topology::Gpu& gpu = service.platform().cluster().gpu(service.instances(static_cast<int>(pool))[0].first);
-    const std::string note = fmt::format("No published serving run is on the generation of the {}, so its times are less sure.", input::printable(gpu.name));
-    if (basis_of("serving.weights_gain", name_of(gpu.generation)) == cost_models::Basis::guessed && note != notes.back())
+    const std::string note =
+        fmt::format("No published serving run is on the generation of the {}, so its times are less sure.",
+                    input::printable(gpu.name));
+    if (basis_of("serving.weights_share", name_of(gpu.generation)) == cost_models::Basis::guessed &&
+        note != notes.back())
       notes.push_back(note);
   }
-  if (load.shared_prefix_tokens == 0 && !(load.trace && load.trace->block_tokens > 0)) notes.emplace_back("No two prompts begin alike.");
+  if (load.shared_prefix_tokens == 0 && !(load.trace && load.trace->block_tokens > 0))
+    notes.emplace_back("No two prompts begin alike.");
   if (!load.trace && !load.natural_lengths && load.length_spread == 0)
     notes.emplace_back("All requests are equally long; natural_lengths would lengthen the tails.");
   if (std::ranges::any_of(deployment.pools, [](const serving::Pool& pool) { return pool.replicas > 1; }))
     notes.push_back(fmt::format("The router is {}.", name_of(deployment.router)));
+  if (format_of(service.model(), deployment, traces::ops::Module::mlp) == serving::Format::fp8 &&
+      !deployment.block_scales)
+    notes.push_back(fmt::format("The weights are scaled by the {}.",
+                                has_block_scales(service.model(), deployment) ? "block" : "tensor"));
   if (service.model().experts.count > 0) notes.push_back(expert_assumption(service));
   if (deployment.speculative_tokens > 0)
-    notes.push_back(fmt::format("The drafter is one layer, and {} of its tokens are accepted.", percent(deployment.acceptance)));
+    notes.push_back(
+        fmt::format("The drafter is one layer, and {} of its tokens are accepted.", percent(deployment.acceptance)));
   return notes;
 }
 

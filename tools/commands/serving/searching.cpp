@@ -1,0 +1,112 @@
+#include "hopcast/tools/commands/serving/searching.hpp"
+
+#include <fmt/core.h>
+#include <tbb/task_arena.h>
+
+#include "hopcast/input/files.hpp"
+#include "hopcast/serving/description/drawing.hpp"
+#include "hopcast/tools/commands/capacity.hpp"
+#include "hopcast/tools/commands/serving/launching.hpp"
+#include "hopcast/tools/commands/serving/loading.hpp"
+#include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/serving/search_answer.hpp"
+#include "hopcast/tools/render/serving/wording.hpp"
+#include "hopcast/topology/cluster_file.hpp"
+
+namespace hopcast::tools {
+namespace {
+
+using serving::SearchedOffer;
+using serving::ServingPlan;
+
+constexpr int kUsualTop = 10;
+
+SearchedOffer search_offer(Request& request, const cost_models::Profile& profile,
+                           serving::ServingSearchOptions options) {
+  const input::Object& flags = request.flags;
+  SearchedOffer offer = {input::printable(flags.text("cluster", "")), load_serving(request)};
+  if (flags.has("price")) offer.price = flags.number("price", {1e-6, 1e9});
+  add_warnings(request, cost_models::Platform(offer.scenario.cluster, profile));
+  options.interrupted = request.interrupted;
+  // Half of those shown are of each kind.
+  options.finalists = std::max(options.finalists, flags.count("top", {1, 10'000}, kUsualTop) / 2);
+  const int cores = tbb::this_task_arena::max_concurrency();
+  tbb::task_arena arena(std::min(cores, flags.count("threads", {1, 4096}, cores)));
+  offer.found = arena.execute([&] { return search_serving(offer.scenario, profile, options); });
+  return offer;
+}
+
+// The command that simulates the plan again, in full.
+std::string serving_line(const Request& request, const ServingPlan& plan) {
+  std::vector<std::pair<std::string, std::string>> words;
+  for (const char* flag : {"cluster", "gpu", "model", "profile", "load", "max_ttft_ms", "max_tpot_ms"}) {
+    if (request.flags.has(flag)) words.emplace_back(flag, request.flags.text(flag));
+  }
+  for (const std::string& set : request.sets) {
+    if (!set.starts_with("deployment.")) words.emplace_back("set", set);
+  }
+  const serving::Load& load = plan.load;
+  const bool has_own_rate = load.requests_per_s == load.file.number("requests_per_s", {0, 1e9}, 0);
+  if (!has_own_rate) words.emplace_back("set", fmt::format("load.requests_per_s={}", load.requests_per_s));
+  if (load.concurrency == 0 && !load.trace) words.emplace_back("set", fmt::format("load.requests={}", load.requests));
+  Json deployment = to_json(plan.deployment);
+  deployment.erase("format_version");
+  words.emplace_back("deployment", request.flags.text("output", deployment.dump()));
+  return command_text("serving", words);
+}
+
+// What the chosen plan assumes, how to look at it closely, and the files that the flags ask for.
+void add_chosen(Answer& answer, Request& request, const SearchedOffer& offer, const topology::Cluster& cluster,
+                const cost_models::Profile& profile) {
+  const ServingPlan& plan = offer.found.plans[0];
+  const cost_models::Platform platform(cluster, profile);
+  const serving::Service service(platform, offer.scenario.model, plan.deployment, offer.found.longest);
+  std::ranges::copy(service.warnings(), std::back_inserter(request.warnings));
+  std::vector<std::string> assumptions = serving_assumptions(service, plan.load);
+  if (plan.is_simulated_in_part)
+    assumptions.emplace_back("Only some of the replicas were simulated, and the rest lie as well on the network.");
+  answer.json["assumptions"] = assumptions;
+  answer.text += "\n" + assumptions_text(assumptions) + "\nFor its details:\n" + serving_line(request, plan);
+  add_launch(answer, request, service, plan.load);
+  if (request.flags.has("output"))
+    input::replace_file(request.flags.text("output"), to_json(plan.deployment).dump(2) + "\n");
+}
+
+}  // namespace
+
+Answer plan_deployment(Request& request) {
+  take_engine_from_emit(request);
+  const cost_models::Profile profile = load_profile(request);
+  const SearchedOffer offer = search_offer(request, profile, {.progress = request.progress});
+  Answer answer = deployments_answer(offer, request.flags.count("top", {1, 10'000}, kUsualTop));
+  if (!offer.found.plans.empty()) add_chosen(answer, request, offer, offer.scenario.cluster, profile);
+  return answer;
+}
+
+Answer size_deployment(Request& request) {
+  constexpr int kShownOfEach = 5;
+  take_engine_from_emit(request);
+  const cost_models::Profile profile = load_profile(request);
+  const std::size_t count = offer_count(request);
+  serving::ServingSearchOptions options = {
+      .finds_fewest_gpus = true, .most_gpus = request.flags.count("max_gpus", {1, topology::kMostGpus}, 1 << 17)};
+  std::vector<SearchedOffer> offers;
+  for (std::size_t index = 0; index < count; ++index) {
+    choose_offer(request, index);
+    if (request.progress) options.progress = [&](double share) { request.progress((index + share) / count); };
+    offers.push_back(search_offer(request, profile, options));
+  }
+  Answer answer = fleet_answer(offers, kShownOfEach);
+  const std::optional<std::size_t> winner = cheapest_offer(offers);
+  if (!winner) return answer;
+
+  const SearchedOffer& offer = offers[*winner];
+  const int nodes = serving::nodes_spanned(offer.found.plans[0].deployment, offer.scenario.cluster);
+  answer.json["nodes"] = nodes;
+  request.flags =
+      request.flags.with_text("cluster", with_node_count(request.repeated["cluster"][*winner], nodes), "--cluster");
+  add_chosen(answer, request, offer, topology::with_node_count(offer.scenario.cluster, nodes), profile);
+  return answer;
+}
+
+}  // namespace hopcast::tools
