@@ -54,8 +54,8 @@ add_test(NAME "Scoring writes its tables and refuses gaps"
          COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/validate/scoring_test.py)
 set(kinds transfers collectives moe)
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
-  # The training runs are of real size, which would take minutes under the sanitizers.
-  list(APPEND kinds training)
+  # These runs are of real size, which would take minutes under the sanitizers.
+  list(APPEND kinds training serving)
 endif()
 foreach(kind IN LISTS kinds)
   add_test(NAME "Accuracy on ${kind} has not regressed"
@@ -66,7 +66,7 @@ endforeach()
 # These jobs are of real size, which would take minutes under the sanitizers.
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   foreach(page planning frameworks walkthroughs/four-rtx-4090 walkthroughs/deepseek-v3 walkthroughs/own-machine
-               walkthroughs/one-step)
+               walkthroughs/one-step walkthroughs/serving-fleet walkthroughs/serving-on-4090s)
     add_test(NAME "The commands of docs/${page}.md run as typed"
       COMMAND Python3::Interpreter -B tests/manual/run_page.py ${PROJECT_BINARY_DIR} docs/${page}.md
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

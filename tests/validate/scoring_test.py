@@ -46,6 +46,7 @@ class PublishedFigures(unittest.TestCase):
         errors = figures.read_errors_file(figures.ERRORS.read_text())
         self.assertEqual(errors["step time"], figures.published().left_out["training"]["step time"])
         self.assertEqual(tables.read_table(figures.PAGE.read_text(), "ranges"), figures.range_table(errors))
+        self.assertEqual(figures.SERVING_ERRORS.read_text(), figures.serving_errors_file(figures.published()))
 
 
 def timed_run(group, ratio, reasons=(), **more):
@@ -136,6 +137,15 @@ class WorstCases(unittest.TestCase):
         sweep = {"id": "sweep", "group": "pcie", "points": [[8, 10], [1 << 30, 100]]}
         answer = {"points": [{"bytes": 8, "time_us": 10}, {"bytes": 1 << 30, "time_us": 190}]}
         self.assertEqual(worst_cases.table({"collectives": [(sweep, answer)]}, {})[1][2], "90 (large sizes)")
+
+    def test_a_serving_run_is_listed_by_its_throughput_and_a_sweep_by_the_layout_that_was_picked(self):
+        def run(tp, measured, predicted):
+            layout = {"tp": tp, "attention_dp": 1, "pp": 1, "replicas": 1}
+            case = {"id": f"tp{tp}", "sweep": "all", "deployment": layout, "measured": {"output_tokens_per_s": measured}}
+            return case, {"output_tokens_per_s": predicted}
+
+        rows = worst_cases.table({"serving": [run(1, 100, 100), run(2, 150, 300)]}, {})
+        self.assertEqual([row[1:3] for row in rows[1:]], [["`tp2`", "100 (throughput)"], ["`all`", "25 (regret)"]])
 
 
 if __name__ == "__main__":

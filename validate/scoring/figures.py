@@ -1,4 +1,4 @@
-"""The main figures, in each place that publishes them: the accuracy page, the README and errors.json."""
+"""The main figures, in each place that publishes them: the accuracy page, the README and each errors.json."""
 
 import json
 import math
@@ -13,12 +13,16 @@ ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs/accuracy.md"
 README = ROOT / "README.md"
 ERRORS = ROOT / "planner/data/errors.json"
+SERVING_ERRORS = ROOT / "serving/data/errors.json"
 
 HEADLINES = {
     "Training step time": ("training", "step time"),
     "The best plan's lag behind the best measured": ("training", "regret"),
     "Peak memory": ("training", "memory"),
     "Runs wrongly said to fit, or not to": ("training", "wrong fit"),
+    "Serving: throughput": ("serving", "throughput"),
+    "Serving: time of each token (TPOT)": ("serving", "tpot"),
+    "Serving: time to the first token (TTFT)": ("serving", "ttft"),
     "Large copies": ("transfers", "large"),
     "Large collectives on NVLink": ("collectives", "nvlink large"),
     "Large collectives across nodes": ("collectives", "multi-node large"),
@@ -82,6 +86,13 @@ def errors_file(errors: Errors, training: score.Results) -> str:
     return f"{comment}\n{json.dumps(values, indent=2)}\n"
 
 
+def serving_errors_file(errors: Errors) -> str:
+    """The text of the file from which serving answers say how sure they are."""
+    comment = "// The errors of serving runs with their source left out, in percent. tools/score writes this file."
+    values = {name: round(errors.left_out["serving"][name], 1) for name in ("throughput", "tpot", "ttft")}
+    return f"{comment}\n{json.dumps(values, indent=2)}\n"
+
+
 def read_errors_file(text: str) -> score.Json:
     _comment, values = text.split("\n", 1)
     errors: score.Json = json.loads(values)
@@ -102,4 +113,15 @@ def source_table(in_sample: score.Results, left_out: score.Results) -> list[tabl
         ratios = [[math.exp(spreads.log_error(c, a)) for c, a in each] for each in (members, blind[group])]
         errors = [f"{100 * median(abs(ratio - 1) for ratio in each):.1f}" for each in ratios]
         rows.append([f"`{group}`", str(len(members)), *errors, f"{median(ratios[1]):.2f}"])
+    return rows
+
+
+def serving_source_table(in_sample: score.Results, left_out: score.Results) -> list[tables.Row]:
+    """Each cell has a group's median error with its source left out, and then in brackets that in sample."""
+    rows = [["Group", "Runs", "Throughput", "TPOT", "TTFT", "KV transfer"]]
+    blind = dict(score.grouped(left_out, "group"))
+    for group, members in score.grouped(in_sample, "group"):
+        fitted, unseen = runs.figures_of("serving", members), runs.figures_of("serving", blind[group])
+        cells = [f"{unseen[name]:.1f} ({fitted[name]:.1f})" if name in fitted else "" for name in score.SERVING_KEYS]
+        rows.append([f"`{group}`", str(len(members)), *cells])
     return rows

@@ -11,7 +11,13 @@ from reference import score
 
 REFERENCE = Path(score.__file__).parent
 # The stage of `hopcast-fit` that is fitted on each kind of case.
-STAGES = {"transfers": "communication", "collectives": "communication", "moe": "experts", "training": "training"}
+STAGES = {
+    "transfers": "communication",
+    "collectives": "communication",
+    "moe": "experts",
+    "training": "training",
+    "serving": "serving",
+}
 
 # Some runs give these, which are not scored.
 UNPREDICTED = {"device_used_gib", "first_rank_memory_gib"}

@@ -12,7 +12,7 @@ from reference import score
 from scoring import tables
 
 # A case is listed if it is this many percent off, or more.
-LISTED_FROM = {"transfers": 10, "collectives": 40, "moe": 15, "training": 40}
+LISTED_FROM = {"transfers": 10, "collectives": 40, "moe": 15, "training": 40, "serving": 50}
 REGRET_LISTED_FROM = 10
 NO_CAUSE = "Not known"
 
@@ -34,10 +34,11 @@ def errors_by_band(case: score.Json, answer: score.Json) -> score.Figures:
 
 
 def errors_of(kind: str, case: score.Json, answer: score.Json) -> score.Figures:
-    """By the name of each quantity whose time was measured."""
+    """By the name of each measured time or rate. TTFT is left out, as a queue magnifies any other error in it."""
     if kind == "collectives":
         return errors_by_band(case, answer)
     names = {"time_us": "time", "dispatch_us": "dispatch", "combine_us": "combine", "step_time_s": "step time"}
+    names |= {"output_tokens_per_s": "throughput", "tpot_ms": "TPOT", "kv_transfer_ms": "KV transfer"}
     return {names[key]: score.error(answer[key], value) for key, value in case["measured"].items() if key in names}
 
 
@@ -47,7 +48,7 @@ def misses_of(kind: str, results: score.Results) -> Iterator[Miss]:
             if error >= LISTED_FROM[kind]:
                 yield Miss(case["id"], quantity, error)
     for name, sweep in score.grouped(results, "sweep"):
-        regret = score.regret(sweep)
+        regret = score.layout_regret(sweep) if kind == "serving" else score.regret(sweep)
         if regret is not None and regret >= REGRET_LISTED_FROM:
             yield Miss(name, "regret", regret)
 
