@@ -1,6 +1,7 @@
 #include "hopcast/tools/commands/serving/variants.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "hopcast/serving/description/drawing.hpp"
 #include "hopcast/serving/search/search.hpp"
@@ -25,14 +26,24 @@ Json replanned_variant(const Request& variant, const serving::Scenario& scenario
 
 }  // namespace
 
+// Every axis differs between the first variant and the last, so a line that they share holds for all. An axis of whole
+// files is the exception, as any one of those may differ.
 std::string serving_heading(const Request& request, const Grid& grid) {
-  Request first = grid.apply(request, 0);
-  const serving::Scenario scenario = load_serving(first);
-  const auto is_kept = [&](const char* flag) { return std::ranges::count(grid.axes, flag, &GridAxis::flag) == 0; };
-  return (is_kept("cluster") ? cluster_line(scenario.cluster) : "") +
-         (is_kept("model") ? model_line(scenario.model) : "") +
-         (is_kept("deployment") ? engine_line(scenario.deployment, scenario.model) : "") +
-         (is_kept("load") ? load_lines(scenario.load) : "");
+  const auto lines_of = [&](std::size_t index) {
+    Request variant = grid.apply(request, index);
+    const serving::Scenario scenario = load_serving(variant);
+    return std::array{cluster_line(scenario.cluster), model_line(scenario.model),
+                      engine_line(scenario.deployment, scenario.model), load_lines(scenario.load)};
+  };
+  constexpr std::array kFlags = {"cluster", "model", "deployment", "load"};
+  const auto first = lines_of(0);
+  const auto last = lines_of(grid.size() - 1);
+  std::string heading;
+  for (std::size_t line = 0; line < kFlags.size(); ++line) {
+    const bool is_axis = std::ranges::count(grid.axes, kFlags[line], &GridAxis::flag) > 0;
+    if (!is_axis && first[line] == last[line]) heading += first[line];
+  }
+  return heading;
 }
 
 Json serving_variant(Request& variant) {

@@ -79,18 +79,24 @@ Answer serving_comparison_answer(Json json) {
                                  : fmt::format("cannot run: {}.", row.at("error").get<std::string>());
     notes += paragraph(fmt::format("{}: {}", row["index"].get<int>() + 1, note), "   ");
   }
+  std::string legend = "Tokens are those of the answers, and times are means.";
+  if (std::ranges::any_of(variants, [](const Json& row) { return row.value("planned", false); }))
+    legend += " Unless the load has clients, a planned variant runs at the highest rate within the limits.";
   json["summary"] = serving_variants_summary(variants);
   std::string text = json.value("heading", "") + "\n" +
                      paragraph(json["summary"].get<std::string>() + part_of_grid(json)) + "\n" +
                      serving_variant_table(variants) + "\n" + notes + "\n" +
-                     layout_legend(notes, "Tokens are those of the answers, and times are means.");
+                     layout_legend(notes, legend);
   return {std::move(json), std::move(text)};
 }
 
 std::string serving_comparison_csv(const Json& variants) {
-  return variants_csv(variants, {"gpus", "layout", "output_tokens_per_s", "requests_per_s", "ttft_ms", "ttft_p50_ms",
+  std::vector<std::string> keys = {"gpus", "layout", "output_tokens_per_s", "requests_per_s", "ttft_ms", "ttft_p50_ms",
                                  "ttft_p99_ms", "tpot_ms", "tpot_p50_ms", "tpot_p99_ms", "within_limits", "overloaded",
-                                 "kv_peak_use", "preemptions", "binds", "error"});
+                                 "kv_peak_use", "preemptions", "binds", "error"};
+  // Two columns of one name would trouble a reader of the table, so a rate that is varied appears only as offered.
+  std::erase_if(keys, [&](const std::string& key) { return variants[0].at("values").contains(key); });
+  return variants_csv(variants, keys);
 }
 
 }  // namespace hopcast::tools
