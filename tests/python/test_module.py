@@ -45,6 +45,17 @@ def test_a_flag_that_repeats_takes_one_value_or_a_list(command):
     assert hopcast.capacity(**need, cluster=["dgx-h100", "dgx-a100"], price=[2.5, 1]) == both
 
 
+def test_deployments_and_loads_may_be_dicts_and_go_back_in(command):
+    served = {"cluster": "rtx-4090-x4", "model": "llama-3.2-1b"}
+    load = {"input_tokens": 500, "output_tokens": 20, "concurrency": 4}
+    flags = f"--cluster rtx-4090-x4 --model llama-3.2-1b --load {json.dumps(load, separators=',:')}"
+    assert hopcast.serving(**served, load=load, deployment={"tp": 2}) == command(
+        f"serving {flags} --set deployment.tp=2"
+    )
+    best = hopcast.plan(**served, load=load, max_tpot_ms=50)["plans"][0]
+    assert hopcast.serving(**served, load=load, deployment=best["deployment"])["tpot_ms"] == best["tpot_ms"]
+
+
 def test_every_command_has_a_function_and_a_stub():
     commands = re.findall(r"^  (\w+)  ", subprocess.check_output([Path(sys.prefix, "bin/hopcast")], text=True), re.M)
     stubs = Path(hopcast.__file__).with_suffix(".pyi").read_text()

@@ -35,6 +35,8 @@ def test_our_own_files_are_valid(validator, root):
         + [hopcast.topology(root / "tests/topology/import/files/hwloc.xml")["cluster"]],
         "model": presets(root / "traces/data/models.json") + [HYBRID | {"linear_value_dim": 64}],
         "job": [plan["job"] for plan in plans] + [json.loads((root / "examples/qlora.json").read_text())],
+        "deployment": [json.loads((root / "examples/serving/tp4.json").read_text())],
+        "load": [json.loads((root / "examples/serving/chat.json").read_text())],
     }
     for kind, own in files.items():
         measured = [case[kind] for case in cases if isinstance(case.get(kind), dict)]

@@ -166,7 +166,7 @@ Job read_job(const input::Object& file) {
   job.framework.version = version;
   job.framework.has_first_version = version.empty() || version == traits.object("versions").keys().front();
 
-  if (job.serves()) {
+  if (job.serves() && !traits.flag("has_inference_kernels", false)) {
     job.framework.constants = kUsualEngine;
     job.framework.is_engine = true;
   }
