@@ -35,12 +35,15 @@ BothWays expert_layer(const std::string& machine, const std::string& backend, co
                                         weights);
   const int gpus = testing::cluster(machine).gpu_count();
   const std::string narrow = weights == "bf16" ? "" : R"(, "precision": "fp8", "dispatch_dtype": "fp8")";
-  const Scenario step = testing::scenario(
+  Scenario step = testing::scenario(
       machine, model,
       fmt::format(
           R"("phase": "prefill", "seq_len": 2048, "global_batch": {0}, "ep": {0}, "moe_backend": "{1}", "expert_waves": {2}{3}{4})",
           gpus, backend, waves, narrow, keys),
       without_framework());
+  // `moe` has the kernels of training, and not those of a serving engine.
+  step.job.framework.is_engine = false;
+  step.job.framework.constants = step.job.framework.name;
   const cost_models::Platform platform(step.cluster, step.profile);
 
   std::vector<std::string> warnings;

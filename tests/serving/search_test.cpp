@@ -68,7 +68,7 @@ TEST_CASE("A limit that a lone request misses leaves no plan, and the search say
 
 TEST_CASE("Simulating a few finalists finds a plan within 10% of simulating every candidate", "[large]") {
   testing::Random random(20);
-  constexpr std::array kMachines = {R"("gpu": "h100-sxm")", R"("gpu": "l40s", "gpus_per_node": 8)"};
+  constexpr std::array kMachines = {R"("gpu": "h100-sxm", "gpus_per_node": 4)", R"("gpu": "l40s", "gpus_per_node": 4)"};
   constexpr std::array kModels = {"llama-3.1-8b", "qwen3-30b-a3b"};
   for (int trial = 0; trial < 4; ++trial) {
     const std::string load = fmt::format(

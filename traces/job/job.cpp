@@ -166,7 +166,8 @@ Job read_job(const input::Object& file) {
   job.framework.version = version;
   job.framework.has_first_version = version.empty() || version == traits.object("versions").keys().front();
 
-  if (job.serves() && !traits.flag("has_inference_kernels", false)) {
+  // The default framework does not serve, so an engine stands in its place. Any other keeps its own kernels.
+  if (job.serves() && name == frameworks.keys()[0]) {
     job.framework.constants = kUsualEngine;
     job.framework.is_engine = true;
   }

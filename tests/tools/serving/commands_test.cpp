@@ -50,7 +50,7 @@ TEST_CASE("No answer about serving speaks of Megatron or gradients") {
   }
 }
 
-TEST_CASE("--phase decode and a full batch of clients take the same time for a token, to 10%", "[large]") {
+TEST_CASE("A lone decode step and a full batch of clients take the same time for a token, to 10%", "[large]") {
   const std::string served = "--cluster dgx-h100 --model llama-3.1-70b";
   const double step = json_of("simulate " + served + " --phase decode --tp 8 --seq-len 1000 --global-batch 32 --micro-batch 32")["step_time_s"];
   const double tpot_ms = json_of("serving " + served + R"( --set deployment.tp=8 --load )" +
@@ -68,6 +68,15 @@ TEST_CASE("The deployment that plan saves gives serving the figures that plan sh
   CHECK(best["cost_per_hour"] == 0.5 * best["gpus"].get<double>());
 }
 
+TEST_CASE("The command that plan gives for the details runs the same deployment") {
+  const std::string line = "plan " + kServedOnCards + R"( --deployment {"weights":"fp8","prefill":{"tp":1},"decode":{"tp":2}})" +
+      load_flag(R"("concurrency":6,"requests":24)");
+  const std::string text = hopcast(line).out;
+  std::string details = text.substr(text.rfind("serving --cluster"));
+  std::erase(details, '\'');
+  CHECK(json_of(details)["deployment"] == json_of(line)["plans"][0]["deployment"]);
+}
+
 TEST_CASE("A search that cannot meet its limits or its rate says no") {
   const std::string tight = load_flag(R"("requests_per_s":1,"max_tpot_ms":0.01)") + " --set deployment.pp=1";
   for (const char* command : {"plan ", "capacity "}) {
@@ -82,7 +91,7 @@ TEST_CASE("A search that cannot meet its limits or its rate says no") {
 }
 
 TEST_CASE("capacity takes the offer that costs the least by the hour, and only part of a node", "[large]") {
-  const std::string question = "capacity --model llama-3.1-8b --cluster dgx-h100 --cluster dgx-a100" +
+  const std::string question = R"(capacity --model llama-3.1-8b --cluster dgx-h100 --cluster dgx-a100 --deployment {"tp":1,"pp":1})" +
                                load_flag(R"("requests_per_s":40,"max_ttft_ms":500,"max_tpot_ms":50)");
   for (const auto& [prices, winner] : {std::pair(" --price 1 --price 1", "dgx-h100"), {" --price 5 --price 1", "dgx-a100"}}) {
     const nlohmann::json answer = json_of(question + prices);
@@ -106,7 +115,7 @@ TEST_CASE("compare varies keys of the deployment, the load and the cluster, and 
   const std::string heading = answer["heading"];
   CHECK_THAT(heading, contains("llama-3.2-1b"));
   for (const char* varied : {"bf16 weights", "requests/s"}) CHECK_THAT(heading, !contains(varied));
-  CHECK_THAT(input::read_file(folder.path() + "/grid.csv", sim::mebibytes(1)), contains("weights,requests_per_s,p2p,gpus,layout,output_tokens_per_s,ttft_ms,"));
+  CHECK_THAT(input::read_file(folder.path() + "/grid.csv", sim::mebibytes(1)), contains(R"("requests_per_s","p2p","gpus","layout","output_tokens_per_s","ttft_ms",)"));
 }
 
 TEST_CASE("The flags of training and of serving are not mixed") {

@@ -1,5 +1,8 @@
 #include "hopcast/tools/commands/serving/searching.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include <fmt/core.h>
 #include <tbb/task_arena.h>
 
@@ -36,6 +39,21 @@ SearchedOffer search_offer(Request& request, const cost_models::Profile& profile
   return offer;
 }
 
+// Degrees of one are left out, but for the replicas, which keep a pool from being empty.
+std::vector<std::string> deployment_sets(const serving::Deployment& deployment) {
+  constexpr std::array kPassedOver = {"/format_version", "/tp", "/attention_dp", "/pp", "/ep"};
+  const Json leaves = to_json(deployment).flatten();
+  std::vector<std::string> sets;
+  for (const auto& leaf : leaves.items()) {
+    std::string path = leaf.key();
+    const Json& value = leaf.value();
+    if (value == 1 && std::ranges::any_of(kPassedOver, [&](const char* key) { return path.ends_with(key); })) continue;
+    std::ranges::replace(path, '/', '.');
+    sets.push_back(fmt::format("deployment{}={}", path, value.is_string() ? value.get<std::string>() : value.dump()));
+  }
+  return sets;
+}
+
 // The command that simulates the plan again, in full.
 std::string serving_line(const Request& request, const ServingPlan& plan) {
   std::vector<std::pair<std::string, std::string>> words;
@@ -49,9 +67,11 @@ std::string serving_line(const Request& request, const ServingPlan& plan) {
   const bool has_own_rate = load.requests_per_s == load.file.number("requests_per_s", {0, 1e9}, 0);
   if (!has_own_rate) words.emplace_back("set", fmt::format("load.requests_per_s={}", load.requests_per_s));
   if (load.concurrency == 0 && !load.trace) words.emplace_back("set", fmt::format("load.requests={}", load.requests));
-  Json deployment = to_json(plan.deployment);
-  deployment.erase("format_version");
-  words.emplace_back("deployment", request.flags.text("output", deployment.dump()));
+  if (request.flags.has("output")) {
+    words.emplace_back("deployment", request.flags.text("output"));
+  } else {
+    for (std::string& set : deployment_sets(plan.deployment)) words.emplace_back("set", std::move(set));
+  }
   return command_text("serving", words);
 }
 
