@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <set>
 
 #include <tbb/parallel_for.h>
 
 #include "hopcast/serving/description/drawing.hpp"
 #include "hopcast/serving/search/layouts.hpp"
 #include "hopcast/serving/search/sizing.hpp"
+#include "hopcast/serving/simulation/scheduler.hpp"
 
 namespace hopcast::serving {
 namespace {
@@ -36,6 +36,12 @@ Longest longest_in(Load load) {
   constexpr int kSample = 10'000;
   if (!load.trace) load.requests = kSample;
   return longest_of(draw_requests(at_rate(load, 1)));
+}
+
+// The estimate that sets the limit knows nothing of a trace's bursts and shared prefixes.
+bool waits_for_batch(const Outcome& outcome) {
+  constexpr double kNotableShare = 0.1;  // of TTFT
+  return outcome.pools.back().waited[kBatchHoldup] / outcome.requests > kNotableShare * outcome.ttft.mean.seconds();
 }
 
 class ServingSearcher {
@@ -81,14 +87,18 @@ class ServingSearcher {
 
   void sort_plans() { std::ranges::stable_sort(plans_, std::bind_front(&ServingSearcher::is_better, this)); }
 
-  // The best of each kind, and any other that is quick to simulate.
+  // Tuning can gain a half or more, so it is spared only those that are slow to simulate and far behind the best of
+  // their kind.
   std::vector<ServingPlan*> plans_to_tune() {
+    constexpr double kLeastShare = 0.55;
     constexpr int kFewRequests = 2000;
-    std::set<bool> kinds;
+    std::map<bool, double> best_of_kind;
     std::vector<ServingPlan*> chosen;
     for (ServingPlan& plan : plans_) {
-      if (kinds.insert(plan.deployment.is_disaggregated()).second || plan.outcome.requests <= kFewRequests)
-        chosen.push_back(&plan);
+      const double rate_a_gpu = plan.most_requests_per_s / plan.deployment.gpus();
+      const double best = best_of_kind.try_emplace(plan.deployment.is_disaggregated(), rate_a_gpu).first->second;
+      const bool is_quick = plan.outcome.requests <= kFewRequests;
+      if (is_quick || rate_a_gpu >= kLeastShare * best || waits_for_batch(plan.outcome)) chosen.push_back(&plan);
     }
     return chosen;
   }
@@ -163,7 +173,7 @@ class ServingSearcher {
   }
 
   void tune(ServingPlan& plan) const {
-    constexpr int kMostRounds = 3;
+    constexpr int kMostRounds = 6;
     for (int round = 0; round < kMostRounds; ++round) {
       std::vector<Candidate> candidates;
       for (Deployment& deployment : neighbours_of(plan))

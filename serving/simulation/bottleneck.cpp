@@ -24,7 +24,8 @@ bool is_room_held_idle(const Outcome& outcome, const Deployment& deployment, int
   const bool decodes = deployment.pools[pool].role == Role::decode;
   sim::Duration idle = outcome.kv_transfer;
   if (decodes == rules_of(deployment.engine).decode_reserves_first) {
-    for (const Holdup holdup : {kCacheHoldup, kBatchHoldup, kTokensHoldup}) idle += mean_wait(outcome, 1 - pool, holdup);
+    for (const Holdup holdup : {kCacheHoldup, kBatchHoldup, kTokensHoldup})
+      idle += mean_wait(outcome, 1 - pool, holdup);
   }
   const sim::Duration prefill = outcome.ttft.mean - outcome.queueing - outcome.kv_transfer - outcome.front_end;
   return idle > (decodes ? outcome.end_to_end.mean - outcome.ttft.mean : prefill);

@@ -178,14 +178,17 @@ TEST_CASE("What binds a disaggregated deployment is the part that was starved, a
   const std::vector<Starved> cases = {
       {1, R"("prefill": {"memory_fraction": 0.02}, "decode": {"max_batch": 64})", Limit::kv_transfer, 1},
       {400, R"("prefill": {"memory_fraction": 0.02}, "decode": {"max_batch": 1})", Limit::max_batch, 1},
-      {400, R"("prefill": {"max_batch_tokens": 64, "chunked_prefill": true}, "decode": {"max_batch": 64})", Limit::prefill, 0}};
+      {400, R"("prefill": {"max_batch_tokens": 64, "chunked_prefill": true}, "decode": {"max_batch": 64})",
+       Limit::prefill, 0}};
   for (const Engine engine : testing::kEngines) {
     for (const Starved& starved : cases) {
       CAPTURE(name_of(engine), starved.pools);
-      const ServingRig rig(fmt::format(R"("gpu": "h100-sxm", "nodes": 2, "nic_gbps": {})", starved.nic_gbps), kSmallDense);
+      const ServingRig rig(fmt::format(R"("gpu": "h100-sxm", "nodes": 2, "nic_gbps": {})", starved.nic_gbps),
+                           kSmallDense);
       const Service service = rig.service(fmt::format("{}, {}", engine_key(engine), starved.pools));
-      const Outcome outcome = simulate(service, testing::load_of(
-          R"("input_tokens": 4000, "output_tokens": 100, "requests_per_s": 150, "requests": 400)"));
+      const Outcome outcome = simulate(
+          service,
+          testing::load_of(R"("input_tokens": 4000, "output_tokens": 100, "requests_per_s": 150, "requests": 400)"));
       REQUIRE(outcome.is_overloaded);
       const Bottleneck found = bottleneck_of(outcome, service.deployment());
       CHECK(name_of(found.limit) == name_of(starved.limit));

@@ -51,10 +51,12 @@ TEST_CASE("A search for clients finds the best of the layouts that fill the mach
 
 TEST_CASE("A search keeps the keys that the deployment gives") {
   const std::string load = R"("input_tokens": 400, "output_tokens": 10, "concurrency": 8, "requests": 40)";
-  const ServingSearch found = searched(question_of(kFourCards, testing::kSmallDense, R"("tp": 2, "max_batch": 3)", load));
+  const ServingSearch found =
+      searched(question_of(kFourCards, testing::kSmallDense, R"("tp": 2, "max_batch": 3)", load));
   REQUIRE(found.plans.size() > 1);
   for (const ServingPlan& plan : found.plans) {
-    for (const Pool& pool : plan.deployment.pools) CHECK(std::pair(pool.layout.tp, pool.max_batch.value_or(0)) == std::pair(2, 3));
+    for (const Pool& pool : plan.deployment.pools)
+      CHECK(std::pair(pool.layout.tp, pool.max_batch.value_or(0)) == std::pair(2, 3));
   }
 }
 
@@ -84,6 +86,24 @@ TEST_CASE("Simulating a few finalists finds a plan within 10% of simulating ever
   }
 }
 
+TEST_CASE("A search finds the batch that a trace's shared prefixes allow", "[large]") {
+  // All but the last 16 tokens of each prompt are cached, which the estimates do not know.
+  std::string lines;
+  for (int request = 0; request < 3000; ++request)
+    lines += fmt::format(R"({{"timestamp": {}, "input_length": 2064, "output_length": 40, "hash_ids": [1, 2, 3, 4]}})"
+                         "\n",
+                         100 * request);
+  const testing::TempFolder folder;
+  const std::string load = fmt::format(R"("request_trace": "{}", "max_ttft_ms": 300, "max_tpot_ms": 30)",
+                                       folder.write("trace.jsonl", lines));
+  const auto most_rate = [&](const std::string& deployment) {
+    return searched(question_of(R"("gpu": "a100-sxm-80gb", "gpus_per_node": 1)", "llama-3.1-8b", deployment, load))
+        .plans.at(0)
+        .most_requests_per_s;
+  };
+  CHECK(most_rate("") >= 0.9 * most_rate(R"("max_batch": 1024)"));
+}
+
 TEST_CASE("The fewest replicas keep within the limits, and one fewer does not", "[large]") {
   const std::string load = R"("input_tokens": 2000, "output_tokens": 100, "natural_lengths": true,
                               "requests_per_s": 60, "max_ttft_ms": 1000, "max_tpot_ms": 30)";
@@ -104,19 +124,22 @@ TEST_CASE("Some of a large deployment's replicas have the TPOT of all to 5%, and
   for (int trial = 0; trial < 4; ++trial) {
     const int replicas = random.integer(40, 80);
     const std::string layout =
-        trial % 2 == 0 ? fmt::format(R"("replicas": {})", replicas)
-                       : fmt::format(R"("prefill": {{"replicas": {}}}, "decode": {{"replicas": {}}})", replicas, replicas / 2);
-    const std::string load = fmt::format(
-        R"("input_tokens": 2000, "output_tokens": 50, "natural_lengths": true, "requests_per_s": {})",
-        replicas * random.integer(2, 5));
+        trial % 2 == 0
+            ? fmt::format(R"("replicas": {})", replicas)
+            : fmt::format(R"("prefill": {{"replicas": {}}}, "decode": {{"replicas": {}}})", replicas, replicas / 2);
+    const std::string load =
+        fmt::format(R"("input_tokens": 2000, "output_tokens": 50, "natural_lengths": true, "requests_per_s": {})",
+                    replicas * random.integer(2, 5));
     CAPTURE(layout, load);
-    const Scenario question = question_of(R"("gpu": "a100-sxm-80gb")", "llama-3.1-8b", layout + R"(, "router": "least-loaded")", load);
+    const Scenario question =
+        question_of(R"("gpu": "a100-sxm-80gb")", "llama-3.1-8b", layout + R"(, "router": "least-loaded")", load);
     const SearchContext context = {question, testing::hostless_profile(), true, {1 << 16, 1 << 17}};
     const ServingPlan plan = Trial(context, question.deployment, sim::seconds(1)).run(question.load);
     REQUIRE(plan.is_simulated_in_part);
     const Outcome whole = whole_run(question, plan);
     REQUIRE((plan.outcome.tpot && whole.tpot));
-    CHECK(plan.outcome.tpot.value_or(Latencies()).mean.seconds() == near(whole.tpot.value_or(Latencies()).mean.seconds(), 0.05));
+    CHECK(plan.outcome.tpot.value_or(Latencies()).mean.seconds() ==
+          near(whole.tpot.value_or(Latencies()).mean.seconds(), 0.05));
     CHECK(plan.outcome.ttft.p90 >= whole.ttft.p90 * 0.95);
     CHECK(plan.outcome.ttft.p90 <= whole.ttft.p90 * 1.2);
   }

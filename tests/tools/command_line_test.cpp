@@ -19,8 +19,8 @@ constexpr const char* kInputs = " --cluster dgx-a100:2 --model llama-2-7b";
 std::string small(const std::string& command) { return command + kInputs + " --seq-len 2k --global-batch 16"; }
 
 TEST_CASE("Every example in the help runs, and fits 100 columns", "[large]") {
-  for (const std::string command : {"plan", "simulate", "serving", "compare", "capacity", "moe", "tune", "transfer", "collective",
- "traffic", "topology", "doctor", "list"}) {
+  for (const std::string command : {"plan", "simulate", "serving", "compare", "capacity", "moe", "tune", "transfer",
+                                    "collective", "traffic", "topology", "doctor", "list"}) {
     const std::string help = hopcast(command + " --help").out;
     std::istringstream lines(help.substr(help.find("Examples:")));
     int examples = 0;

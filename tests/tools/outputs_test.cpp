@@ -35,11 +35,15 @@ TEST_CASE("Every flag that writes a file refuses to replace the cluster file") {
   const std::string cluster = folder.write("cluster.html", kTinyCluster);
   const nlohmann::json commands = nlohmann::json::parse(hopcast("--describe").out)["commands"];
   // Any other flag that names a file is taken to write it, so a new one must refuse or be listed here.
-  const std::set<std::string> read = {"job",      "profile",      "flows", "expert_load",
-                                      "measured", "measurements", "probe", "files", "deployment", "load"};
+  const std::set<std::string> read = {"job",          "profile", "flows", "expert_load", "measured",
+                                      "measurements", "probe",   "files", "deployment",  "load"};
   const std::string served = "--model gpt2 --load examples/serving/chat.json";
-  const std::map<std::string, std::string> needs = {{"tune", "collective"}, {"capacity", served}, {"serving", served},
-      {"compare", "--vary nodes=1,2"}, {"calibrate", "examples/all_reduce.log"}, {"validate", "--model gpt2"}};
+  const std::map<std::string, std::string> needs = {{"tune", "collective"},
+                                                    {"capacity", served},
+                                                    {"serving", served},
+                                                    {"compare", "--vary nodes=1,2"},
+                                                    {"calibrate", "examples/all_reduce.log"},
+                                                    {"validate", "--model gpt2"}};
   int writers = 0;
   for (const auto& [command, entry] : commands.items()) {
     for (const auto& [flag, about] : entry["flags"].items()) {

@@ -8,7 +8,8 @@ namespace {
 TEST_CASE("A linear response is exact for a delay and for an amount over a rate, however far the constant moves") {
   const cost_models::Profile start = testing::ideal_profile();
   const auto times = [](const cost_models::Profile& profile) {
-    return std::vector{500 + 3 * profile.get("serving.step_us", "vllm"), 7 + 20 / profile.get("serving.transfer_share")};
+    return std::vector{500 + 3 * profile.get("serving.step_us", "vllm"),
+                       7 + 20 / profile.get("serving.transfer_share")};
   };
   const Observation quick = linear_response({.points = {{}, {}}, .predict = times}, start,
                                             {.is_free = [](const cost_models::Constant&) { return true; }});

@@ -234,9 +234,10 @@ std::string job_lines(const planner::Scenario& scenario) {
                         grouped(job.seq_len));
   const bool is_guess = compute_basis(scenario) == cost_models::Basis::guessed;
   return model_line(scenario.model) + stored_weights_line(scenario) +
-         paragraph(fmt::format("Step     {} in {}, on {} with {} attention", batch, name_of(job.precision),
-                               job.framework.is_engine ? "a serving engine" : job.framework.name, name_of(job.attention)),
-                   "         ") +
+         paragraph(
+             fmt::format("Step     {} in {}, on {} with {} attention", batch, name_of(job.precision),
+                         job.framework.is_engine ? "a serving engine" : job.framework.name, name_of(job.attention)),
+             "         ") +
          software_line(scenario) +
          (is_guess ? "Note     This GPU generation has too few published runs to fit, so compute times are less sure.\n"
                    : "");

@@ -41,8 +41,9 @@ TEST_CASE("serving calls an overloaded deployment that, and names what binds") {
 TEST_CASE("No answer about serving speaks of Megatron or gradients") {
   const std::string clients = kServedOnCards + load_flag(R"("concurrency":2,"requests":8)");
   const std::string phase = kServedOnCards + " --phase decode --seq-len 512 --global-batch 8";
-  for (const std::string& line : {"serving " + clients, "serving --json " + clients, "plan --set deployment.pp=1 " + clients,
-                                  "compare --vary tp=1,2 " + clients, "simulate " + phase, "plan --pp 1 --tp 1 " + phase}) {
+  for (const std::string& line :
+       {"serving " + clients, "serving --json " + clients, "plan --set deployment.pp=1 " + clients,
+        "compare --vary tp=1,2 " + clients, "simulate " + phase, "plan --pp 1 --tp 1 " + phase}) {
     const Outcome outcome = hopcast(line);
     CAPTURE(line, outcome.out, outcome.err);
     CHECK(outcome.status == 0);
@@ -52,9 +53,11 @@ TEST_CASE("No answer about serving speaks of Megatron or gradients") {
 
 TEST_CASE("A lone decode step and a full batch of clients take the same time for a token, to 10%", "[large]") {
   const std::string served = "--cluster dgx-h100 --model llama-3.1-70b";
-  const double step = json_of("simulate " + served + " --phase decode --tp 8 --seq-len 1000 --global-batch 32 --micro-batch 32")["step_time_s"];
-  const double tpot_ms = json_of("serving " + served + R"( --set deployment.tp=8 --load )" +
-                                 R"({"input_tokens":1,"output_tokens":2000,"concurrency":32,"requests":32})")["tpot_ms"];
+  const double step = json_of(
+      "simulate " + served + " --phase decode --tp 8 --seq-len 1000 --global-batch 32 --micro-batch 32")["step_time_s"];
+  const double tpot_ms =
+      json_of("serving " + served + R"( --set deployment.tp=8 --load )" +
+              R"({"input_tokens":1,"output_tokens":2000,"concurrency":32,"requests":32})")["tpot_ms"];
   CHECK(1000 * step == near(tpot_ms, 0.1));
 }
 
@@ -62,15 +65,17 @@ TEST_CASE("The deployment that plan saves gives serving the figures that plan sh
   const testing::TempFolder folder;
   const std::string file = folder.path() + "/best.json";
   const std::string question = kServedOnCards + load_flag(R"("concurrency":6,"requests":24)");
-  const nlohmann::json best = json_of("plan " + question + " --set deployment.pp=1 --price 0.5 --output " + file)["plans"][0];
+  const nlohmann::json best =
+      json_of("plan " + question + " --set deployment.pp=1 --price 0.5 --output " + file)["plans"][0];
   const nlohmann::json run = json_of("serving " + question + " --deployment " + file);
   for (const char* key : {"layout", "output_tokens_per_s", "ttft_p99_ms", "tpot_ms"}) CHECK(run[key] == best[key]);
   CHECK(best["cost_per_hour"] == 0.5 * best["gpus"].get<double>());
 }
 
 TEST_CASE("The command that plan gives for the details runs the same deployment") {
-  const std::string line = "plan " + kServedOnCards + R"( --deployment {"weights":"fp8","prefill":{"tp":1},"decode":{"tp":2}})" +
-      load_flag(R"("concurrency":6,"requests":24)");
+  const std::string line = "plan " + kServedOnCards +
+                           R"( --deployment {"weights":"fp8","prefill":{"tp":1},"decode":{"tp":2}})" +
+                           load_flag(R"("concurrency":6,"requests":24)");
   const std::string text = hopcast(line).out;
   std::string details = text.substr(text.rfind("serving --cluster"));
   std::erase(details, '\'');
@@ -84,16 +89,19 @@ TEST_CASE("A search that cannot meet its limits or its rate says no") {
     CHECK(outcome.status == 1);
     CHECK_THAT(outcome.out, contains("No deployment keeps within the limits"));
   }
-  const Outcome outrun = hopcast("plan " + kServedOnCards + R"( --deployment {"tp":4,"max_batch":1,"max_batch_tokens":512})" +
-                                 load_flag(R"("requests_per_s":5000)"));
+  const Outcome outrun =
+      hopcast("plan " + kServedOnCards + R"( --deployment {"tp":4,"max_batch":1,"max_batch_tokens":512})" +
+              load_flag(R"("requests_per_s":5000)"));
   CHECK(outrun.status == 1);
   CHECK_THAT(outrun.out, contains("That is NOT the"));
 }
 
 TEST_CASE("capacity takes the offer that costs the least by the hour, and only part of a node", "[large]") {
-  const std::string question = R"(capacity --model llama-3.1-8b --cluster dgx-h100 --cluster dgx-a100 --deployment {"tp":1,"pp":1})" +
-                               load_flag(R"("requests_per_s":40,"max_ttft_ms":500,"max_tpot_ms":50)");
-  for (const auto& [prices, winner] : {std::pair(" --price 1 --price 1", "dgx-h100"), {" --price 5 --price 1", "dgx-a100"}}) {
+  const std::string question =
+      R"(capacity --model llama-3.1-8b --cluster dgx-h100 --cluster dgx-a100 --deployment {"tp":1,"pp":1})" +
+      load_flag(R"("requests_per_s":40,"max_ttft_ms":500,"max_tpot_ms":50)");
+  for (const auto& [prices, winner] :
+       {std::pair(" --price 1 --price 1", "dgx-h100"), {" --price 5 --price 1", "dgx-a100"}}) {
     const nlohmann::json answer = json_of(question + prices);
     CHECK(answer["cluster"] == winner);
     CHECK(answer["gpus"] < 8);
@@ -104,18 +112,21 @@ TEST_CASE("capacity takes the offer that costs the least by the hour, and only p
 TEST_CASE("compare varies keys of the deployment, the load and the cluster, and heads only what stays the same") {
   const testing::TempFolder folder;
   const std::string question = kServedOnCards + load_flag(R"("requests_per_s":5,"requests":20)");
-  const std::string grid = " --vary weights=bf16,int4 --vary requests_per_s=5,9 --vary p2p=false,true --set deployment.tp=2";
+  const std::string grid =
+      " --vary weights=bf16,int4 --vary requests_per_s=5,9 --vary p2p=false,true --set deployment.tp=2";
   const nlohmann::json answer = json_of("compare " + question + grid + " --csv " + folder.path() + "/grid.csv");
   REQUIRE(answer["variants"].size() == 8);
-  const nlohmann::json last = json_of("serving " + question +
-                                      R"( --deployment {"weights":"int4","tp":2} --set load.requests_per_s=9 --set cluster.p2p=true)");
+  const nlohmann::json last =
+      json_of("serving " + question +
+              R"( --deployment {"weights":"int4","tp":2} --set load.requests_per_s=9 --set cluster.p2p=true)");
   CHECK(answer["variants"][7]["tpot_ms"] == last["tpot_ms"]);
   CHECK(answer["variants"][6]["tpot_ms"] > last["tpot_ms"]);
 
   const std::string heading = answer["heading"];
   CHECK_THAT(heading, contains("llama-3.2-1b"));
   for (const char* varied : {"bf16 weights", "requests/s"}) CHECK_THAT(heading, !contains(varied));
-  CHECK_THAT(input::read_file(folder.path() + "/grid.csv", sim::mebibytes(1)), contains(R"("requests_per_s","p2p","gpus","layout","output_tokens_per_s","ttft_ms",)"));
+  CHECK_THAT(input::read_file(folder.path() + "/grid.csv", sim::mebibytes(1)),
+             contains(R"("requests_per_s","p2p","gpus","layout","output_tokens_per_s","ttft_ms",)"));
 }
 
 TEST_CASE("The flags of training and of serving are not mixed") {

@@ -85,15 +85,15 @@ Answer serving_comparison_answer(Json json) {
   json["summary"] = serving_variants_summary(variants);
   std::string text = json.value("heading", "") + "\n" +
                      paragraph(json["summary"].get<std::string>() + part_of_grid(json)) + "\n" +
-                     serving_variant_table(variants) + "\n" + notes + "\n" +
-                     layout_legend(notes, legend);
+                     serving_variant_table(variants) + "\n" + notes + "\n" + layout_legend(notes, legend);
   return {std::move(json), std::move(text)};
 }
 
 std::string serving_comparison_csv(const Json& variants) {
-  std::vector<std::string> keys = {"gpus", "layout", "output_tokens_per_s", "requests_per_s", "ttft_ms", "ttft_p50_ms",
-                                 "ttft_p99_ms", "tpot_ms", "tpot_p50_ms", "tpot_p99_ms", "within_limits", "overloaded",
-                                 "kv_peak_use", "preemptions", "binds", "error"};
+  std::vector<std::string> keys = {
+      "gpus",    "layout",      "output_tokens_per_s", "requests_per_s", "ttft_ms",    "ttft_p50_ms", "ttft_p99_ms",
+      "tpot_ms", "tpot_p50_ms", "tpot_p99_ms",         "within_limits",  "overloaded", "kv_peak_use", "preemptions",
+      "binds",   "error"};
   // Two columns of one name would trouble a reader of the table, so a rate that is varied appears only as offered.
   std::erase_if(keys, [&](const std::string& key) { return variants[0].at("values").contains(key); });
   return variants_csv(variants, keys);

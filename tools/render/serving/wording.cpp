@@ -16,7 +16,9 @@ std::string pool_name(const serving::Pool& pool) {
   const serving::Layout& layout = pool.layout;
   std::string name = fmt::format("{} x", pool.replicas);
   if (layout.tp > 1 || layout.gpus() == 1) name += fmt::format(" TP{}", layout.tp);
-  for (const auto& [letters, degree] : {std::pair("DP", layout.attention_dp), {"EP", layout.ep}, {"PP", layout.pp}}) {
+  const char* experts = pool.moe_backend && is_deepep(*pool.moe_backend) ? "DeepEP" : "EP";
+  for (const auto& [letters, degree] :
+       {std::pair("DP", layout.attention_dp), {experts, layout.ep}, {"PP", layout.pp}}) {
     if (degree > 1) name += fmt::format(" {}{}", letters, degree);
   }
   return name;
@@ -73,6 +75,7 @@ std::string layout_legend(std::string_view text, std::string_view more) {
   for (const auto& [letters, meaning] : {std::pair(" TP", "tensor parallelism"),
                                          {" DP", "attention data parallelism"},
                                          {" EP", "expert parallelism"},
+                                         {" DeepEP", "expert parallelism through DeepEP"},
                                          {" PP", "pipeline stages"}}) {
     if (text.find(letters) != std::string_view::npos) legend += fmt::format("{}: {}.", letters, meaning);
   }
@@ -156,7 +159,7 @@ std::vector<std::string> serving_assumptions(const serving::Service& service, co
         note != notes.back())
       notes.push_back(note);
   }
-  if (load.shared_prefix_tokens == 0 && !(load.trace && load.trace->block_tokens > 0))
+  if (load.shared_prefix_tokens == 0 && (!load.trace || load.trace->blocks.empty()))
     notes.emplace_back("No two prompts begin alike.");
   if (!load.trace && !load.natural_lengths && load.length_spread == 0)
     notes.emplace_back("All requests are equally long; natural_lengths would lengthen the tails.");
