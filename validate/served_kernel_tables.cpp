@@ -26,7 +26,7 @@ struct TimedLayer {
 // By GPU, engine and kind of kernel.
 using TimedLayers = std::map<std::array<std::string, 3>, std::vector<TimedLayer>>;
 
-nlohmann::json one_layer(double hidden, nlohmann::json keys) {
+nlohmann::json one_layer(double hidden, const nlohmann::json& keys) {
   nlohmann::json model = {{"layers", 1},   {"hidden", hidden}, {"ffn_hidden", 1024},
                           {"vocab", 1024}, {"heads", 64},      {"head_dim", 128}};
   model.update(keys);

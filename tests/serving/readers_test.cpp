@@ -124,24 +124,24 @@ TEST_CASE("Arrivals keep the load's rate, and its seed settles them") {
 }
 
 // Each holds the same three requests.
-const std::string kAzureTrace =
+constexpr const char* kAzureTrace =
     "TIMESTAMP,ContextTokens,GeneratedTokens\n"
     "2023-12-31 23:59:59.2500000,600,44\n"
     "2024-01-01 00:00:00.7500000,1100,109\n"
     "2024-01-01 00:00:03.2500000,879,55\n";
-const std::string kBurstTrace =
+constexpr const char* kBurstTrace =
     "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n"
     "5,ChatGPT,600,44,644,Conversation log\n"
     "6.5,GPT-4,1100,109,1209,API log\n"
     "9,ChatGPT,879,55,934,Conversation log\n";
-const std::string kMooncakeTrace =
+constexpr const char* kMooncakeTrace =
     R"({"timestamp": 1000, "input_length": 600, "output_length": 44, "hash_ids": [46, 47]})"
     "\n"
     R"({"timestamp": 2500, "input_length": 1100, "output_length": 109, "hash_ids": [46, 2111, 2112]})"
     "\n"
     R"({"timestamp": 5000, "input_length": 879, "output_length": 55, "hash_ids": [46, 2111]})"
     "\n";
-const std::string kTraceInWords = "0 s: 600, 44; 1.5 s: 1100, 109; 4 s: 879, 55; ";
+constexpr const char* kTraceInWords = "0 s: 600, 44; 1.5 s: 1100, 109; 4 s: 879, 55; ";
 
 std::string in_words(const Requests& requests) {
   std::string words;
@@ -162,14 +162,14 @@ std::string with_each(std::string text, const std::string& from, const std::stri
 }
 
 TEST_CASE("The three formats of trace give the same requests, however they are saved") {
-  for (const std::string& text : {kAzureTrace, kBurstTrace, kMooncakeTrace}) {
+  for (const std::string text : {kAzureTrace, kBurstTrace, kMooncakeTrace}) {
     INFO(text);
     CHECK(in_words(trace_in(text)) == kTraceInWords);
     CHECK(in_words(trace_in("\xEF\xBB\xBF" + with_each(text, "\n", "\r\n"))) == kTraceInWords);
     CHECK(in_words(trace_in(with_each(text, "\n", "\n\n"))) == kTraceInWords);
     CHECK(in_words(trace_in(text.substr(0, text.size() - 1))) == kTraceInWords);
   }
-  for (const std::string& text : {kAzureTrace, kBurstTrace}) {
+  for (const std::string text : {kAzureTrace, kBurstTrace}) {
     INFO(text);
     CHECK(in_words(trace_in(with_each(with_each(text, ",", ";"), ".", ","))) == kTraceInWords);
     CHECK(in_words(trace_in("Requests of one day\n" + with_each(text, ",", "\t"))) == kTraceInWords);
@@ -194,12 +194,13 @@ TEST_CASE("Mooncake's prompts share the blocks that have the same hash") {
 
 TEST_CASE("A mistake in a trace is reported at its line") {
   for (const auto& [text, message] :
-       Refusals{{kAzureTrace + "2024-02-30 00:00:00,1,1\n", "trace:5: expected a time"},
-                {kAzureTrace + "2024-01-01 01:00:00 PM,1,1\n", "trace:5: expected a time"},
-                {kAzureTrace + "2025-01-01 00:00:00,1,1\n", "spans more than 90 days"},
-                {kBurstTrace + "10,GPT-4,many,1,1,API log\n", "trace:5: Request tokens is 'many'"},
-                {kBurstTrace + "10,GPT-4,-1,1,1,API log\n", "trace:5: -1 is not a whole number"},
-                {kMooncakeTrace + R"({"timestamp": 1, "input_length": 5})", "trace:4: expected one JSON object"},
+       Refusals{{std::string(kAzureTrace) + "2024-02-30 00:00:00,1,1\n", "trace:5: expected a time"},
+                {std::string(kAzureTrace) + "2024-01-01 01:00:00 PM,1,1\n", "trace:5: expected a time"},
+                {std::string(kAzureTrace) + "2025-01-01 00:00:00,1,1\n", "spans more than 90 days"},
+                {std::string(kBurstTrace) + "10,GPT-4,many,1,1,API log\n", "trace:5: Request tokens is 'many'"},
+                {std::string(kBurstTrace) + "10,GPT-4,-1,1,1,API log\n", "trace:5: -1 is not a whole number"},
+                {std::string(kMooncakeTrace) + R"({"timestamp": 1, "input_length": 5})",
+                 "trace:4: expected one JSON object"},
                 {kMooncakeTrace.substr(0, 100), "trace:2: expected one JSON object"},
                 {"TIMESTAMP,ContextTokens,GeneratedTokens\n", "has no request"},
                 {"\xFF\xFET", "UTF-16"},
@@ -210,8 +211,8 @@ TEST_CASE("A mistake in a trace is reported at its line") {
 
 TEST_CASE("A load plays its trace at the trace's own rate or at another, without the failed requests") {
   const testing::TempFolder folder;
-  const std::string key =
-      fmt::format(R"("request_trace": "{}")", folder.write("burst.csv", kBurstTrace + "20,GPT-4,70,0,70,API log\n"));
+  const std::string key = fmt::format(
+      R"("request_trace": "{}")", folder.write("burst.csv", std::string(kBurstTrace) + "20,GPT-4,70,0,70,API log\n"));
   std::vector<std::string> warnings;
   const Load load = read_load(testing::object(key), warnings);
   CHECK_THAT(warnings.at(0), contains("left out: 1"));

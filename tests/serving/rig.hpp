@@ -48,10 +48,10 @@ inline serving::Load load_of(const std::string& members) {
 }
 
 // A token's cache is 4 layers x 2 x 4 heads x 128 x 2 bytes.
-inline const std::string kSmallDense =
+inline constexpr const char* kSmallDense =
     R"("layers": 4, "hidden": 2048, "ffn_hidden": 8192, "heads": 16, "kv_heads": 4, "vocab": 8192)";
 inline constexpr double kSmallTokenBytes = 8192;
-inline const std::string kSmallExperts =
+inline constexpr const char* kSmallExperts =
     R"("layers": 4, "hidden": 2048, "heads": 16, "kv_heads": 4, "vocab": 8192, "experts": 32, "top_k": 4,
        "expert_ffn_hidden": 1024)";
 

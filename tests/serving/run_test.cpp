@@ -14,7 +14,7 @@ using testing::near;
 using testing::ServingRig;
 using testing::step_of;
 
-const std::string kOneH100Node = R"("gpu": "h100-sxm")";
+constexpr const char* kOneH100Node = R"("gpu": "h100-sxm")";
 
 double prefill_seconds(const Service& service, double tokens, double cached = 0, int pool = 0) {
   return step_of(service, {.chunks = {{tokens, cached}}}, pool).seconds();
@@ -315,8 +315,8 @@ TEST_CASE("Every request ends, in order of its own events, under random deployme
   // Instances span these small nodes, so that their steps and their transfers share NICs.
   const std::string machine = R"("gpu": "h100-sxm", "nodes": 8, "gpus_per_node": 2, "nic_gbps": 25)";
   const ServingRig dense(machine, kSmallDense, profile);
-  const ServingRig experts(machine, kSmallExperts + R"(, "mixers": "sliding attention", "sliding_window": 32)",
-                           profile);
+  const ServingRig experts(
+      machine, std::string(kSmallExperts) + R"(, "mixers": "sliding attention", "sliding_window": 32)", profile);
   std::int64_t preemptions = 0;
   for (int seed = 0; seed < 90; ++seed) {
     CAPTURE(seed);

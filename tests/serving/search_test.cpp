@@ -31,7 +31,7 @@ Outcome whole_run(Scenario scenario, const ServingPlan& plan) {
   return simulate(scenario, testing::hostless_profile());
 }
 
-const std::string kFourCards = R"("gpu": "rtx-4090", "gpus_per_node": 4)";
+constexpr const char* kFourCards = R"("gpu": "rtx-4090", "gpus_per_node": 4)";
 
 TEST_CASE("A search for clients finds the best of the layouts that fill the machine") {
   const std::string load = R"("input_tokens": 400, "output_tokens": 30, "concurrency": 8, "requests": 80)";

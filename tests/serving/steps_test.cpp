@@ -46,7 +46,7 @@ TEST_CASE("Windows and recurrences stop growing with the context") {
   CHECK(windowed.bytes(100) == near(36 * 100 * 2 * 8 * 64 * 2, 1e-6));
   CHECK(windowed.bytes(1000) == near(18 * (1000 + 128) * 2 * 8 * 64 * 2, 1e-6));
 
-  const ServingRig hybrid(machine, kSmallDense + R"(, "mixers": "delta*3 attention", "linear_heads": 16,
+  const ServingRig hybrid(machine, std::string(kSmallDense) + R"(, "mixers": "delta*3 attention", "linear_heads": 16,
                                                     "linear_value_dim": 128)");
   const CacheShape shape = memory_of(hybrid, "").shape;
   CHECK(shape.per_token == near(testing::kSmallTokenBytes / 4));

@@ -141,8 +141,8 @@ class WorstCases(unittest.TestCase):
     def test_a_serving_run_is_listed_by_its_throughput_and_a_sweep_by_the_layout_that_was_picked(self):
         def run(tp, measured, predicted):
             layout = {"tp": tp, "attention_dp": 1, "pp": 1, "replicas": 1}
-            case = {"id": f"tp{tp}", "sweep": "all", "deployment": layout, "measured": {"output_tokens_per_s": measured}}
-            return case, {"output_tokens_per_s": predicted}
+            case = {"id": f"tp{tp}", "sweep": "all", "deployment": layout}
+            return case | {"measured": {"output_tokens_per_s": measured}}, {"output_tokens_per_s": predicted}
 
         rows = worst_cases.table({"serving": [run(1, 100, 100), run(2, 150, 300)]}, {})
         self.assertEqual([row[1:3] for row in rows[1:]], [["`tp2`", "100 (throughput)"], ["`all`", "25 (regret)"]])

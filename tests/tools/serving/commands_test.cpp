@@ -9,7 +9,7 @@ namespace {
 
 using testing::near;
 
-const std::string kServedOnCards = "--cluster rtx-4090-x4 --model llama-3.2-1b";
+std::string on_cards() { return "--cluster rtx-4090-x4 --model llama-3.2-1b"; }
 
 // The members have no spaces, as a command's words are split at those.
 std::string load_flag(const std::string& members) {
@@ -17,7 +17,7 @@ std::string load_flag(const std::string& members) {
 }
 
 TEST_CASE("serving's figures agree with each other and with the load") {
-  const nlohmann::json run = json_of("serving " + kServedOnCards + " --set deployment.replicas=2 --max-tpot-ms 1000" +
+  const nlohmann::json run = json_of("serving " + on_cards() + " --set deployment.replicas=2 --max-tpot-ms 1000" +
                                      load_flag(R"("concurrency":4,"requests":40)"));
   const double seconds = run["duration_s"];
   CHECK(run["output_tokens_per_s"] == near(40 * 20 / seconds, 1e-9));
@@ -31,7 +31,7 @@ TEST_CASE("serving's figures agree with each other and with the load") {
 }
 
 TEST_CASE("serving calls an overloaded deployment that, and names what binds") {
-  const Outcome outcome = hopcast("serving " + kServedOnCards + " --set deployment.max_batch=1" +
+  const Outcome outcome = hopcast("serving " + on_cards() + " --set deployment.max_batch=1" +
                                   load_flag(R"("requests_per_s":100,"requests":200)"));
   CHECK(outcome.status == 0);
   CHECK_THAT(outcome.out, contains("It is overloaded: 100 requests/s arrive"));
@@ -39,8 +39,8 @@ TEST_CASE("serving calls an overloaded deployment that, and names what binds") {
 }
 
 TEST_CASE("No answer about serving speaks of Megatron or gradients") {
-  const std::string clients = kServedOnCards + load_flag(R"("concurrency":2,"requests":8)");
-  const std::string phase = kServedOnCards + " --phase decode --seq-len 512 --global-batch 8";
+  const std::string clients = on_cards() + load_flag(R"("concurrency":2,"requests":8)");
+  const std::string phase = on_cards() + " --phase decode --seq-len 512 --global-batch 8";
   for (const std::string& line :
        {"serving " + clients, "serving --json " + clients, "plan --set deployment.pp=1 " + clients,
         "compare --vary tp=1,2 " + clients, "simulate " + phase, "plan --pp 1 --tp 1 " + phase}) {
@@ -64,7 +64,7 @@ TEST_CASE("A lone decode step and a full batch of clients take the same time for
 TEST_CASE("The deployment that plan saves gives serving the figures that plan showed") {
   const testing::TempFolder folder;
   const std::string file = folder.path() + "/best.json";
-  const std::string question = kServedOnCards + load_flag(R"("concurrency":6,"requests":24)");
+  const std::string question = on_cards() + load_flag(R"("concurrency":6,"requests":24)");
   const nlohmann::json best =
       json_of("plan " + question + " --set deployment.pp=1 --price 0.5 --output " + file)["plans"][0];
   const nlohmann::json run = json_of("serving " + question + " --deployment " + file);
@@ -73,7 +73,7 @@ TEST_CASE("The deployment that plan saves gives serving the figures that plan sh
 }
 
 TEST_CASE("The command that plan gives for the details runs the same deployment") {
-  const std::string line = "plan " + kServedOnCards +
+  const std::string line = "plan " + on_cards() +
                            R"( --deployment {"weights":"fp8","prefill":{"tp":1},"decode":{"tp":2}})" +
                            load_flag(R"("concurrency":6,"requests":24)");
   const std::string text = hopcast(line).out;
@@ -85,12 +85,12 @@ TEST_CASE("The command that plan gives for the details runs the same deployment"
 TEST_CASE("A search that cannot meet its limits or its rate says no") {
   const std::string tight = load_flag(R"("requests_per_s":1,"max_tpot_ms":0.01)") + " --set deployment.pp=1";
   for (const char* command : {"plan ", "capacity "}) {
-    const Outcome outcome = hopcast(command + kServedOnCards + tight);
+    const Outcome outcome = hopcast(command + on_cards() + tight);
     CHECK(outcome.status == 1);
     CHECK_THAT(outcome.out, contains("No deployment keeps within the limits"));
   }
   const Outcome outrun =
-      hopcast("plan " + kServedOnCards + R"( --deployment {"tp":4,"max_batch":1,"max_batch_tokens":512})" +
+      hopcast("plan " + on_cards() + R"( --deployment {"tp":4,"max_batch":1,"max_batch_tokens":512})" +
               load_flag(R"("requests_per_s":5000)"));
   CHECK(outrun.status == 1);
   CHECK_THAT(outrun.out, contains("That is NOT the"));
@@ -111,7 +111,7 @@ TEST_CASE("capacity takes the offer that costs the least by the hour, and only p
 
 TEST_CASE("compare varies keys of the deployment, the load and the cluster, and heads only what stays the same") {
   const testing::TempFolder folder;
-  const std::string question = kServedOnCards + load_flag(R"("requests_per_s":5,"requests":20)");
+  const std::string question = on_cards() + load_flag(R"("requests_per_s":5,"requests":20)");
   const std::string grid =
       " --vary weights=bf16,int4 --vary requests_per_s=5,9 --vary p2p=false,true --set deployment.tp=2";
   const nlohmann::json answer = json_of("compare " + question + grid + " --csv " + folder.path() + "/grid.csv");
@@ -130,10 +130,10 @@ TEST_CASE("compare varies keys of the deployment, the load and the cluster, and 
 }
 
 TEST_CASE("The flags of training and of serving are not mixed") {
-  const Outcome with_load = hopcast("plan " + kServedOnCards + " --tp 2" + load_flag(R"("concurrency":2)"));
+  const Outcome with_load = hopcast("plan " + on_cards() + " --tp 2" + load_flag(R"("concurrency":2)"));
   CHECK(with_load.status == 2);
   CHECK_THAT(with_load.err, contains("--set deployment.tp=4"));
-  const Outcome without = hopcast("plan " + kServedOnCards + " --seq-len 8 --global-batch 8 --max-ttft-ms 5");
+  const Outcome without = hopcast("plan " + on_cards() + " --seq-len 8 --global-batch 8 --max-ttft-ms 5");
   CHECK(without.status == 2);
   CHECK_THAT(without.err, contains("this needs --load"));
 }

@@ -101,9 +101,10 @@ PoolOptions vllm_options(const ServerPool& pool) {
 std::vector<int> in_vllm_order(const std::vector<int>& gpus, const serving::Layout& layout) {
   std::vector<int> ordered;
   for (int rank = 0; rank < layout.attention_dp; ++rank) {
-    for (int stage = 0; stage < layout.pp; ++stage)
-      std::copy_n(gpus.begin() + stage * layout.stage_gpus() + rank * layout.tp, layout.tp,
-                  std::back_inserter(ordered));
+    for (int stage = 0; stage < layout.pp; ++stage) {
+      const int first = stage * layout.stage_gpus() + rank * layout.tp;
+      std::copy_n(gpus.begin() + first, layout.tp, std::back_inserter(ordered));
+    }
   }
   return ordered;
 }
