@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "hopcast/serving/simulation/prefix_routing.hpp"
+
 namespace hopcast::serving {
 
 Instance::Instance(const RunContext& run, const Pool& pool, const PlacedInstance& place, PoolActivity& activity,
@@ -37,12 +39,13 @@ topology::Rank Instance::gpu(int rank, int stage, int tensor_rank) const {
 void Instance::add(int request, std::optional<int> rank) {
   const int count = static_cast<int>(ranks_.size());
   const auto load_of = [&](int index) { return ranks_[index].waiting() + ranks_[index].running(); };
-  int chosen = rank.value_or(next_rank_);
+  int chosen = next_rank_;
   // Ranks with equal loads take turns.
-  for (int offset = 1; !rank && offset < count; ++offset) {
+  for (int offset = 1; offset < count; ++offset) {
     const int other = (next_rank_ + offset) % count;
     if (load_of(other) < load_of(chosen)) chosen = other;
   }
+  if (rank && !is_too_crowded(load_of(*rank), load_of(chosen))) chosen = *rank;
   next_rank_ = (chosen + 1) % count;
   ranks_[chosen].add(request, run_.engine.now());
   wake();

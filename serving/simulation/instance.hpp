@@ -33,7 +33,7 @@ class Instance {
   const CacheShape& cache_shape() const { return steps_.memory().whole_shape; }
   topology::Rank gpu(int rank, int stage, int tensor_rank) const;
 
-  // To the rank with the fewest requests, unless one is given.
+  // To the rank with the fewest requests, unless one is given and is not too crowded.
   void add(int request, std::optional<int> rank = {});
   void receive(int rank, SequenceId sequence);
   void release(int rank, SequenceId sequence);

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "hopcast/serving/simulation/cache_mover.hpp"
+#include "hopcast/serving/simulation/prefix_routing.hpp"
 
 namespace hopcast::serving {
 namespace {
@@ -88,7 +89,8 @@ class ServingRun {
   // The first block of a prompt is often a system prompt that all share, so the second tells them apart.
   std::optional<std::size_t> prefix_of(int request) const {
     const std::span<const BlockId> blocks = requests_.blocks_of(requests_.list[request]);
-    if (deployment_.router != Router::prefix || blocks.empty()) return std::nullopt;
+    const double share = 1.0 * blocks.size() * requests_.block_tokens / requests_.list[request].input_tokens;
+    if (deployment_.router != Router::prefix || share < kLeastPrefixShare) return std::nullopt;
     return blocks[std::min<std::size_t>(1, blocks.size() - 1)];
   }
 
@@ -96,17 +98,19 @@ class ServingRun {
     const int count = static_cast<int>(pool.instances.size());
     int& next = pool.turns[random_() % pool.turns.size()];
     int chosen = next;
-    if (prefix) {
-      // Ids are given out in order, so they are scattered first, by Knuth's multiplicative hash.
-      constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-      chosen = static_cast<int>((*prefix * kGoldenRatio >> 32) % count);
-    } else if (deployment_.router == Router::random) {
+    if (deployment_.router == Router::random) {
       chosen = static_cast<int>(random_() % count);
     } else if (deployment_.router == Router::least_loaded || deployment_.router == Router::prefix) {
       for (int offset = 1; offset < count; ++offset) {
         const int other = (next + offset) % count;
         if (pool.assigned[other] < pool.assigned[chosen]) chosen = other;
       }
+    }
+    if (prefix) {
+      // Ids are given out in order, so they are scattered first, by Knuth's multiplicative hash.
+      constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+      const int home = static_cast<int>((*prefix * kGoldenRatio >> 32) % count);
+      if (!is_too_crowded(pool.assigned[home], pool.assigned[chosen])) chosen = home;
     }
     next = (chosen + 1) % count;
     ++pool.assigned[chosen];
