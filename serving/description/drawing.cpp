@@ -77,12 +77,27 @@ void space_out(Requests& requests, double requests_per_s, Arrivals arrivals, std
   }
 }
 
+// Each playing begins as the last one ends, and shares no prefix with it.
+void repeat(Requests& requests, int times) {
+  const Requests once = requests;
+  const BlockId ids = once.blocks.empty() ? 0 : std::ranges::max(once.blocks) + 1;
+  for (int time = 1; time < times; ++time) {
+    for (Request request : once.list) {
+      request.earliest += once.list.back().earliest * time;
+      request.first_block += requests.blocks.size();
+      requests.list.push_back(request);
+    }
+    for (const BlockId block : once.blocks) requests.blocks.push_back(block + ids * time);
+  }
+}
+
 Requests played_trace(const Load& load) {
   Requests requests = *load.trace;
   const double span = requests.list.back().earliest.seconds();
   // Clients take no notice of the trace's times.
   const double stretch = load.requests_per_s > 0 && span > 0 ? requests.list.size() / span / load.requests_per_s : 0;
   for (Request& request : requests.list) request.earliest = request.earliest * stretch;
+  if (load.trace_repeats > 1) repeat(requests, load.trace_repeats);
   return requests;
 }
 
@@ -106,7 +121,7 @@ int request_count(const Load& load) {
   constexpr double kOpenSeconds = 600;
   constexpr double kFewestOpen = 1000;
   constexpr double kMostByDefault = 200'000;
-  if (load.trace) return static_cast<int>(load.trace->list.size());
+  if (load.trace) return static_cast<int>(load.trace->list.size()) * load.trace_repeats;
   if (load.requests > 0) return load.requests;
   if (load.concurrency > 0)
     return static_cast<int>(std::min<double>(kRoundsOfClients * load.concurrency, kMostRequests));
@@ -121,6 +136,7 @@ Requests draw_requests(const Load& load) {
   std::mt19937_64 random(load.seed);
   Requests requests = load.trace ? played_trace(load) : with_drawn_lengths(load, count, random);
   requests.concurrency = load.concurrency;
+  requests.is_open = load.requests_per_s > 0;
   if (load.max_requests_per_s > 0) space_out(requests, load.max_requests_per_s, load.arrivals, random);
   if (load.requests_per_s > 0 && !load.trace) space_out(requests, load.requests_per_s, load.arrivals, random);
   return requests;

@@ -27,6 +27,10 @@ constexpr auto kLoadRows = std::to_array<input::FileKey>({
     {"arrivals", input::KeyType::text, "How an open loop's requests are spaced (poisson)", {}, kArrivalsNames},
     {"requests", input::KeyType::count, "In all (ten for each client, or ten minutes' worth)", {1, kMostRequests}},
     {"request_trace", input::KeyType::text, "A file of requests in the format of Azure, Mooncake or BurstGPT"},
+    {"trace_repeats",
+     input::KeyType::count,
+     "How often the trace is played, with new prefixes (1)",
+     {1, kMostRequests}},
     {"seed", input::KeyType::count, "Of the lengths and arrivals that are drawn (0)", {0, 2e9}},
     {"max_ttft_ms", input::KeyType::number, "Limit on the time to a request's first token", kLatencies},
     {"max_tpot_ms", input::KeyType::number, "Limit on the mean time of each of its later tokens", kLatencies},
@@ -46,6 +50,7 @@ void read_lengths(Load& load) {
   for (const std::string_view key : {"input_tokens", "output_tokens"}) {
     if (!file.has(key)) file.fail(key, "this is required, unless there is a request_trace");
   }
+  if (file.has("trace_repeats")) file.fail("trace_repeats", "this needs a request_trace");
   load.input_tokens = kLoadKeys.size(file, "input_tokens").count();
   load.output_tokens = kLoadKeys.size(file, "output_tokens").count();
   load.length_spread = kLoadKeys.number(file, "length_spread", 0);
@@ -76,6 +81,9 @@ void read_trace(Load& load, std::vector<std::string>& warnings) {
   if (span == 0 && load.requests_per_s > 0)
     file.fail("requests_per_s", "all the trace's requests have the same time, so it cannot be played at a rate");
   if (span > 0 && load.requests_per_s == 0 && load.concurrency == 0) load.requests_per_s = trace.list.size() / span;
+  load.trace_repeats = kLoadKeys.count(file, "trace_repeats", 1);
+  if (load.trace_repeats > most_repeats(trace))
+    file.fail("trace_repeats", fmt::format("a run can hold this trace at most {} times", most_repeats(trace)));
   load.trace = std::make_shared<Requests>(std::move(trace));
 }
 
@@ -98,6 +106,12 @@ Load read_load(const input::Object& file, std::vector<std::string>& warnings) {
     file.fail("max_requests_per_s", "this caps a closed loop, which has concurrency and no requests_per_s");
   file.has("request_trace") ? read_trace(load, warnings) : read_lengths(load);
   return load;
+}
+
+int most_repeats(const Requests& trace) {
+  constexpr std::size_t kMostBlocks = 50'000'000;
+  const std::size_t by_blocks = kMostBlocks / (trace.blocks.size() + 1);
+  return static_cast<int>(std::clamp<std::size_t>(by_blocks, 1, kMostRequests / trace.list.size()));
 }
 
 Load at_rate(Load load, double requests_per_s) {

@@ -40,10 +40,12 @@ struct Load {
   int requests = 0;  // zero for enough to reach a steady state
   int seed = 0;
   std::shared_ptr<const Requests> trace;  // in the place of drawn lengths and arrivals
+  int trace_repeats = 1;
 
   LatencyLimits limits;
   input::Object file = input::Object("load");  // for messages
 
+  bool shares_prefixes() const { return shared_prefix_tokens > 0 || (trace && !trace->blocks.empty()); }
   bool says_how_much() const { return concurrency > 0 || requests_per_s > 0 || trace; }
 };
 
@@ -51,6 +53,9 @@ input::KeyTable load_key_table();
 
 // Reads the trace too, if the file names one.
 Load read_load(const input::Object& file, std::vector<std::string>& warnings);
+
+// That a run can hold.
+int most_repeats(const Requests& trace);
 
 // The same kind of traffic in an open loop at another rate. A trace keeps its shape, and is played faster or slower.
 Load at_rate(Load load, double requests_per_s);

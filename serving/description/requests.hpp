@@ -27,6 +27,7 @@ struct Request {
 struct Requests {
   std::vector<Request> list;
   int concurrency = 0;          // the most that are in flight; zero for any number
+  bool is_open = false;         // each is due at its earliest time, and not just when a client is free
   std::vector<BlockId> blocks;  // with which each prompt begins, numbered from zero
   int block_tokens = 0;         // in each, but that a prompt's last may be cut short
 

@@ -22,20 +22,38 @@ sim::Duration end_of(const RunRecord& record) {
   return std::ranges::max(record.requests, {}, &RequestTimes::finished).finished;
 }
 
-// Compares the requests that await their first token half way through the arrivals, and at the last of them.
-bool queue_grows(const std::vector<RequestTimes>& requests) {
-  constexpr double kLeastGrowth = 0.025;  // of the arrivals in between
+// The mean number that are due and have no token yet, between two shares of the time over which requests arrive.
+double mean_waiting(const RunRecord& record, const Requests& requests, double from, double to) {
+  const sim::Duration span = requests.list.back().earliest;
+  double seconds = 0;
+  for (std::size_t index = 0; index < requests.list.size(); ++index) {
+    const sim::Duration begun = std::max(span * from, requests.list[index].earliest);
+    const sim::Duration ended = std::min(span * to, record.requests[index].first_token);
+    seconds += std::max(0.0, (ended - begun).seconds());
+  }
+  return seconds / (span * (to - from)).seconds();
+}
+
+// The queue near the end of the arrivals is well above that half way through, or has a large part of all the requests.
+bool falls_behind(const RunRecord& record, const Requests& requests) {
   constexpr double kFewestRequests = 10;
   constexpr double kLeastFactor = 1.3;
-  const auto waiting_at = [&](sim::Duration time) -> double {
-    return std::ranges::count_if(
-        requests, [&](const RequestTimes& each) { return each.sent <= time && time < each.first_token; });
-  };
-  if (requests.back().sent == requests.front().sent) return false;
-  const double half_way = waiting_at(requests[requests.size() / 2].sent);
-  const double at_end = waiting_at(requests.back().sent);
-  return at_end > kLeastFactor * half_way &&
-         at_end - half_way > std::max(kFewestRequests, kLeastGrowth * requests.size() / 2);
+  constexpr double kLeastGrowth = 0.01;  // of all the requests
+  constexpr double kLargeBacklog = 0.15;
+  if (!requests.is_open || requests.list.back().earliest == sim::Duration()) return false;
+  const double count = requests.list.size();
+  const double half_way = mean_waiting(record, requests, 0.45, 0.55);
+  const double at_end = mean_waiting(record, requests, 0.9, 1);
+  const bool grows = at_end > kLeastFactor * half_way && at_end - half_way > kLeastGrowth * count;
+  return at_end > kFewestRequests && (grows || at_end > kLargeBacklog * count);
+}
+
+// From half way through the arrivals until the queue is empty, which leaves out filling up and draining.
+double rate_while_queued(const RunRecord& record, const Requests& requests) {
+  const sim::Duration from = requests.list.back().earliest * 0.5;
+  const sim::Duration to = std::ranges::max(record.requests, {}, &RequestTimes::first_token).first_token;
+  const auto ends_within = [&](const RequestTimes& times) { return times.finished > from && times.finished <= to; };
+  return std::ranges::count_if(record.requests, ends_within) / (to - from).seconds();
 }
 
 }  // namespace
@@ -67,6 +85,7 @@ Outcome outcome_of(const RunRecord& record, const Requests& requests, const Late
   }
   const double count = record.requests.size();
   const sim::Duration duration = end_of(record);
+  const bool is_overloaded = falls_behind(record, requests);
   return {.duration = duration,
           .requests = static_cast<int>(count),
           .requests_per_s = count / duration.seconds(),
@@ -81,7 +100,9 @@ Outcome outcome_of(const RunRecord& record, const Requests& requests, const Late
           .within_limits = within / count,
           .cached_share = record.cached_tokens / inputs,
           .fetched_share = record.fetched_tokens / inputs,
-          .is_overloaded = requests.concurrency == 0 && queue_grows(record.requests),
+          .is_overloaded = is_overloaded,
+          .saturated_requests_per_s = is_overloaded ? rate_while_queued(record, requests) : 0,
+          .arrivals = requests.is_open ? requests.list.back().earliest : sim::Duration(),
           .pools = record.pools};
 }
 

@@ -31,10 +31,17 @@ struct Outcome {
   double within_limits = 1;  // the share of the requests
   double cached_share = 0;   // of the prompts' tokens
   double fetched_share = 0;  // the same, from the host
-  // An open loop's queue was still growing when its last request arrived, so its latencies grow with its length.
+  // An open loop's requests come faster than they are served, so its latencies grow with its length.
   bool is_overloaded = false;
+  double saturated_requests_per_s = 0;  // that it serves then
+  sim::Duration arrivals;               // how long an open loop's go on
   std::vector<PoolActivity> pools;
 
+  // The run is then mostly filling up and draining, and does not show whether the deployment keeps up.
+  bool is_too_short() const {
+    constexpr double kFewestStays = 5;
+    return !is_overloaded && arrivals > sim::Duration() && arrivals < end_to_end.mean * kFewestStays;
+  }
   bool meets(const LatencyLimits& limits) const { return !is_overloaded && within_limits >= limits.attainment; }
 };
 

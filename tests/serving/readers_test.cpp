@@ -201,12 +201,22 @@ TEST_CASE("A mistake in a trace is reported at its line") {
                 {std::string(kBurstTrace) + "10,GPT-4,-1,1,1,API log\n", "trace:5: -1 is not a whole number"},
                 {std::string(kMooncakeTrace) + R"({"timestamp": 1, "input_length": 5})",
                  "trace:4: expected one JSON object"},
-                {kMooncakeTrace.substr(0, 100), "trace:2: expected one JSON object"},
+                {std::string(kMooncakeTrace, 100), "trace:2: expected one JSON object"},
                 {"TIMESTAMP,ContextTokens,GeneratedTokens\n", "has no request"},
                 {"\xFF\xFET", "UTF-16"},
                 {"time,in,out\n1,2,3\n", "Azure's column ContextTokens"}}) {
     CHECK_THROWS_WITH(trace_in(text), contains(message));
   }
+}
+
+TEST_CASE("A trace is repeated end to end, with new prefixes each time") {
+  const testing::TempFolder folder;
+  const std::string key = fmt::format(R"("request_trace": "{}")", folder.write("trace.jsonl", kMooncakeTrace));
+  const Requests twice = draw_requests(load_of(key + R"(, "trace_repeats": 2)"));
+  CHECK(in_words(twice) == std::string(kTraceInWords) + "4 s: 600, 44; 5.5 s: 1100, 109; 8 s: 879, 55; ");
+  const std::span<const BlockId> last = twice.blocks_of(twice.list.back());
+  CHECK(std::vector(last.begin(), last.end()) == std::vector<BlockId>{4, 6});
+  CHECK_THROWS_WITH(load_of(key + R"(, "trace_repeats": 2000000)"), contains("at most 1666666 times"));
 }
 
 TEST_CASE("A load plays its trace at the trace's own rate or at another, without the failed requests") {

@@ -110,6 +110,65 @@ TEST_CASE("A load above the deployment's capacity is called overloaded, and one 
     CHECK(over.is_overloaded);
     CHECK(!over.meets({}));
     CHECK(over.requests_per_s == near(full.requests_per_s, 0.03));
+    CHECK(over.saturated_requests_per_s == near(full.requests_per_s, 0.03));
+
+    Load capped = at_rate(load, 1.25 * full.requests_per_s);
+    capped.concurrency = load.concurrency;
+    CHECK(simulate(service, capped).is_overloaded);
+  }
+}
+
+TEST_CASE("A burst at the end is no overload, and a backlog from the start is one") {
+  // One request is served each second, and waits for nothing but those before it.
+  const auto is_overloaded = [](const std::vector<std::pair<int, double>>& counts_and_gaps) {
+    Requests requests = {.is_open = true};
+    RunRecord record;
+    sim::Duration now;
+    sim::Duration free;
+    for (const auto& [count, gap] : counts_and_gaps) {
+      for (int index = 0; index < count; ++index) {
+        now += sim::seconds(gap);
+        free = std::max(now, free) + sim::seconds(1);
+        requests.list.push_back({.earliest = now});
+        record.requests.push_back({.sent = now, .first_token = free, .finished = free});
+      }
+    }
+    return outcome_of(record, requests, {}).is_overloaded;
+  };
+  CHECK(!is_overloaded({{1000, 2}, {50, 0}}));
+  CHECK(is_overloaded({{500, 0.1}, {100, 2}}));
+  CHECK(!is_overloaded({{500, 0.1}, {1000, 2}}));
+  CHECK(is_overloaded({{2000, 0.95}}));
+}
+
+TEST_CASE("A run whose requests outlast its arrivals is too short to judge") {
+  const ServingRig rig(kOneH100Node, kSmallDense);
+  const std::string load = R"("input_tokens": 10, "output_tokens": 2000, "requests_per_s": 100, "requests": )";
+  CHECK(rig.run("", load + "20").is_too_short());
+  CHECK(!rig.run("", load + "1000").is_too_short());
+}
+
+TEST_CASE("One popular prefix is spread over the replicas and their ranks once its own is crowded") {
+  const ServingRig rig(kOneH100Node, kSmallDense);
+  for (const char* layout : {"replicas", "attention_dp"}) {
+    const auto throughput = [&](const char* router) {
+      return rig
+          .run(fmt::format(R"("{}": 4, "router": "{}", "max_batch": 4)", layout, router),
+               R"("input_tokens": 320, "output_tokens": 10, "shared_prefix_tokens": 160, "concurrency": 200)")
+          .output_tokens_per_s;
+    };
+    CHECK(throughput("prefix") > 0.85 * throughput("least-loaded"));
+  }
+}
+
+TEST_CASE("A disaggregated request that is mostly prompt is bound by the step of prefill") {
+  const ServingRig rig(kOneH100Node, kSmallDense);
+  for (const Engine engine : testing::kEngines) {
+    const Service service = rig.service(engine_key(engine) + R"(, "prefill": {}, "decode": {})");
+    const Outcome outcome =
+        simulate(service, testing::load_of(R"("input_tokens": 4000, "output_tokens": 1, "concurrency": 1)"));
+    const Bottleneck found = bottleneck_of(outcome, service.deployment());
+    CHECK(std::pair(found.limit, found.pool) == std::pair(Limit::step_time, 0));
   }
 }
 
@@ -193,6 +252,7 @@ TEST_CASE("What binds a disaggregated deployment is the part that was starved, a
       const Bottleneck found = bottleneck_of(outcome, service.deployment());
       CHECK(name_of(found.limit) == name_of(starved.limit));
       CHECK(found.pool == starved.pool);
+      CHECK(found.wait > outcome.queueing * 0.7);
     }
   }
 }

@@ -97,17 +97,32 @@ std::string pool_table(const Json& pools) {
   return table("<" + std::string(pools.size(), '>'), rows);
 }
 
+std::string throughput_sentences(const Outcome& outcome, const serving::Deployment& deployment,
+                                 const serving::Load& load) {
+  if (outcome.is_overloaded) {
+    const std::string rates = fmt::format("It is overloaded: {} requests/s arrive and {} are served",
+                                          rate_text(load.requests_per_s), rate_text(outcome.saturated_requests_per_s));
+    if (load.concurrency == 0) return rates + ", so the queue grows for as long as the load lasts, and TTFT with it.";
+    return fmt::format("{}. With {} under way the rest wait to be sent, which TTFT does not count.", rates,
+                       grouped(load.concurrency));
+  }
+  const auto tokens = [](double rate) { return rate < 10 ? rate_text(rate) : grouped(rate); };
+  const std::string served =
+      fmt::format("It serves {} output tokens/s, or {} a GPU, in {} requests/s.", tokens(outcome.output_tokens_per_s),
+                  tokens(outcome.output_tokens_per_s / deployment.gpus()), rate_text(outcome.requests_per_s));
+  if (!outcome.is_too_short()) return served;
+  return fmt::format(
+      "{} Requests arrive for only {} and each takes {}, so the run is too short to show whether it keeps up; raise "
+      "`{}`.",
+      served, to_string(outcome.arrivals), to_string(outcome.end_to_end.mean),
+      load.trace ? "trace_repeats" : "requests");
+}
+
 std::string run_summary(const Outcome& outcome, const serving::Deployment& deployment, const serving::Load& load) {
-  std::string summary =
-      outcome.is_overloaded
-          ? fmt::format(
-                "It is overloaded: {} requests/s arrive and {} are served, so the queue grows for as "
-                "long as the load lasts, and TTFT with it.",
-                rate_text(load.requests_per_s), rate_text(outcome.requests_per_s))
-          : fmt::format("It serves {} output tokens/s, or {} a GPU, in {} requests/s.",
-                        grouped(outcome.output_tokens_per_s), grouped(outcome.output_tokens_per_s / deployment.gpus()),
-                        rate_text(outcome.requests_per_s));
-  if (load.limits.any()) {
+  std::string summary = throughput_sentences(outcome, deployment, load);
+  if (load.limits.any() && outcome.is_overloaded) {
+    summary += fmt::format(" So far {} of the requests keep within the limits.", percent(outcome.within_limits));
+  } else if (load.limits.any()) {
     summary += fmt::format(" The limits are {}: {} of the requests keep within them.",
                            outcome.meets(load.limits) ? "met" : "NOT met", percent(outcome.within_limits));
   }
@@ -151,6 +166,7 @@ Answer run_answer(const serving::Service& service, const serving::Load& load, co
   Json json = serving_figures(outcome, deployment, load.limits);
   json.update({{"workload", "serving"},
                {"requests", outcome.requests},
+               {"too_short", outcome.is_too_short()},
                {"duration_s", outcome.duration.seconds()},
                {"cached_share", outcome.cached_share},
                {"fetched_share", outcome.fetched_share},

@@ -27,7 +27,9 @@ std::string pool_name(const serving::Pool& pool) {
 std::string arrivals_text(const serving::Load& load) {
   if (load.requests_per_s > 0) {
     const char* spacing = load.trace ? "" : load.arrivals == serving::Arrivals::poisson ? " at random" : " evenly";
-    return fmt::format("; {} requests/s{}", rate_text(load.requests_per_s), spacing);
+    const std::string cap =
+        load.concurrency > 0 ? fmt::format(", and at most {} under way", grouped(load.concurrency)) : "";
+    return fmt::format("; {} requests/s{}{}", rate_text(load.requests_per_s), spacing, cap);
   }
   return load.concurrency > 0 ? "; " + counted(load.concurrency, "client") : "";
 }
@@ -130,7 +132,7 @@ std::string what_binds(const serving::Outcome& outcome, const serving::Deploymen
     case Limit::prefill:
       return fmt::format("Prefill binds: the mean request waits {} behind other prompts.", wait);
     case Limit::kv_transfer:
-      return fmt::format("The KV transfer binds: the mean request's cache is on its way for {}.", wait);
+      return fmt::format("The KV transfer binds: the mean request waits {} for it.", wait);
     case Limit::front_end:
       return fmt::format("The engine's front end binds: the mean request waits {} to be tokenised.", wait);
     case Limit::step_time:
@@ -159,8 +161,7 @@ std::vector<std::string> serving_assumptions(const serving::Service& service, co
         note != notes.back())
       notes.push_back(note);
   }
-  if (load.shared_prefix_tokens == 0 && (!load.trace || load.trace->blocks.empty()))
-    notes.emplace_back("No two prompts begin alike.");
+  if (!load.shares_prefixes()) notes.emplace_back("No two prompts begin alike.");
   if (!load.trace && !load.natural_lengths && load.length_spread == 0)
     notes.emplace_back("All requests are equally long; natural_lengths would lengthen the tails.");
   if (std::ranges::any_of(deployment.pools, [](const serving::Pool& pool) { return pool.replicas > 1; }))
