@@ -35,6 +35,7 @@ std::vector<Candidate> shortlist(const std::vector<Candidate>& ranked, int count
 Longest longest_in(Load load) {
   constexpr int kSample = 10'000;
   if (!load.trace) load.requests = kSample;
+  load.trace_repeats = 1;
   return longest_of(draw_requests(at_rate(load, 1)));
 }
 
@@ -50,6 +51,7 @@ class ServingSearcher {
       : scenario_(scenario),
         options_(options),
         context_{scenario, profile, options.finds_fewest_gpus, longest_in(scenario.load)},
+        long_context_{scenario, profile, options.finds_fewest_gpus, context_.longest, true},
         is_closed_(scenario.load.concurrency > 0) {}
 
   ServingSearch run() {
@@ -62,7 +64,9 @@ class ServingSearcher {
     sort_plans();
     const std::vector<ServingPlan*> tuned = plans_to_tune();
     tbb::parallel_for(std::size_t(), tuned.size(), [&](std::size_t index) { tune(*tuned[index]); });
-    report(0.8);
+    report(0.7);
+    if (!is_closed_) confirm_best();
+    report(0.9);
     std::vector<ServingPlan> points = under_other_loads();
     sort_plans();
     return {plans_,           frontier_of(std::move(points)),
@@ -184,6 +188,41 @@ class ServingSearcher {
     }
   }
 
+  // Empty if no rate, or no number of replicas, is within the limits for long.
+  std::optional<ServingPlan> confirmed(const ServingPlan& plan) const {
+    constexpr double kUsualShare = 0.95;
+    constexpr double kLeastShare = 0.1;
+    const double rate = plan.most_requests_per_s;
+    const sim::Duration stay = plan.outcome.end_to_end.mean;
+    const Trial trial(long_context_, plan.deployment, stay);
+    ServingPlan longer = trial.run(plan.load);
+    if (longer.outcome.meets(longer.load.limits)) return longer;
+    if (!options_.finds_fewest_gpus) return trial.at_most_rate(kUsualShare * rate, kLeastShare * rate);
+    return with_fewest_replicas(long_context_, {plan.deployment, rate, stay}, options_.most_gpus);
+  }
+
+  // A short run flatters a deployment that is nearly saturated. So the plans of a kind are run for longer, from the
+  // best on, until the rest are behind one that was.
+  void confirm_best() {
+    sort_plans();
+    std::array<std::vector<ServingPlan>, 2> by_kind;
+    for (ServingPlan& plan : plans_) by_kind[plan.deployment.is_disaggregated() ? 1 : 0].push_back(std::move(plan));
+    tbb::parallel_for(std::size_t(), by_kind.size(), [&](std::size_t kind) {
+      std::vector<ServingPlan> kept;
+      for (ServingPlan& plan : by_kind[kind]) {
+        const auto beats_it = [&](const ServingPlan& other) { return other.is_confirmed && is_better(other, plan); };
+        if (is_interrupted() || std::ranges::any_of(kept, beats_it)) {
+          kept.push_back(std::move(plan));
+        } else if (std::optional<ServingPlan> checked = confirmed(plan)) {
+          kept.push_back(std::move(*checked));
+        }
+      }
+      by_kind[kind] = std::move(kept);
+    });
+    plans_ = std::move(by_kind[0]);
+    std::ranges::move(by_kind[1], std::back_inserter(plans_));
+  }
+
   // Also finds the most that each plan carries, if it was sized for a rate.
   std::vector<ServingPlan> under_other_loads() {
     if (is_closed_ || is_interrupted()) return plans_;
@@ -194,8 +233,12 @@ class ServingSearcher {
       const Trial trial(context_, plan.deployment, plan.outcome.end_to_end.mean);
       const double rate = plan.most_requests_per_s;
       points[index] = {plan};
-      const auto most = options_.finds_fewest_gpus ? trial.at_most_rate(kUsualSpare * rate, rate) : std::nullopt;
-      if (most) plan.most_requests_per_s = std::max(rate, points[index].emplace_back(*most).most_requests_per_s);
+      if (options_.finds_fewest_gpus) {
+        const Trial heavier(plan.is_confirmed ? long_context_ : context_, plan.deployment,
+                            plan.outcome.end_to_end.mean);
+        if (const std::optional<ServingPlan> most = heavier.at_most_rate(kUsualSpare * rate, rate))
+          plan.most_requests_per_s = std::max(rate, points[index].emplace_back(*most).most_requests_per_s);
+      }
       for (const double share : {0.1, 0.3, 0.6})
         points[index].push_back(trial.run(at_rate(scenario_.load, share * plan.most_requests_per_s)));
     });
@@ -226,6 +269,7 @@ class ServingSearcher {
   const Scenario& scenario_;
   const ServingSearchOptions& options_;
   SearchContext context_;
+  SearchContext long_context_;
   bool is_closed_;
   std::vector<ServingPlan> plans_;
 };
@@ -240,6 +284,12 @@ ServingSearch search_serving(const Scenario& scenario, const cost_models::Profil
   const Load& load = scenario.load;
   if (options.finds_fewest_gpus && load.requests_per_s == 0 && load.concurrency == 0)
     load.file.fail("requests_per_s", "give this, or concurrency, to say how much there is to serve");
+  if (load.requests_per_s > 0 && load.concurrency > 0)
+    load.file.fail("concurrency", "a search takes either this or requests_per_s; leave one out");
+  if (options.finds_fewest_gpus && load.concurrency > 0 && !load.limits.ttft)
+    load.file.fail("max_ttft_ms", "give this, since one instance serves any number of clients if they will wait");
+  if (load.trace && load.requests_per_s == 0 && load.concurrency == 0)
+    load.file.fail("concurrency", "give this, since all the trace's requests have the same time");
   for (const Pool& pool : scenario.deployment.pools) {
     if (pool.first_gpu)
       scenario.deployment.fail(pool, "first_gpu", "a search places the instances itself; leave this out");

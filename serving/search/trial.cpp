@@ -11,11 +11,15 @@ namespace hopcast::serving {
 namespace {
 
 // The fewest replicas that are enough to share a load as many do, with the pools in nearly their own ratio.
-Deployment part_to_simulate(const Deployment& whole, const topology::Cluster& cluster) {
+Deployment part_to_simulate(const SearchContext& context, const Deployment& whole) {
   constexpr int kEnoughGpus = 64;
   constexpr int kEnoughReplicas = 16;
   constexpr double kRatioError = 0.03;
-  if (cluster.flaws() != topology::Flaws()) return whole;
+  constexpr int kMostConfirmedWhole = 512;  // GPUs
+  const topology::Cluster& cluster = context.scenario.cluster;
+  // Each replica computes a prefix anew, so fewer of them would find more in their caches.
+  const bool is_whole_needed = whole.gpus() <= kMostConfirmedWhole || context.scenario.load.shares_prefixes();
+  if (cluster.flaws() != topology::Flaws() || (context.runs_long && is_whole_needed)) return whole;
   Deployment part = whole;
   for (int first = 1; first < whole.pools[0].replicas; ++first) {
     const double last = 1.0 * first * whole.pools.back().replicas / whole.pools[0].replicas;
@@ -34,14 +38,19 @@ topology::Cluster cluster_for(const SearchContext& context, const Deployment& de
 
 // Many requests' lifetimes, so that filling up and draining are small parts of the run, and long enough for a slight
 // overload to show.
-int requests_to_try(double requests_per_s, sim::Duration stay) {
-  constexpr double kStays = 8;
-  constexpr double kSeconds = 300;
+int requests_to_try(double requests_per_s, sim::Duration stay, bool is_long) {
+  struct Length {
+    double stays;
+    double seconds;
+    double plenty;  // of requests, whatever their seconds
+  };
+  constexpr Length kShort = {8, 300, 10'000};
+  constexpr Length kLong = {20, 1200, 40'000};
   constexpr double kFewest = 1000;
-  constexpr double kPlenty = 10'000;
   constexpr double kMost = 200'000;
-  const double for_overload = std::clamp(kSeconds * requests_per_s, kFewest, kPlenty);
-  return static_cast<int>(std::clamp(kStays * stay.seconds() * requests_per_s, for_overload, kMost));
+  const Length& length = is_long ? kLong : kShort;
+  const double for_overload = std::clamp(length.seconds * requests_per_s, kFewest, length.plenty);
+  return static_cast<int>(std::clamp(length.stays * stay.seconds() * requests_per_s, for_overload, kMost));
 }
 
 // To three figures, so that a user can type it.
@@ -78,7 +87,7 @@ Trial::Trial(const SearchContext& context, const Deployment& deployment, sim::Du
     : context_(context),
       deployment_(packed(deployment, context.scenario.cluster)),
       stay_(stay),
-      part_(part_to_simulate(deployment_, context.scenario.cluster)),
+      part_(part_to_simulate(context, deployment_)),
       cluster_(cluster_for(context, part_)),
       platform_(cluster_, context.profile),
       service_(platform_, context.scenario.model, part_, context.longest) {
@@ -87,16 +96,31 @@ Trial::Trial(const SearchContext& context, const Deployment& deployment, sim::Du
     share_ = std::max(share_, 1.0 * part_.pools[pool].replicas / deployment_.pools[pool].replicas);
 }
 
-ServingPlan Trial::run(Load load) const {
+// Near saturation a request stays much longer than it was estimated to, so a run may prove too short.
+ServingPlan Trial::run(const Load& load) const {
+  ServingPlan plan = run_for(load, stay_);
+  const bool is_in_doubt = plan.outcome.is_too_short() && plan.outcome.meets(load.limits);
+  return is_in_doubt ? run_for(load, plan.outcome.end_to_end.mean) : plan;
+}
+
+ServingPlan Trial::run_for(Load load, sim::Duration stay) const {
   const bool is_open = load.requests_per_s > 0;
   Load shared = load;
   shared.requests_per_s *= share_;
   shared.max_requests_per_s *= share_;
   shared.concurrency = static_cast<int>(std::ceil(load.concurrency * share_));
+  const double count =
+      is_open ? requests_to_try(shared.requests_per_s, stay, context_.runs_long) : std::ceil(load.requests * share_);
   if (!load.trace) {
-    shared.requests =
-        is_open ? requests_to_try(shared.requests_per_s, stay_) : static_cast<int>(std::ceil(load.requests * share_));
-    load.requests = static_cast<int>(std::min<double>(kMostRequests, shared.requests / share_));
+    shared.requests = static_cast<int>(count);
+    load.requests = static_cast<int>(std::min<double>(kMostRequests, count / share_));
+  } else if (is_open) {
+    const auto repeats_for = [&](double requests) {
+      return static_cast<int>(
+          std::clamp<double>(std::ceil(requests / load.trace->list.size()), 1, most_repeats(*load.trace)));
+    };
+    shared.trace_repeats = repeats_for(count);
+    load.trace_repeats = repeats_for(count / share_);
   }
   Requests requests = draw_requests(shared);
   for (Request& request : requests.list) {
@@ -104,12 +128,12 @@ ServingPlan Trial::run(Load load) const {
     request.output_tokens = std::min(request.output_tokens, context_.longest.request - request.input_tokens);
   }
   Outcome outcome = outcome_of(run_requests(service_, requests), requests, load.limits);
-  const bool keeps_up = is_open && load.concurrency == 0 && !outcome.is_overloaded;
+  const bool keeps_up = is_open && !outcome.is_overloaded;
   const double scale = keeps_up ? load.requests_per_s / outcome.requests_per_s : 1 / share_;
   for (double* rate : {&outcome.requests_per_s, &outcome.input_tokens_per_s, &outcome.output_tokens_per_s})
     *rate *= scale;
   const double carried = outcome.requests_per_s;
-  return {deployment_, std::move(load), std::move(outcome), share_ < 1, carried};
+  return {deployment_, std::move(load), std::move(outcome), share_ < 1, carried, context_.runs_long};
 }
 
 std::optional<ServingPlan> Trial::at_most_rate(double guess, double least) const {
@@ -124,10 +148,7 @@ std::optional<ServingPlan> Trial::at_most_rate(double guess, double least) const
   // The strides grow until one rate is known on each side, and then the gap is halved.
   for (double stride = kFirstStride; true; stride *= stride) {
     ServingPlan tried = run(at_rate(load, rate));
-    // A short trace may be over too soon for a queue to grow, and is then served no faster for coming faster.
-    const bool is_outrun =
-        load.trace && tried.outcome.duration.seconds() > 2 * tried.outcome.requests / (rate * share_);
-    if (tried.outcome.meets(load.limits) && !is_outrun && rate < kFastest * guess) {
+    if (tried.outcome.meets(load.limits) && rate < kFastest * guess) {
       best = std::move(tried);
     } else {
       too_high = rate;

@@ -14,6 +14,7 @@ struct SearchContext {
   const cost_models::Profile& profile;
   bool grows_cluster = false;  // a candidate has as many nodes as it needs
   Longest longest;             // to which requests are cut
+  bool runs_long = false;      // to confirm a plan, and not just to rank it
 };
 
 struct ServingPlan {
@@ -23,6 +24,7 @@ struct ServingPlan {
   bool is_simulated_in_part = false;
   // The most that it carries within the limits. Of a closed loop, what the clients get.
   double most_requests_per_s = 0;
+  bool is_confirmed = false;  // by a long run
 };
 
 // A copy whose decode instances begin at the first rank after prefill at which none of them straddles a node
@@ -37,11 +39,13 @@ class Trial {
   // Throws input::Error if it cannot run. `stay` is about how long a request lasts.
   Trial(const SearchContext& context, const Deployment& deployment, sim::Duration stay);
 
-  ServingPlan run(Load load) const;
+  ServingPlan run(const Load& load) const;
   // The run at the highest rate within the limits, to about 4%. Empty if that is below `least`.
   std::optional<ServingPlan> at_most_rate(double guess, double least) const;
 
  private:
+  ServingPlan run_for(Load load, sim::Duration stay) const;
+
   const SearchContext& context_;
   Deployment deployment_;
   sim::Duration stay_;

@@ -104,6 +104,30 @@ TEST_CASE("A search finds the batch that a trace's shared prefixes allow", "[lar
   CHECK(most_rate("") >= 0.9 * most_rate(R"("max_batch": 1024)"));
 }
 
+TEST_CASE("The rate that a search finds is one that clients who never pause also reach", "[large]") {
+  const testing::TempFolder folder;
+  std::string rows = "Timestamp,Request tokens,Response tokens\n";
+  for (int second = 0; second < 200; ++second) rows += fmt::format("{},200,2000\n", second);
+  const std::string lengths = R"("input_tokens": 200, "output_tokens": 2000)";
+  const std::string machine = R"("gpu": "a100-sxm-80gb", "gpus_per_node": 1)";
+  for (const std::string& load : {lengths, fmt::format(R"("request_trace": "{}")", folder.write("short.csv", rows))}) {
+    Scenario question = question_of(machine, "llama-3.1-8b", "", load);
+    const ServingPlan best = searched(question).plans.at(0);
+    question.deployment = best.deployment;
+    question.load = testing::load_of(lengths + R"(, "concurrency": 1000, "requests": 20000)");
+    CHECK(best.most_requests_per_s == near(simulate(question, testing::hostless_profile()).requests_per_s, 0.07));
+  }
+}
+
+TEST_CASE("A search refuses a load that does not settle its answer") {
+  const auto search_for = [](const std::string& load) {
+    searched(question_of(kFourCards, testing::kSmallDense, "", R"("input_tokens": 9, "output_tokens": 9, )" + load),
+             {.finds_fewest_gpus = true});
+  };
+  CHECK_THROWS_WITH(search_for(R"("concurrency": 9, "requests_per_s": 9)"), testing::contains("leave one out"));
+  CHECK_THROWS_WITH(search_for(R"("concurrency": 9, "max_tpot_ms": 9)"), testing::contains("max_ttft_ms"));
+}
+
 TEST_CASE("The fewest replicas keep within the limits, and one fewer does not", "[large]") {
   const std::string load = R"("input_tokens": 2000, "output_tokens": 100, "natural_lengths": true,
                               "requests_per_s": 60, "max_ttft_ms": 1000, "max_tpot_ms": 30)";

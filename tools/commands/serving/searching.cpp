@@ -67,6 +67,7 @@ std::string serving_line(const Request& request, const ServingPlan& plan) {
   const bool has_own_rate = load.requests_per_s == load.file.number("requests_per_s", {0, 1e9}, 0);
   if (!has_own_rate) words.emplace_back("set", fmt::format("load.requests_per_s={}", load.requests_per_s));
   if (load.concurrency == 0 && !load.trace) words.emplace_back("set", fmt::format("load.requests={}", load.requests));
+  if (load.trace_repeats > 1) words.emplace_back("set", fmt::format("load.trace_repeats={}", load.trace_repeats));
   if (request.flags.has("output")) {
     words.emplace_back("deployment", request.flags.text("output"));
   } else {
@@ -85,6 +86,7 @@ void add_chosen(Answer& answer, Request& request, const SearchedOffer& offer, co
   std::vector<std::string> assumptions = serving_assumptions(service, plan.load);
   if (plan.is_simulated_in_part)
     assumptions.emplace_back("Only some of the replicas were simulated, and the rest lie as well on the network.");
+  if (plan.is_confirmed) assumptions.emplace_back("Only the best plan of each kind is confirmed by a long run.");
   answer.json["assumptions"] = assumptions;
   answer.text += "\n" + assumptions_text(assumptions) + "\nFor its details:\n" + serving_line(request, plan);
   add_launch(answer, request, service, plan.load);

@@ -39,6 +39,7 @@ Json plan_json(const ServingPlan& plan, const SearchedOffer& offer) {
                {"most_requests_per_s", plan.most_requests_per_s},
                {"cost_per_hour", offer.price ? Json(*offer.price * plan.deployment.gpus()) : Json()},
                {"cost_per_million_tokens", json_of(cost_per_million_tokens(plan, offer.price))},
+               {"confirmed", plan.is_confirmed},
                {"simulated_in_part", plan.is_simulated_in_part},
                {"deployment", to_json(plan.deployment)}});
   return json;
