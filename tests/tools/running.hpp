@@ -1,6 +1,7 @@
 // Runs a command as a shell would, within the test's own process.
 #pragma once
 
+#include <iomanip>
 #include <sstream>
 
 #include <nlohmann/json.hpp>
@@ -21,7 +22,7 @@ struct Outcome {
 inline Outcome hopcast(const std::string& line, const std::function<bool()>& interrupted = {}) {
   std::istringstream words(line);
   std::vector<std::string> arguments;
-  for (std::string word; words >> word;) {
+  for (std::string word; words >> std::quoted(word, '\'');) {
     if (word != "\\") arguments.push_back(word);
   }
   std::ostringstream out;
