@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "hopcast/serving/simulation/prefix_routing.hpp"
 
@@ -73,9 +74,14 @@ void Instance::wake() {
 
 void Instance::start_idle_batches() {
   const sim::Duration now = run_.engine.now();
+  for (std::size_t holdup = 0; holdup < stalled_.size(); ++holdup)
+    activity_.waited[holdup] += std::exchange(stalled_[holdup], 0) * (now - stalled_since_).seconds();
   for (int index = 0; index < std::ssize(batches_); ++index) {
     if (!batches_[index].is_running) start_step(index, now);
   }
+  if (running_batches_ > 0) return;
+  stalled_since_ = now;
+  for (const Scheduler& rank : ranks_) stalled_[rank.holdup()] += rank.waiting();
 }
 
 bool Instance::start_step(int micro_batch, sim::Duration seen) {

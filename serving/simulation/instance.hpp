@@ -77,6 +77,9 @@ class Instance {
   int running_batches_ = 0;
   int next_rank_ = 0;
   bool is_waking_ = false;
+  // The requests that wait while it takes no steps, because all its room is held.
+  ByHoldup stalled_ = {};
+  sim::Duration stalled_since_;
 
   int transfers_ = 0;
   std::optional<std::vector<sim::Use>> wire_bytes_;  // for each token

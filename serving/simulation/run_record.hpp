@@ -18,6 +18,8 @@ struct RequestTimes {
   sim::Duration queued;    // in the instances, until it first ran in each
 };
 
+using ByHoldup = std::array<double, 4>;
+
 // Sums over the instances, in seconds where nothing else is said.
 struct PoolActivity {
   PartSeconds parts = {};
@@ -27,7 +29,7 @@ struct PoolActivity {
   double cache_use = 0;     // of the mean rank
   double decodes = 0;       // the same
   double peak_cache_use = 0;
-  std::array<double, 4> waited = {};  // by Holdup, for each waiting request
+  ByHoldup waited = {};  // for each waiting request
   double lost_to_transfers = 0;
   std::int64_t steps = 0;
   std::int64_t preemptions = 0;
