@@ -96,11 +96,20 @@ Trial::Trial(const SearchContext& context, const Deployment& deployment, sim::Du
     share_ = std::max(share_, 1.0 * part_.pools[pool].replicas / deployment_.pools[pool].replicas);
 }
 
-// Near saturation a request stays much longer than it was estimated to, so a run may prove too short.
 ServingPlan Trial::run(const Load& load) const {
   ServingPlan plan = run_for(load, stay_);
-  const bool is_in_doubt = plan.outcome.is_too_short() && plan.outcome.meets(load.limits);
-  return is_in_doubt ? run_for(load, plan.outcome.end_to_end.mean) : plan;
+  // Near saturation a request stays much longer than it was estimated to, so a run may prove too short.
+  if (plan.outcome.is_too_short() && plan.outcome.meets(load.limits))
+    plan = run_for(load, plan.outcome.end_to_end.mean);
+  if (!context_.runs_long || !plan.outcome.meets(load.limits)) return plan;
+
+  // A backlog fills the cache, and the preemptions then waste work. If what is left is less than the load, the first
+  // large burst overloads the deployment for good, however long it ran well before.
+  constexpr double kBacklogFactor = 1.3;
+  ServingPlan pressed = run_for(at_rate(load, kBacklogFactor * load.requests_per_s), plan.outcome.end_to_end.mean);
+  const bool recovers =
+      !pressed.outcome.is_overloaded || pressed.outcome.saturated_requests_per_s >= load.requests_per_s;
+  return recovers ? plan : pressed;
 }
 
 ServingPlan Trial::run_for(Load load, sim::Duration stay) const {
@@ -130,7 +139,8 @@ ServingPlan Trial::run_for(Load load, sim::Duration stay) const {
   Outcome outcome = outcome_of(run_requests(service_, requests), requests, load.limits);
   const bool keeps_up = is_open && !outcome.is_overloaded;
   const double scale = keeps_up ? load.requests_per_s / outcome.requests_per_s : 1 / share_;
-  for (double* rate : {&outcome.requests_per_s, &outcome.input_tokens_per_s, &outcome.output_tokens_per_s})
+  for (double* rate : {&outcome.requests_per_s, &outcome.saturated_requests_per_s, &outcome.input_tokens_per_s,
+                       &outcome.output_tokens_per_s})
     *rate *= scale;
   const double carried = outcome.requests_per_s;
   return {deployment_, std::move(load), std::move(outcome), share_ < 1, carried, context_.runs_long};

@@ -39,6 +39,7 @@ class Trial {
   // Throws input::Error if it cannot run. `stay` is about how long a request lasts.
   Trial(const SearchContext& context, const Deployment& deployment, sim::Duration stay);
 
+  // A long run that could not work off a backlog gives way to the overloaded run that shows it.
   ServingPlan run(const Load& load) const;
   // The run at the highest rate within the limits, to about 4%. Empty if that is below `least`.
   std::optional<ServingPlan> at_most_rate(double guess, double least) const;
