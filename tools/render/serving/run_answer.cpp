@@ -107,7 +107,7 @@ std::string throughput_sentences(const Outcome& outcome, const serving::Deployme
                        grouped(load.concurrency));
   }
   const auto tokens = [](double rate) { return rate < 10 ? rate_text(rate) : grouped(rate); };
-  const std::string served =
+  std::string served =
       fmt::format("It serves {} output tokens/s, or {} a GPU, in {} requests/s.", tokens(outcome.output_tokens_per_s),
                   tokens(outcome.output_tokens_per_s / deployment.gpus()), rate_text(outcome.requests_per_s));
   if (!outcome.is_too_short()) return served;
