@@ -1,28 +1,59 @@
-"""Runs a build's compile commands for their errors alone. tools/check-syntax sets the build up."""
+"""Compiles a build's files for their errors alone. tools/check-syntax sets the build up.
+
+Half the time would go on parsing the same few system headers. So those are precompiled, in each combination that
+several files have, and a file is given only the ones that it includes anyway.
+"""
 
 import json
 import os
 import shlex
 import subprocess
 import sys
+import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+# Clang loads a precompiled header much sooner than GCC does. The usual build is the one that gives warnings.
+COMPILER = ["clang++-22", "-std=c++20", "-w"]
+SLOW_HEADERS = (
+    "algorithm",
+    "filesystem",
+    "functional",
+    "map",
+    "memory",
+    "mutex",
+    "random",
+    "catch2/catch.hpp",
+    "fmt/core.h",
+    "nlohmann/json.hpp",
+)
+FEWEST_SHARERS = 4
 
 
 @dataclass
 class Compilation:
     file: Path
-    compiler_and_flags: list[str]
+    flags: list[str]
     folder: str
+
+    def run(self, *more_flags: str) -> subprocess.CompletedProcess[str]:
+        command = [*COMPILER, *self.flags, *more_flags, "-xc++", str(self.file)]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
+
+
+def preprocessor_flags(command: str) -> list[str]:
+    words = shlex.split(command.replace("-isystem ", "-isystem"))
+    return [word for word in words if word.startswith(("-D", "-I", "-isystem"))]
 
 
 def read_sources(database: Path) -> list[Compilation]:
-    sources = {}
-    for entry in json.loads(database.read_text()):
-        words = shlex.split(entry["command"])
-        sources[entry["file"]] = Compilation(Path(entry["file"]), words[: words.index("-o")], entry["directory"])
-    return list(sources.values())
+    entries = {entry["file"]: entry for entry in json.loads(database.read_text())}
+    return [
+        Compilation(Path(file), preprocessor_flags(entry["command"]), entry["directory"])
+        for file, entry in entries.items()
+    ]
 
 
 def lone_headers(sources: list[Compilation]) -> list[Compilation]:
@@ -36,20 +67,34 @@ def lone_headers(sources: list[Compilation]) -> list[Compilation]:
     ]
 
 
-def errors_of(compilation: Compilation) -> str:
-    file = str(compilation.file)
-    # A header is included, since the compiler warns of #pragma once in a main file.
-    source = ["-include", file, "-xc++", os.devnull] if file.endswith(".hpp") else [file]
-    command = [*compilation.compiler_and_flags, "-fsyntax-only", *source]
-    done = subprocess.run(command, cwd=compilation.folder, capture_output=True, text=True, check=False)
+def slow_headers_of(compilation: Compilation) -> tuple[str, ...]:
+    included = compilation.run("-M").stdout.split()
+    return tuple(header for header in SLOW_HEADERS if any(path.endswith("/" + header) for path in included))
+
+
+def precompile(headers: tuple[str, ...], folder: str) -> list[str]:
+    """Returns the flags that load the result."""
+    source = Path(tempfile.mkdtemp(dir=folder)) / "headers.hpp"
+    source.write_text("".join(f"#include <{header}>\n" for header in headers))
+    result = str(source.with_suffix(".pch"))
+    subprocess.run([*COMPILER, "-fpch-instantiate-templates", str(source), "-o", result], check=True)
+    return ["-include-pch", result]
+
+
+def errors_of(compilation: Compilation, precompiled: list[str]) -> str:
+    done = compilation.run("-fsyntax-only", *precompiled)
     return f"{compilation.file} does not compile alone:\n{done.stderr}" if done.returncode else ""
 
 
 def main() -> int:
     sources = read_sources(Path(sys.argv[1]))
     compilations = sources + lone_headers(sources)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        failures = [errors for errors in pool.map(errors_of, compilations) if errors]
+    with ThreadPoolExecutor(os.cpu_count()) as pool, tempfile.TemporaryDirectory() as folder:
+        combinations = list(pool.map(slow_headers_of, compilations))
+        shared = [headers for headers, files in Counter(combinations).items() if files >= FEWEST_SHARERS]
+        precompiled = dict(zip(shared, pool.map(lambda headers: precompile(headers, folder), shared)))
+        results = pool.map(errors_of, compilations, [precompiled.get(headers, []) for headers in combinations])
+        failures = [errors for errors in results if errors]
     print(*failures, f"{len(compilations) - len(failures)} of {len(compilations)} files compile alone.", sep="\n")
     return 1 if failures or not compilations else 0
 
