@@ -74,7 +74,7 @@ TEST_CASE("A plan's own job and command draw no warning") {
   }
 }
 
-TEST_CASE("A job that a command does not load is warned of") {
+TEST_CASE("A job that a command does not load is warned of", "[large]") {
   CHECK(idle_input("doctor examples/topo.txt --gpu a100-pcie-80gb --tp 2") == Subjects{"--tp"});
   CHECK(idle_input("doctor examples/topo.txt --gpu a100-pcie-80gb --set cluster.sharp=true") ==
         Subjects{"--set cluster.sharp"});

@@ -100,7 +100,7 @@ TEST_CASE("GEMMs are timed at the rate that lasts, on weights from memory, in ea
   CHECK(!probe.results()["overlaps"].empty());
 }
 
-TEST_CASE("Collectives are fitted under the settings that they ran with") {
+TEST_CASE("Collectives are fitted under the settings that they ran with", "[large]") {
   const Emulation probe;
   probe.require_success("NCCL_PROTO=LL NCCL_IB_TC=41 NCCL_RUNTIME_CONNECT=1", "--only collectives");
   CHECK(probe.results()["nccl_env"]["NCCL_PROTO"] == "LL");

@@ -36,7 +36,7 @@ std::vector<Log> published_curves(const std::string& name) {
   return logs;
 }
 
-TEST_CASE("Doctor: published TCP fallbacks are named, and published healthy curves pass") {
+TEST_CASE("Doctor: published TCP fallbacks are named, and published healthy curves pass", "[large]") {
   const cost_models::Profile profile = cost_models::Profile::defaults();
   int fallbacks = 0;
   for (const Log& log : published_curves("faulty_collectives.jsonl")) {
@@ -206,7 +206,7 @@ TEST_CASE("Doctor: a fault injected with 5% noise is named first, and noise alon
 }
 
 // In one job, a node at half its rate looks like half the NICs of every node.
-TEST_CASE("Doctor: from one job's logs, a fault injected in the network is among those named") {
+TEST_CASE("Doctor: from one job's logs, a fault injected in the network is among those named", "[large]") {
   const cost_models::Profile profile = cost_models::Profile::defaults();
   Random random(9);
   Bench bench(random, profile);
