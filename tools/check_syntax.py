@@ -30,6 +30,8 @@ SLOW_HEADERS = (
     "nlohmann/json.hpp",
 )
 FEWEST_SHARERS = 4
+# They would be a quarter of the time, and nothing is built on them.
+TESTS = Path(__file__).resolve().parents[1] / "tests"
 
 
 @dataclass
@@ -53,6 +55,7 @@ def read_sources(database: Path) -> list[Compilation]:
     return [
         Compilation(Path(file), preprocessor_flags(entry["command"]), entry["directory"])
         for file, entry in entries.items()
+        if not Path(file).resolve().is_relative_to(TESTS)
     ]
 
 
