@@ -95,7 +95,8 @@ def main() -> int:
     with ThreadPoolExecutor(os.cpu_count()) as pool, tempfile.TemporaryDirectory() as folder:
         combinations = list(pool.map(slow_headers_of, compilations))
         shared = [headers for headers, files in Counter(combinations).items() if files >= FEWEST_SHARERS]
-        precompiled = dict(zip(shared, pool.map(lambda headers: precompile(headers, folder), shared)))
+        flags = pool.map(lambda headers: precompile(headers, folder), shared)
+        precompiled = dict(zip(shared, flags, strict=True))
         results = pool.map(errors_of, compilations, [precompiled.get(headers, []) for headers in combinations])
         failures = [errors for errors in results if errors]
     print(*failures, f"{len(compilations) - len(failures)} of {len(compilations)} files compile alone.", sep="\n")
