@@ -13,8 +13,8 @@ TEST_CASE("Every command that uses threads answers as it does on one", "[threads
   const std::string dense = cluster + "--model gpt2 --set model.layers=4 --seq-len 128 --global-batch 8 ";
   const std::string sparse =
       cluster + "--model mixtral-8x7b --set model.layers=2 --seq-len 128 --global-batch 8 --zipf 1 ";
-  const std::string serving = R"(--model llama-2-7b --deployment {"tp":1,"pp":1,"max_batch_tokens":64000} )"
-                              R"(--load {"input_tokens":60000,"output_tokens":2})";
+  const std::string serving = cluster + R"(--model llama-2-7b --deployment {"tp":1,"pp":1,"max_batch_tokens":64000} )"
+                                        R"(--load {"input_tokens":60000,"output_tokens":2})";
   for (const std::string& line :
        {"plan" + sparse + "--top 3", "plan" + sparse + "--phase decode",
         "capacity" + dense + "--tokens 1B --max-gpus 4",
@@ -23,7 +23,7 @@ TEST_CASE("Every command that uses threads answers as it does on one", "[threads
         "tune gradients" + dense, "tune moe" + cluster + "--model mixtral-8x7b --tokens 64",
         std::string("compare --trace examples/ddp --cluster dgx-a100 --vary p2p=true,false"),
         std::string("doctor examples/topo.txt examples/all_reduce.log"),
-        std::string("calibrate tests/fuzz/seeds/copy-logs/nvbandwidth.txt"), "plan" + cluster + serving}) {
+        std::string("calibrate tests/fuzz/seeds/copy-logs/nvbandwidth.txt"), "plan" + serving}) {
     INFO(line);
     const Outcome together = hopcast(line + " --json");
     REQUIRE(together.status <= 1);
