@@ -25,7 +25,6 @@ SLOW_HEADERS = (
     "memory",
     "mutex",
     "random",
-    "catch2/catch.hpp",
     "fmt/core.h",
     "nlohmann/json.hpp",
 )
