@@ -29,6 +29,8 @@ void drop_dominated_uses(FlowList& list) {
     }
   }
 
+  for (const CapacityChange& change : list.changes) dominators.at(change.resource).clear();
+
   // Of resources that dominate each other, the last stays.
   std::vector<char> dropped(count);
   for (std::size_t id = 0; id < count; ++id)

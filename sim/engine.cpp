@@ -19,7 +19,20 @@ std::uint32_t flow_key(FlowId flow) { return 2 * flow + 1; }
 DemandId Engine::add_demand(Demand demand) {
   const DemandId id = sharing_.add_demand(std::move(demand));
   moved_.push_back(0);
+  paces_.push_back(1);
   return id;
+}
+
+void Engine::set_capacity(ResourceId resource, double capacity) {
+  sharing_.set_capacity(resource, capacity);
+  flows_changed_ = true;
+}
+
+void Engine::set_pace(DemandId demand, double pace) {
+  paces_.at(demand) = pace;
+  for (FlowId flow = 0; flow < progress_.size(); ++flow) {
+    if (sharing_.demand_of(flow) == demand) set_rate(flow, pace * sharing_.rate(flow));
+  }
 }
 
 Timer Engine::set_timer(Duration delay, Callback fire) {
@@ -70,9 +83,11 @@ double Engine::stop(FlowId flow) {
 void Engine::set_rate(FlowId flow, double rate) {
   Progress& progress = progress_[flow];
   if (rate == progress.rate) return;
-  const double moved = std::min(progress.left, progress.rate * (now_ - progress.since).seconds());
-  moved_[sharing_.demand_of(flow)] += moved;
-  progress.left -= moved;
+  if (progress.rate > 0) {
+    const double moved = std::min(progress.left, progress.rate * (now_ - progress.since).seconds());
+    moved_[sharing_.demand_of(flow)] += moved;
+    progress.left -= moved;
+  }
   progress.since = now_;
   progress.rate = rate;
   if (rate > 0 && !std::isinf(progress.left)) {
@@ -89,7 +104,8 @@ void Engine::run() {
     // Rates are solved once for everything that happens at one instant.
     if (flows_changed_ && (events_.empty() || events_.next_time() > now_)) {
       flows_changed_ = false;
-      for (const FlowId flow : sharing_.update()) set_rate(flow, sharing_.rate(flow));
+      for (const FlowId flow : sharing_.update())
+        set_rate(flow, paces_[sharing_.demand_of(flow)] * sharing_.rate(flow));
     }
     if (events_.empty()) return;
     now_ = events_.next_time();

@@ -23,6 +23,11 @@ class Engine {
   ResourceId add_resource(double capacity) { return sharing_.add_resource(capacity); }
   DemandId add_demand(Demand demand);
 
+  // These two act on the flows that are running too. A capacity may be zero, but no more than it was at first.
+  void set_capacity(ResourceId resource, double capacity);
+  // A demand's flows take their usual shares of the resources, but advance at `pace` times their rates.
+  void set_pace(DemandId demand, double pace);
+
   Duration now() const { return now_; }
 
   Timer set_timer(Duration delay, Callback fire);
@@ -68,6 +73,7 @@ class Engine {
   std::vector<std::uint32_t> free_alarms_;
   std::vector<Progress> progress_;  // by flow
   std::vector<double> moved_;       // by demand
+  std::vector<double> paces_;       // by demand
   bool flows_changed_ = false;
   RateObserver observer_;
 };

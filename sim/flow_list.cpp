@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 
@@ -59,6 +60,7 @@ class ListRun {
   ListRun(FlowList list, ListOptions options)
       : capacities_(std::move(list.capacities)),
         flows_(std::move(list.flows)),
+        changes_(std::move(list.changes)),
         options_(std::move(options)),
         order_(flows_.size()),
         flow_of_(flows_.size()),
@@ -68,9 +70,11 @@ class ListRun {
       if (!(flow.amount >= 0 && flow.amount < kUnlimited)) throw std::invalid_argument("an amount must be finite");
       if (flow.demand.priority != flows_.front().demand.priority) options_.tolerance = 0;
     }
+    std::ranges::stable_sort(changes_, {}, &CapacityChange::time);
     finishes_.times.resize(flows_.size());
     std::iota(order_.begin(), order_.end(), 0);
-    std::ranges::stable_sort(order_, {}, [&](std::uint32_t index) { return flows_[index].start; });
+    if (!std::ranges::is_sorted(flows_, {}, &ListedFlow::start))
+      std::ranges::stable_sort(order_, {}, [&](std::uint32_t index) { return flows_[index].start; });
   }
 
   Finishes run() {
@@ -78,7 +82,7 @@ class ListRun {
       // Enough work to pay for a look at every flow.
       const double coupling = run_events(progress_.size() / 16);
       report();
-      if (options_.tolerance > 0 && coupling >= kLeastCoupling && live() > 0) try_windows(coupling / live());
+      if (may_use_windows() && coupling >= kLeastCoupling && live() > 0) try_windows(coupling / live());
     }
     return std::move(finishes_);
   }
@@ -95,13 +99,28 @@ class ListRun {
     double lifetime() const { return (since - start).seconds() + left / rate; }
   };
 
+  bool may_use_windows() const { return options_.tolerance > 0; }
   std::size_t live() const { return started_ - finished_; }
   std::size_t events() const { return started_ + finished_; }
   Duration start_of(std::size_t place) const { return flows_[order_[place]].start; }
 
   Duration next_event() const {
-    if (started_ == flows_.size()) return ends_.next_time();
-    return ends_.empty() ? start_of(started_) : std::min(ends_.next_time(), start_of(started_));
+    std::optional<Duration> next;
+    const auto consider = [&](Duration time) { next = next ? std::min(*next, time) : time; };
+    if (!ends_.empty()) consider(ends_.next_time());
+    if (started_ < flows_.size()) consider(start_of(started_));
+    if (changed_ < changes_.size()) consider(changes_[changed_].time);
+    if (!next) throw std::invalid_argument("a flow waits for a capacity that never comes back");
+    return *next;
+  }
+
+  bool changes_before(Duration end) const { return changed_ < changes_.size() && changes_[changed_].time <= end; }
+
+  void change_next() {
+    const CapacityChange& change = changes_[changed_++];
+    closed_ += (change.capacity == 0 ? 1 : 0) - (capacities_[change.resource] == 0 ? 1 : 0);
+    capacities_[change.resource] = change.capacity;
+    sharing_.set_capacity(change.resource, change.capacity);
   }
 
   void report() const {
@@ -112,7 +131,7 @@ class ListRun {
   void start_next() {
     const std::uint32_t index = order_[started_++];
     ListedFlow& listed = flows_[index];
-    cost_.count(listed.demand, 1);
+    if (may_use_windows()) cost_.count(listed.demand, 1);
     if (spent_.empty()) {
       spent_.push_back(sharing_.add_demand(std::move(listed.demand)));
     } else {
@@ -128,7 +147,7 @@ class ListRun {
   void finish(FlowId flow, Duration time) {
     finishes_.times[std::exchange(progress_[flow].index, kNone)] = time;
     spent_.push_back(sharing_.demand_of(flow));
-    cost_.count(sharing_.demand(spent_.back()), -1);
+    if (may_use_windows()) cost_.count(sharing_.demand(spent_.back()), -1);
     sharing_.stop(flow);
     ++finished_;
   }
@@ -158,11 +177,12 @@ class ListRun {
       now_ = next_event();
       while (!ends_.empty() && ends_.next_time() == now_) finish(ends_.pop(), now_);
       while (started_ < flows_.size() && start_of(started_) == now_) start_next();
+      while (changes_before(now_)) change_next();
       const std::span<const FlowId> changed = sharing_.update();
       for (const FlowId flow : changed) {
         if (progress_[flow].rate != sharing_.rate(flow)) take_exact_rate(flow);
       }
-      work += cost_.of(changed.size());
+      work += may_use_windows() ? cost_.of(changed.size()) : changed.size();
     }
     return static_cast<double>(work) / std::max<std::size_t>(events() - before, 1);
   }
@@ -187,6 +207,7 @@ class ListRun {
     }
     const Duration window = window_for(shortest);
     const Duration end = next_event() + window;
+    if (closed_ > 0 || changes_before(end)) return;
     const std::size_t ends = std::ranges::count_if(progress_, [&](const Progress& progress) {
       return progress.index != kNone && progress.left < progress.rate * (end - progress.since).seconds();
     });
@@ -212,7 +233,7 @@ class ListRun {
     double most_saved = 0;
     for (int count = 0; count < kMostWindows && most_saved - saved < kSwitchCost; ++count) {
       const std::size_t before = events();
-      if (window == Duration() || !cross(windows, window)) break;
+      if (window == Duration() || changes_before(now_ + window) || !cross(windows, window)) break;
       saved += (events() - before) * reach * kExactCost - 1;
       most_saved = std::max(most_saved, saved);
       report();
@@ -244,6 +265,7 @@ class ListRun {
 
   std::vector<double> capacities_;
   std::vector<ListedFlow> flows_;
+  std::vector<CapacityChange> changes_;  // in order of time
   ListOptions options_;
   std::vector<std::uint32_t> order_;  // of start
   std::vector<FlowId> flow_of_;       // by place in the list, while it runs
@@ -251,6 +273,8 @@ class ListRun {
   Finishes finishes_;
   std::size_t started_ = 0;
   std::size_t finished_ = 0;
+  std::size_t changed_ = 0;
+  int closed_ = 0;  // resources that have no capacity just now
   Duration now_;
   std::vector<Progress> progress_;  // by flow
   Sharing sharing_;                 // is told of every start and finish, but solves only between windows

@@ -18,9 +18,17 @@ struct ListedFlow {
   Duration start;
 };
 
+// A capacity may fall to zero, but must then rise again, and may never be more than it was at first.
+struct CapacityChange {
+  Duration time;
+  ResourceId resource = kNone;
+  double capacity = 0;
+};
+
 struct FlowList {
   std::vector<double> capacities;  // by resource
   std::vector<ListedFlow> flows;
+  std::vector<CapacityChange> changes = {};
 };
 
 inline constexpr double kUsualTolerance = 0.01;

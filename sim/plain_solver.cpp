@@ -43,6 +43,10 @@ std::vector<Duration> finish_plainly(const FlowList& list) {
   std::multimap<double, std::size_t> to_start;
   for (std::size_t f = 0; f < list.flows.size(); ++f) to_start.emplace(list.flows[f].start.seconds(), f);
 
+  std::multimap<double, CapacityChange> to_change;
+  for (const CapacityChange& change : list.changes) to_change.emplace(change.time.seconds(), change);
+
+  std::vector<double> capacities = list.capacities;
   std::vector<Duration> finishes(list.flows.size());
   std::vector<std::size_t> running;
   std::vector<Demand> demands;
@@ -53,8 +57,11 @@ std::vector<Duration> finish_plainly(const FlowList& list) {
       demands.push_back(list.flows[running.back()].demand);
       left.push_back(list.flows[running.back()].amount);
     }
-    const std::vector<double> rates = solve_plainly(list.capacities, demands);
+    for (; !to_change.empty() && to_change.begin()->first <= now; to_change.erase(to_change.begin()))
+      capacities[to_change.begin()->second.resource] = to_change.begin()->second.capacity;
+    const std::vector<double> rates = solve_plainly(capacities, demands);
     double step = to_start.empty() ? kUnlimited : to_start.begin()->first - now;
+    if (!to_change.empty()) step = std::min(step, to_change.begin()->first - now);
     for (std::size_t i = 0; i < running.size(); ++i) step = std::min(step, left[i] / rates[i]);
     now += step;
     for (std::size_t i = running.size(); i-- > 0;) {

@@ -20,8 +20,15 @@ bool Sharing::Resource::contended() const { return wanted > capacity * (1 + kRou
 
 ResourceId Sharing::add_resource(double capacity) {
   if (!(capacity > 0) || std::isinf(capacity)) throw std::invalid_argument("a capacity must be positive and finite");
-  resources_.push_back({.capacity = capacity});
+  resources_.push_back({.capacity = capacity, .first_capacity = capacity});
   return resources_.size() - 1;
+}
+
+void Sharing::set_capacity(ResourceId id, double capacity) {
+  if (!(capacity >= 0 && capacity <= resources_.at(id).first_capacity))
+    throw std::invalid_argument("a capacity can be changed only to between zero and what it was at first");
+  resources_[id].capacity = capacity;
+  for (const User& user : resources_[id].users) wait(user.flow);
 }
 
 DemandId Sharing::add_demand(Demand demand) {
@@ -34,7 +41,7 @@ void Sharing::replace_demand(DemandId id, Demand demand) {
   demand.uses = merged(std::move(demand.uses));
   for (const Use& use : demand.uses) {
     if (!(use.per_unit > 0)) throw std::invalid_argument("the use of a resource must be positive");
-    demand.cap = std::min(demand.cap, resources_.at(use.resource).capacity / use.per_unit);
+    demand.cap = std::min(demand.cap, resources_.at(use.resource).first_capacity / use.per_unit);
   }
   if (!(demand.weight > 0 && demand.cap > 0) || std::isinf(demand.cap)) {
     throw std::invalid_argument("a demand needs a positive weight, and a positive cap or a resource");
@@ -56,13 +63,20 @@ FlowId Sharing::start(DemandId demand) {
   std::vector<std::uint32_t>& places = places_[id];
   if (places.size() < asked.uses.size()) places.resize(asked.uses.size());
   std::uint32_t index = 0;
+  bool held_back = false;
   for (const Use& use : asked.uses) {
     Resource& resource = resources_[use.resource];
     places[index] = resource.users.size();
     resource.users.push_back({id, index++});
     resource.wanted += use.per_unit * asked.cap;
+    held_back |= resource.contended();
   }
-  wait(id);
+  if (held_back) {
+    wait(id);
+  } else {
+    flows_[id].rate = asked.cap;
+    unhindered_.push_back(id);
+  }
   return id;
 }
 
@@ -108,6 +122,11 @@ std::span<const FlowId> Sharing::update() {
     for (const FlowId id : waiting_) highest = std::max(highest, flows_[id].priority);
     solve(highest);
   }
+  for (const FlowId id : unhindered_) {
+    Flow& flow = flows_[id];
+    if (flow.demand != kNone && std::exchange(flow.state, State::settled) == State::fixed) opened_.push_back(id);
+  }
+  unhindered_.clear();
   for (const FlowId id : opened_) flows_[id].state = State::fixed;
   return opened_;
 }

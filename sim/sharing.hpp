@@ -22,6 +22,8 @@ class Sharing {
   Sharing& operator=(const Sharing&) = delete;
 
   ResourceId add_resource(double capacity);
+  // It may be zero, but no more than it was at first.
+  void set_capacity(ResourceId id, double capacity);
   // Registered once, and shared by any number of flows. It needs a cap or a resource.
   DemandId add_demand(Demand demand);
   // Puts another in the place of one that no flow has any more.
@@ -59,6 +61,7 @@ class Sharing {
   };
   struct Resource {
     double capacity = 0;
+    double first_capacity = 0;
     double wanted = 0;  // by its flows, each at its rate alone
     std::vector<User> users;
     // Scratch of one solve.
@@ -96,6 +99,7 @@ class Sharing {
   std::vector<std::vector<std::uint32_t>> places_;  // by flow and use: where it is in the resource's users
   std::vector<FlowId> free_flows_;
   std::vector<FlowId> waiting_;
+  std::vector<FlowId> unhindered_;  // started since the last update on resources with room, so at their caps
   std::vector<ResourceId> relieved_;
   // Scratch of one update.
   std::vector<FlowId> opened_;

@@ -21,6 +21,20 @@ TEST_CASE("Timers fire in order of time, then of setting") {
   CHECK(engine.now() == seconds(2));
 }
 
+TEST_CASE("A running flow follows a change of capacity, and of its pace") {
+  Engine engine;
+  const ResourceId link = engine.add_resource(10);
+  const DemandId demand = engine.add_demand({.uses = {{link}}});
+  engine.start(demand, 100, {});
+  // It moves 10, then nothing, then 4, then 2 at half its pace, and the other 84 at 5 a second.
+  engine.set_timer(seconds(1), [&] { engine.set_capacity(link, 0); });
+  engine.set_timer(seconds(2), [&] { engine.set_capacity(link, 4); });
+  engine.set_timer(seconds(3), [&] { engine.set_pace(demand, 0.5); });
+  engine.set_timer(seconds(4), [&] { engine.set_capacity(link, 10); });
+  engine.run();
+  CHECK(engine.now().seconds() == near(4 + 84.0 / 5));
+}
+
 TEST_CASE("A cancelled timer never fires, and a spent handle cancels nothing") {
   Engine engine;
   std::string order;

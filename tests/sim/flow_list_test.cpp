@@ -55,6 +55,12 @@ TEST_CASE("Listed flows finish when the plain solver says") {
       list.flows.push_back({testing::random_demand(random, list.capacities.size()), random.real(1, 100),
                             seconds(random.integer(0, 20))});
     }
+    for (int count = seed % 2 * random.integer(1, 20); count > 0; --count) {
+      const auto link = static_cast<ResourceId>(random.integer(0, std::ssize(list.capacities) - 1));
+      const Duration start = seconds(random.integer(0, 30));
+      list.changes.push_back({start, link, list.capacities[link] * random.pick({0.0, 0.1, 0.7})});
+      list.changes.push_back({start + seconds(random.integer(1, 10)), link, list.capacities[link]});
+    }
     // So few flows are never worth a window.
     const Finishes finishes = finish_times(list, {.tolerance = random.pick({0.0, 0.5})});
     CHECK(finishes.exact);
@@ -78,6 +84,18 @@ TEST_CASE("Crowded exchanges are crossed in windows, and every flow stays within
     }
   }
   CHECK(windowed >= 20);
+}
+
+TEST_CASE("Windows keep to the capacities of their time") {
+  for (const double share : {0.0, 0.3}) {
+    testing::Random random(2);
+    FlowList list = random_exchange(random, 32);
+    const Duration end = std::ranges::max(finish_times(list).times);
+    list.changes = {{end * 0.5, 3, list.capacities[3] * share}, {end * 0.8, 3, list.capacities[3]}};
+    const Finishes finishes = finish_times(list, {kUsualTolerance});
+    CHECK_FALSE(finishes.exact);
+    CHECK(worst_difference(list, finishes.times, finish_times(list).times) < kUsualTolerance);
+  }
 }
 
 TEST_CASE("Short flows that start in a crowd are not swallowed by its windows") {
