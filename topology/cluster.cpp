@@ -76,7 +76,7 @@ Cluster::NodeWire Cluster::locate(WireId id) const {
 }
 
 Wire Cluster::wire(WireId id) const {
-  if (id >= uplink_wire(0)) return {fabric_.kind(id - uplink_wire(0)), fabric_.rate(id - uplink_wire(0))};
+  if (is_uplink(id)) return {fabric_.kind(id - uplink_wire(0)), fabric_.rate(id - uplink_wire(0))};
   const NodeWire at = locate(id);
   const auto degraded = flaws_.wire_shares.find(id);
   const double share = degraded == flaws_.wire_shares.end() ? 1 : degraded->second;
@@ -84,6 +84,18 @@ Wire Cluster::wire(WireId id) const {
     return {LinkKind::port, at.type.nic_rate((at.index - link_wires(at.type)) / 2) * share};
   const Link& link = at.type.spec().links[at.index / 2];
   return {link.kind, link.rate * share};
+}
+
+WireEnds Cluster::ends(WireId id) const {
+  WireEnds ends = {DeviceKind::nic, std::nullopt};
+  if (!is_uplink(id)) {
+    const NodeWire at = locate(id);
+    const NodeSpec& node = at.type.spec();
+    if (at.index < link_wires(at.type))
+      ends = {node.devices[node.links[at.index / 2].a].kind, node.devices[node.links[at.index / 2].b].kind};
+  }
+  // Every link has two wires, and the second runs backwards.
+  return id % 2 == 0 ? ends : WireEnds{ends.to, ends.from};
 }
 
 std::vector<Rank> Cluster::gpus_beside(WireId id) const {
@@ -107,7 +119,7 @@ std::vector<Rank> Cluster::gpus_beside(WireId id) const {
 }
 
 std::string Cluster::wire_name(WireId id) const {
-  if (id >= uplink_wire(0)) return fabric_.name(id - uplink_wire(0));
+  if (is_uplink(id)) return fabric_.name(id - uplink_wire(0));
   const NodeWire at = locate(id);
   const std::vector<Device>& devices = at.type.spec().devices;
   const std::string prefix = node_count() > 1 ? fmt::format("node{} ", at.node) : "";

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,15 @@ using WireId = std::uint32_t;
 struct Wire {
   LinkKind kind = LinkKind::pcie;
   sim::Bandwidth rate;
+};
+
+// The kinds of device that a wire leaves and enters. In the fabric the upper end is empty, and the lower counts as a
+// NIC.
+struct WireEnds {
+  std::optional<DeviceKind> from;
+  std::optional<DeviceKind> to;
+
+  auto operator<=>(const WireEnds&) const = default;
 };
 
 struct NodeGroup {
@@ -76,8 +86,10 @@ class Cluster {
   WireId port_wire(const Place& place, int nic, bool outgoing) const;
   WireId uplink_wire(std::uint32_t uplink) const { return starts_.back().wire + uplink; }
   WireId wire_count() const { return uplink_wire(fabric_.uplink_count()); }
+  bool is_uplink(WireId id) const { return id >= uplink_wire(0) && id < wire_count(); }
 
   Wire wire(WireId id) const;
+  WireEnds ends(WireId id) const;
   // "node3 gpu0 > switch0"
   std::string wire_name(WireId id) const;
   // Of a wire in a node: the GPUs at its ends, or those that are nearest to its NIC, or else all of the node's.

@@ -7,8 +7,8 @@
 #include <fmt/format.h>
 
 #include "hopcast/cost_models/collectives/extrapolated_graph.hpp"
+#include "hopcast/cost_models/collectives/hierarchical.hpp"
 #include "hopcast/cost_models/collectives/stepwise.hpp"
-#include "hopcast/cost_models/collectives/wiring_size.hpp"
 
 namespace hopcast::cost_models {
 namespace {
@@ -56,24 +56,17 @@ CollectiveBenchmark::CollectiveBenchmark(const Platform& platform, CollectiveOp 
     : platform_(platform), op_(op), comm_(everyone(platform)), tuner_(platform.library().tuner(platform, comm_)) {}
 
 // Reduce-scatter within each node, the operation itself among the GPUs of each rail, and all-gather within.
-std::vector<CollectiveBenchmark::Phase> CollectiveBenchmark::hierarchical_phases() const {
-  check_wiring_size(comm_, Algorithm::hierarchical);
-  const std::size_t local = comm_.domains[0].ranks.size();
-  std::vector<CommunicatorLayout> nodes;
-  std::vector<CommunicatorLayout> rails;
-  for (const Domain& domain : comm_.domains) nodes.push_back(lay_out_communicator(platform_, domain.ranks));
-  for (std::size_t rail = 0; rail < local; ++rail) {
-    std::vector<Rank> ranks;
-    for (const Domain& domain : comm_.domains) ranks.push_back(domain.ranks[rail]);
-    rails.push_back(lay_out_communicator(platform_, ranks));
-  }
-  std::vector<Phase> list;
-  const auto add = [&](CollectiveOp op, double share, const std::vector<CommunicatorLayout>& comms) {
-    list.push_back({op, share, comms[0], wire_rings(platform_, comms, op)});
+std::vector<CollectiveBenchmark::Phase> CollectiveBenchmark::hierarchical_phases(bool exact) const {
+  const auto within_nodes = [&](CollectiveOp op) -> Phase {
+    return {op, 1, lay_out_communicator(platform_, comm_.domains[0].ranks),
+            exact ? wire_each_node(platform_, comm_, op) : extrapolated_nodes(platform_, comm_, op)};
   };
-  if (op_ != CollectiveOp::all_gather) add(CollectiveOp::reduce_scatter, 1, nodes);
-  add(op_, 1.0 / local, rails);
-  if (op_ != CollectiveOp::reduce_scatter) add(CollectiveOp::all_gather, 1, nodes);
+  std::vector<Phase> list;
+  if (op_ != CollectiveOp::all_gather) list.push_back(within_nodes(CollectiveOp::reduce_scatter));
+  list.push_back({op_, 1.0 / comm_.domains[0].ranks.size(), rail_of(platform_, comm_, 0),
+                  exact ? wire_each_rail(platform_, comm_, op_) : extrapolated_rails(platform_, comm_, op_)});
+  if (op_ != CollectiveOp::reduce_scatter) list.push_back(within_nodes(CollectiveOp::all_gather));
+  for (Phase& phase : list) phase.tuner = platform_.library().tuner(platform_, phase.comm.value());
   return list;
 }
 
@@ -82,7 +75,7 @@ const std::vector<CollectiveBenchmark::Phase>& CollectiveBenchmark::phases(Algor
     throw input::Error("--exact", fmt::format("an all_to_all is limited to {} GPUs", kMostExactPeers));
   }
   std::vector<Phase>& list = phases_[{algorithm, exact}];
-  if (list.empty() && algorithm == Algorithm::hierarchical) list = hierarchical_phases();
+  if (list.empty() && algorithm == Algorithm::hierarchical) list = hierarchical_phases(exact);
   if (list.empty())
     list.push_back(
         {op_, 1, std::nullopt,
@@ -127,7 +120,6 @@ Choice CollectiveBenchmark::choose(sim::Bytes size, const BenchmarkOptions& opti
 
 BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions& options) {
   check(options);
-  const bool is_hierarchical = options.algorithm == Algorithm::hierarchical;
   const bool is_blocking = options.pacing == Pacing::blocking;
   BenchmarkPoint point = {.size = size};
   const Choice whole = choose(size, options);
@@ -137,10 +129,7 @@ BenchmarkPoint CollectiveBenchmark::run(sim::Bytes size, const BenchmarkOptions&
   for (const Phase& phase : list) {
     const CommunicatorLayout& comm = phase.comm ? *phase.comm : comm_;
     const sim::Bytes part = size * phase.size_share;
-    Choice choice =
-        is_hierarchical
-            ? platform_.library().tuner(platform_, comm)->choose(phase.op, part, Algorithm::ring, options.protocol)
-            : whole;
+    Choice choice = phase.tuner ? phase.tuner->choose(phase.op, part, Algorithm::ring, options.protocol) : whole;
     if (options.channels) {
       const int most = is_pairwise(op_) ? *options.channels : tuner_->most_channels(phase.op, choice.protocol, part);
       choice.channels = std::min(*options.channels, most);

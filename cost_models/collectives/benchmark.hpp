@@ -69,10 +69,11 @@ class CollectiveBenchmark {
     double size_share = 1;
     std::optional<CommunicatorLayout> comm;  // the first of several that run side by side; empty for the whole
     AlgorithmGraph graph;
+    std::unique_ptr<const Tuner> tuner = {};  // of `comm`, to which it refers
   };
 
   const std::vector<Phase>& phases(Algorithm algorithm, bool exact);
-  std::vector<Phase> hierarchical_phases() const;
+  std::vector<Phase> hierarchical_phases(bool exact) const;
   void check(const BenchmarkOptions& options) const;
   Choice choose(sim::Bytes size, const BenchmarkOptions& options) const;
   sim::Duration host_time(Launch launch) const;

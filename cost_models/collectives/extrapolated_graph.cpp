@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "hopcast/cost_models/collectives/fullest_uplink.hpp"
+#include "hopcast/cost_models/collectives/hierarchical.hpp"
 #include "hopcast/cost_models/collectives/sampled_domains.hpp"
 #include "hopcast/cost_models/collectives/uniform_pat.hpp"
 #include "hopcast/cost_models/collectives/wiring_size.hpp"
@@ -51,14 +52,35 @@ Journey journey_of(const Platform& platform, const CommunicatorLayout& comm, Col
   return journey;
 }
 
+// Up to so many are wired in full within a second, which is exact whatever their links.
+constexpr int kRanksWiredInFull = 4096;
+
 bool is_regular(const Platform& platform, const CommunicatorLayout& comm) {
-  // Up to so many are wired in full within a second, which is exact whatever their links.
-  constexpr int kFewRanks = 4096;
   const topology::Cluster& cluster = platform.cluster();
-  const bool has_like_links = cluster.flaws().links == 0 && cluster.fabric().uplink_count() == 0;
   const auto is_like_first = [&](const Domain& domain) { return domain.ranks.size() == comm.domains[0].ranks.size(); };
-  return comm.size == cluster.gpu_count() && cluster.spec().groups.size() == 1 &&
-         (has_like_links || comm.size > kFewRanks) && std::ranges::all_of(comm.domains, is_like_first);
+  return cluster.spec().groups.size() == 1 && std::ranges::all_of(comm.domains, is_like_first);
+}
+
+// How many domains stand for all of them. With none, it is wired in full.
+int domains_to_sample(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op) {
+  constexpr int kUsual = 16;
+  // So many give each type of node its share of the hops. They also leave an all-to-all's local peers few beside the
+  // remote ones, with which they share links unless the node has NVSwitch.
+  constexpr int kMany = 128;
+  const topology::Cluster& cluster = platform.cluster();
+  const bool has_uplinks = cluster.fabric().uplink_count() > 0;
+  const bool has_flaws = cluster.flaws().links > 0;
+  const bool is_all_to_all = op == CollectiveOp::all_to_all;
+  const bool is_mixed = !is_regular(platform, comm);
+  // Which links are the worst is found only among nodes of one type.
+  if (comm.size < cluster.gpu_count() || (is_mixed && (has_flaws || (is_all_to_all && has_uplinks)))) return 0;
+
+  const bool lacks_nvswitch = comm.domains[0].ranks.size() > 1 && !comm.domains[0].on_nvswitch;
+  const bool needs_many = is_mixed || (is_all_to_all && lacks_nvswitch);
+  const int few = is_all_to_all ? kUsual / 2 : kUsual;
+  const int kept = needs_many ? kMany : few;
+  const bool is_nearly_exact = !needs_many && !has_uplinks && !has_flaws;
+  return std::ssize(comm.domains) > 2L * kept && (is_nearly_exact || comm.size > kRanksWiredInFull) ? kept : 0;
 }
 
 double slowest_of(const AlgorithmGraph& graph) { return std::ranges::max(graph.stages, {}, &Stage::crowded).crowded; }
@@ -157,7 +179,9 @@ void add_degraded_links(AlgorithmGraph& graph, const Platform& platform, const C
   topology::Cluster unblocked(std::move(spec));
   unblocked.set_flaws(platform.cluster().flaws());
   const CommunicatorLayout few = worst_domains(platform, comm, kept);
-  AlgorithmGraph flawed = wire({unblocked, platform.machine().profile()}, few, op, algorithm);
+  const Platform without_uplinks(unblocked, platform.machine().profile());
+  AlgorithmGraph flawed = algorithm == Algorithm::hierarchical ? wire_each_rail(without_uplinks, few, op)
+                                                               : wire(without_uplinks, few, op, algorithm);
   if (op == CollectiveOp::all_to_all)
     add_peers(flawed, few.size, comm.size, static_cast<double>(comm.domains[0].ranks.size()));
   if (flawed.bottleneck >= unblocked.wire_count()) flawed.bottleneck = graph.bottleneck;
@@ -176,24 +200,48 @@ void add_degraded_links(AlgorithmGraph& graph, const Platform& platform, const C
   }
 }
 
+void add_slowest_links(AlgorithmGraph& graph, const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op,
+                       Algorithm algorithm, int kept) {
+  if (const std::optional<FullestUplink> uplink = fullest_uplink(platform, comm, op, algorithm))
+    add_uplink(graph, *uplink);
+  if (platform.cluster().flaws().links > 0) add_degraded_links(graph, platform, comm, op, algorithm, kept);
+}
+
 }  // namespace
 
 AlgorithmGraph extrapolated_graph(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op,
                                   Algorithm algorithm) {
   if (algorithm == Algorithm::pat && has_uniform_pat(platform, comm)) return uniform_pat(platform, comm);
-  const bool is_all_to_all = op == CollectiveOp::all_to_all;
-  const int kept = is_all_to_all ? 8 : 16;
-  // Without NVLink, an all-to-all's local peers share links with the remote ones.
-  if (std::ssize(comm.domains) <= 2L * kept || !traits_of(algorithm).extrapolates || !is_regular(platform, comm) ||
-      (is_all_to_all && comm.domains[0].ranks.size() > 1 && !comm.domains[0].on_nvswitch)) {
+  const int kept = traits_of(algorithm).extrapolates ? domains_to_sample(platform, comm, op) : 0;
+  if (kept == 0) {
     check_wiring_size(comm, algorithm);
     return wire(platform, comm, op, algorithm);
   }
   AlgorithmGraph graph = is_tree(algorithm) ? extrapolated_tree(platform, comm, op, algorithm, kept)
                                             : extrapolated_chain(platform, comm, op, algorithm, kept);
-  if (const std::optional<FullestUplink> uplink = fullest_uplink(platform, comm, op, algorithm))
-    add_uplink(graph, *uplink);
-  if (platform.cluster().flaws().links > 0) add_degraded_links(graph, platform, comm, op, algorithm, kept);
+  add_slowest_links(graph, platform, comm, op, algorithm, kept);
+  return graph;
+}
+
+AlgorithmGraph extrapolated_nodes(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op) {
+  const int kept = domains_to_sample(platform, comm, op);
+  if (kept == 0) return wire_each_node(platform, comm, op);
+  const bool is_flawed = platform.cluster().flaws().links > 0;
+  return wire_each_node(platform, is_flawed ? worst_domains(platform, comm, kept) : first_domains(platform, comm, kept),
+                        op);
+}
+
+AlgorithmGraph extrapolated_rails(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op) {
+  const int kept = domains_to_sample(platform, comm, op);
+  if (kept == 0) return wire_each_rail(platform, comm, op);
+  const CommunicatorLayout few = first_domains(platform, comm, kept);
+  AlgorithmGraph graph = wire_each_rail(platform, few, op);
+  lengthen_hops(graph, platform, journey_of(platform, few, op, Algorithm::ring),
+                journey_of(platform, comm, op, Algorithm::ring));
+  const int members = static_cast<int>(comm.domains.size());
+  graph.volume = bus_factor(op, members);
+  graph.ring_steps = graph.ring_steps / (static_cast<int>(few.domains.size()) - 1) * (members - 1);
+  add_slowest_links(graph, platform, comm, op, Algorithm::hierarchical, kept);
   return graph;
 }
 

@@ -12,5 +12,8 @@ namespace hopcast::cost_models {
 // Enough of an algorithm graph to time the collective alone, but not to run it or to share its links.
 AlgorithmGraph extrapolated_graph(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op,
                                   Algorithm algorithm);
+// The same for the phases of a hierarchical collective.
+AlgorithmGraph extrapolated_nodes(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op);
+AlgorithmGraph extrapolated_rails(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op);
 
 }  // namespace hopcast::cost_models

@@ -30,7 +30,7 @@ class UplinkLoads {
   void add(const Path& path, double share) {
     fullest_.longest_latency = std::max(fullest_.longest_latency, path.latency);
     for (const Load& load : path.loads) {
-      if (load.resource < cluster_.uplink_wire(0) || load.resource >= cluster_.wire_count()) continue;
+      if (!cluster_.is_uplink(load.resource)) continue;
       const std::size_t uplink = load.resource - cluster_.uplink_wire(0);
       if (at_once_[uplink] == 0) in_use_.push_back(uplink);
       loads_[uplink] += load.per_byte * share;
@@ -70,6 +70,16 @@ void load_rings(UplinkLoads& loads, const CommunicatorLayout& comm) {
     if (loads.share_leaves(comm.domains[from], next)) continue;
     for (int lane = 0; lane < comm.lanes; ++lane)
       loads.add(gateway_of(comm, comm.domains[from], lane), gateway_of(comm, next, lane), lane, 1.0 / comm.lanes);
+  }
+}
+
+void load_rails(UplinkLoads& loads, const Platform& platform, const CommunicatorLayout& comm) {
+  for (std::size_t from = 0; from < comm.domains.size(); ++from) {
+    const Domain& home = comm.domains[from];
+    const Domain& next = comm.domains[(from + 1) % comm.domains.size()];
+    if (loads.share_leaves(home, next)) continue;
+    for (std::size_t place = 0; place < home.ranks.size(); ++place)
+      loads.add(connect_peers(platform, home, home.ranks[place], next.ranks[place], 0).path, 1);
   }
 }
 
@@ -118,7 +128,7 @@ std::optional<FullestUplink> of_all_to_all(const Platform& platform, const Commu
   const double node_rate = type.nic_count() * type.nic_rate(0).bytes_per_second();
   std::optional<FullestUplink> fullest;
   for (const Load& load : farthest.loads) {
-    if (load.resource < cluster.uplink_wire(0) || load.resource >= cluster.wire_count()) continue;
+    if (!cluster.is_uplink(load.resource)) continue;
     const topology::LinkKind kind = cluster.wire(load.resource).kind;
     const double beneath = kind == topology::LinkKind::leaf ? fabric.nodes_per_leaf : fabric.nodes_per_pod;
     double rate = beneath * node_rate / fabric.oversubscription;
@@ -141,6 +151,7 @@ std::optional<FullestUplink> fullest_uplink(const Platform& platform, const Comm
   UplinkLoads loads(platform);
   if (op == CollectiveOp::send_recv) load_neighbours(loads, platform, comm);
   if (algorithm == Algorithm::ring) load_rings(loads, comm);
+  if (algorithm == Algorithm::hierarchical) load_rails(loads, platform, comm);
   if (algorithm == Algorithm::tree || algorithm == Algorithm::nvls_tree) load_trees(loads, comm);
   return loads.result();
 }

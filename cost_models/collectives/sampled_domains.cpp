@@ -1,6 +1,7 @@
 #include "hopcast/cost_models/collectives/sampled_domains.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -13,18 +14,37 @@ int domain_with(const Platform& platform, const CommunicatorLayout& comm, topolo
 }
 
 CommunicatorLayout some_domains(const CommunicatorLayout& comm, const std::vector<int>& chosen) {
-  CommunicatorLayout few = {static_cast<int>(chosen.size() * comm.domains[0].ranks.size()), {}, comm.lanes};
+  CommunicatorLayout few = {0, {}, comm.lanes};
   for (const int index : chosen) {
     // The shifts of the lanes must still take turns.
-    const int lane_shift = comm.domains[few.domains.size() % 2].lane_shift;
-    few.domains.emplace_back(comm.domains[index]).lane_shift = lane_shift;
+    const bool keeps_turn = index % 2 == std::ssize(few.domains) % 2;
+    const int neighbour = index > 0 ? index - 1 : 1;
+    few.domains.emplace_back(comm.domains[index]).lane_shift = comm.domains[keeps_turn ? index : neighbour].lane_shift;
+    few.size += static_cast<int>(comm.domains[index].ranks.size());
   }
   return few;
+}
+
+// A run of like domains has its share of the count, and at least so many that some lie between two of their own kind.
+std::vector<int> first_of_each_kind(const Platform& platform, const CommunicatorLayout& comm, int count) {
+  constexpr int kLeastOfKind = 4;
+  const auto kind_of = [&](const Domain& domain) {
+    return std::pair(platform.cluster().place(domain.ranks[0]).group, domain.ranks.size());
+  };
+  const int all = static_cast<int>(comm.domains.size());
+  std::vector<int> chosen;
+  for (int first = 0, end = 0; first < all; first = end) {
+    while (end < all && kind_of(comm.domains[end]) == kind_of(comm.domains[first])) ++end;
+    const int share = std::max(kLeastOfKind, static_cast<int>(std::lround(1.0 * count * (end - first) / all)));
+    for (int index = first; index < std::min(end, first + share); ++index) chosen.push_back(index);
+  }
+  return chosen;
 }
 
 }  // namespace
 
 CommunicatorLayout first_domains(const Platform& platform, const CommunicatorLayout& comm, int count) {
+  if (platform.cluster().flaws().links == 0) return some_domains(comm, first_of_each_kind(platform, comm, count));
   std::set<int> flawed;
   for (const auto& [wire, share] : platform.cluster().flaws().wire_shares)
     flawed.insert(domain_with(platform, comm, wire));

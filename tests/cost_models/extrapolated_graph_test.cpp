@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/cost_models/collectives/hierarchical.hpp"
 #include "hopcast/cost_models/collectives/timing.hpp"
 #include "hopcast/cost_models/collectives/tuner.hpp"
 #include "tests/fixtures.hpp"
@@ -59,22 +60,44 @@ TEST_CASE("A large collective takes as long when extrapolated as when laid on ev
   CHECK(compared == claimed);
 }
 
-TEST_CASE("A large collective is extrapolated with its fullest uplink and its degraded links", "[large]") {
+// Against the full wiring, from a size that latency bounds to one that the links do.
+void check_close(const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op, Algorithm algorithm,
+                 const AlgorithmGraph& brief, const AlgorithmGraph& full, double tolerance) {
+  const Tuner tuner(platform, comm);
+  CHECK(brief.loads.size() < full.loads.size() / 4);
+  for (const double bytes : {1e3, 1e6, 3e7, 1e9, 16e9}) {
+    CAPTURE(name_of(op), name_of(algorithm), bytes);
+    const Choice choice = tuner.choose(op, sim::Bytes(bytes), algorithm);
+    const double ratio = time_collective(platform, comm, brief, op, choice, sim::Bytes(bytes)).alone /
+                         time_collective(platform, comm, full, op, choice, sim::Bytes(bytes)).alone;
+    CHECK(ratio == testing::near(1, tolerance));
+  }
+}
+
+TEST_CASE("A large collective is extrapolated with its fullest uplink, its degraded links and each type of node",
+          "[large]") {
   const Profile profile = Profile::defaults();
+  const std::string like = R"("gpu": "h100-sxm", "nodes": 576, )";
+  const auto mixed = [](const std::string& first, const std::string& second) {
+    return R"("node_types": [{"gpu": )" + first + R"(}, {"gpu": )" + second + "}]";
+  };
   // Hashes differ between the two, and so may the worst of their collisions.
-  const auto [fabric, tolerance] = GENERATE(table<std::string, double>({
-      {R"("oversubscription": 4)", 0.01},
-      {R"("oversubscription": 8, "nodes_per_leaf": 8, "fabric": "fat-tree")", 0.02},
-      {R"("nodes_per_pod": 128, "pod_oversubscription": 7)", 0.01},
-      {R"("nodes_per_site": 288, "site_gbps": 400, "site_round_trip_ms": 2)", 0.05},
-      {R"("routing": "ecmp", "fabric": "fat-tree")", 0.15},
-      {R"("degraded_links": {"node3/nic0": 0.5, "node400/nic0": 0.2, "node77/gpu2/nvswitch": 0.3})", 0.1},
-      {R"("degraded_links": {"node0/nic0": 0.25})", 0.1},
+  const auto [file, tolerance] = GENERATE_COPY(table<std::string, double>({
+      {like + R"("oversubscription": 4)", 0.01},
+      {like + R"("oversubscription": 8, "nodes_per_leaf": 8, "fabric": "fat-tree")", 0.02},
+      {like + R"("nodes_per_pod": 128, "pod_oversubscription": 7)", 0.01},
+      {like + R"("nodes_per_site": 288, "site_gbps": 400, "site_round_trip_ms": 2)", 0.05},
+      {like + R"("routing": "ecmp", "fabric": "fat-tree")", 0.15},
+      {like + R"("degraded_links": {"node3/nic0": 0.5, "node400/nic0": 0.2, "node77/gpu2/nvswitch": 0.3})", 0.1},
+      {like + R"("degraded_links": {"node0/nic0": 0.25})", 0.1},
+      {R"("gpu": "l40s", "gpus_per_node": 8, "nodes": 576)", 0.05},
+      {mixed(R"("h100-sxm", "nodes": 400)", R"("a100-sxm-80gb", "nodes": 176)"), 0.05},
+      {mixed(R"("h100-sxm", "nodes": 570)", R"("l40s", "gpus_per_node": 4, "nodes": 7)"), 0.05},
   }));
-  const topology::Cluster cluster = testing::cluster(R"("gpu": "h100-sxm", "nodes": 576, )" + fabric);
+  CAPTURE(file);
+  const topology::Cluster cluster = testing::cluster(file);
   const Platform platform(cluster, profile);
   const CommunicatorLayout comm = all_ranks_of(platform);
-  const Tuner tuner(platform, comm);
   using enum CollectiveOp;
   for (const auto& [op, algorithm] : std::vector<std::pair<CollectiveOp, Algorithm>>{{all_gather, Algorithm::ring},
                                                                                      {broadcast, Algorithm::ring},
@@ -82,17 +105,18 @@ TEST_CASE("A large collective is extrapolated with its fullest uplink and its de
                                                                                      {all_reduce, Algorithm::nvls_tree},
                                                                                      {send_recv, Algorithm::direct},
                                                                                      {all_to_all, Algorithm::direct}}) {
-    const AlgorithmGraph brief = extrapolated_graph(platform, comm, op, algorithm);
-    const AlgorithmGraph full = wire(platform, comm, op, algorithm);
-    CHECK(brief.connections.size() < full.connections.size() / 5);
-    for (const double bytes : {1e3, 1e6, 3e7, 1e9, 16e9}) {
-      CAPTURE(fabric, name_of(op), name_of(algorithm), bytes);
-      const Choice choice = tuner.choose(op, sim::Bytes(bytes), algorithm);
-      const double ratio = time_collective(platform, comm, brief, op, choice, sim::Bytes(bytes)).alone /
-                           time_collective(platform, comm, full, op, choice, sim::Bytes(bytes)).alone;
-      CHECK(ratio == testing::near(1, tolerance));
-    }
+    if (!obstacle(platform, comm, op, algorithm).empty()) continue;
+    // A sample cannot keep the slow nodes in their places in the tree.
+    const bool is_mixed_tree = cluster.spec().groups.size() > 1 && op == all_reduce;
+    check_close(platform, comm, op, algorithm, extrapolated_graph(platform, comm, op, algorithm),
+                wire(platform, comm, op, algorithm), is_mixed_tree ? 0.16 : tolerance);
   }
+  if (!obstacle(platform, comm, all_reduce, Algorithm::hierarchical).empty()) return;
+  INFO("hierarchical");
+  check_close(platform, lay_out_communicator(platform, comm.domains[0].ranks), all_gather, Algorithm::ring,
+              extrapolated_nodes(platform, comm, all_gather), wire_each_node(platform, comm, all_gather), tolerance);
+  check_close(platform, rail_of(platform, comm, 0), all_reduce, Algorithm::ring,
+              extrapolated_rails(platform, comm, all_reduce), wire_each_rail(platform, comm, all_reduce), tolerance);
 }
 
 TEST_CASE("PAT on many like nodes has the loads and the times of its full wiring") {
