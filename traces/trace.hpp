@@ -173,6 +173,8 @@ struct Trace {
   bool staggered = false;
   bool graphed = false;         // each pass is one CUDA graph, so the host pays for nothing within it
   bool has_job_delays = false;  // its traffic waits for late ranks and behind other traffic, as a benchmark's does not
+  // In an expert exchange, each link is taken to carry as much as the busiest that does the same job.
+  bool loads_links_alike = false;
 };
 
 }  // namespace hopcast::traces

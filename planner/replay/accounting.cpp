@@ -102,6 +102,19 @@ class Accountant {
     return traffic;
   }
 
+  void take_off_never_sent(std::vector<LinkUse>& links) const {
+    const std::vector<Total> totals = totals_by_work();
+    for (sim::WorkId work = 0; work < factory_.count(); ++work) {
+      const WorkInfo& info = factory_.info(work);
+      if (info.group < 0) continue;
+      for (LinkUse& link : links) {
+        const auto added = info.price->never_sent.find(link.kind);
+        if (added != info.price->never_sent.end())
+          link.carried = link.carried - added->second * totals[work].count * folding_.groups[info.group].size;
+      }
+    }
+  }
+
  private:
   struct Total {
     Duration time;
@@ -306,6 +319,8 @@ Replay account(const traces::Trace& trace, const cost_models::Platform& platform
     for (std::size_t axis = 0; axis < split.exposed.size(); ++axis)
       result.split.exposed[axis] += split.exposed[axis] * share;
   }
+  if (trace.loads_links_alike) accountant.take_off_never_sent(result.links);
+  result.shortcuts.links_alike = trace.loads_links_alike;
   result.traffic = accountant.traffic(platform.machine());
   return result;
 }

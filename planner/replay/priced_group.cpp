@@ -12,6 +12,7 @@
 #include "hopcast/cost_models/experts/stepwise_exchange.hpp"
 #include "hopcast/cost_models/kernels.hpp"
 #include "hopcast/cost_models/links/host_work.hpp"
+#include "hopcast/planner/replay/busiest_alike.hpp"
 
 namespace hopcast::planner {
 
@@ -112,7 +113,7 @@ Price PricedGroup::over_nccl(CollectiveOp op, sim::Bytes size, traces::Pattern p
 }
 
 // Its volume is what it puts on its busiest link, so that it competes as a collective of as many channels would.
-Price PricedGroup::of_flow(const cost_models::AggregateFlow& flow) {
+Price PricedGroup::of_flow(const cost_models::AggregateFlow& flow, bool loads_links_alike) {
   const cost_models::FlowTime time = time_flow(platform_.machine(), flow);
   cost_models::AlgorithmGraph& graph = graphs_.emplace_back(cost_models::AlgorithmGraph{.loads = demand_of(flow).uses});
   double volume = 1;
@@ -123,6 +124,8 @@ Price PricedGroup::of_flow(const cost_models::AggregateFlow& flow) {
     const double seconds = load.per_unit / platform_.machine().capacity(load.resource);
     if (seconds > longest * (1 + 1e-9)) std::tie(longest, volume) = std::pair(seconds, load.per_unit);
   }
+  std::map<std::string_view, sim::Bytes> never_sent;
+  if (loads_links_alike) never_sent = raise_to_busiest_alike(graph.loads, platform_.machine());
   for (sim::Use& load : graph.loads) load.per_unit /= volume;
   return {.wiring = &graph,
           .timing = {.choice = {Algorithm::direct, cost_models::Protocol::simple, flow.sms},
@@ -130,7 +133,8 @@ Price PricedGroup::of_flow(const cost_models::AggregateFlow& flow) {
                      .latency = flow.handshake + flow.setup + flow.delay,
                      .cap = volume / std::max(flow.least_seconds, 1e-12),
                      .alone = flow.handshake + time.alone},
-          .limit = time.limit};
+          .limit = time.limit,
+          .never_sent = std::move(never_sent)};
 }
 
 Price PricedGroup::of_experts(const traces::ExpertExchange& exchange, const traces::Trace& trace) {
@@ -142,7 +146,7 @@ Price PricedGroup::of_experts(const traces::ExpertExchange& exchange, const trac
                                  name_of(spec.backend), members_.size(), cause));
   }
   const auto [request, flow] = step_exchange(*experts_, exchange, trace);
-  Price price = of_flow(flow);
+  Price price = of_flow(flow, trace.loads_links_alike);
   price.op = traces::kPhaseNames[exchange.phase];
   price.way = name_of(spec.backend);
   price.size = request.token * exchange.tokens * std::reduce(request.to_rank.begin(), request.to_rank.end());
@@ -160,7 +164,8 @@ const Price& PricedGroup::price(const Exchange& exchange, const traces::Trace& t
   const auto* tokens = std::get_if<traces::ExpertExchange>(&exchange);
   const traces::ExpertTraffic* traffic = tokens == nullptr ? nullptr : &traffic_of(*tokens, trace);
   const decltype(prices_)::key_type key = {exchange, traffic != nullptr ? traffic->exchange() : traces::ExchangeSpec(),
-                                           traffic != nullptr ? &traffic->routing() : nullptr};
+                                           traffic != nullptr ? &traffic->routing() : nullptr,
+                                           traffic != nullptr && trace.loads_links_alike};
   const std::scoped_lock lock(mutex_);
   if (const auto known = prices_.find(key); known != prices_.end()) return known->second;
   Price price;

@@ -45,6 +45,8 @@ struct Price {
   bool is_one_way = false;  // a send, in which only one of the two members is busy
   cost_models::Waits waits;
   sim::Duration job_delay;  // what those add to the latency and the whole time of `timing`
+  // By kind of link: the bytes that loading links alike has added to its wiring.
+  std::map<std::string_view, sim::Bytes> never_sent = {};
 };
 
 // One group of a communicator on the machine. Refers to `platform`, which must outlive it. Safe to share between
@@ -77,7 +79,7 @@ class PricedGroup {
  private:
   Price over_nccl(traces::CollectiveOp op, sim::Bytes size, traces::Pattern pattern, bool one_way);
   Price of_experts(const traces::ExpertExchange& exchange, const traces::Trace& trace);
-  Price of_flow(const cost_models::AggregateFlow& flow);
+  Price of_flow(const cost_models::AggregateFlow& flow, bool loads_links_alike = false);
 
   const cost_models::Platform& platform_;
   std::vector<traces::Rank> members_;
@@ -89,7 +91,7 @@ class PricedGroup {
   std::deque<cost_models::AlgorithmGraph> graphs_;
   std::map<std::tuple<cost_models::Algorithm, traces::CollectiveOp, bool>, const cost_models::AlgorithmGraph*>
       graph_of_;
-  std::map<std::tuple<Exchange, traces::ExchangeSpec, const traces::RoutingSpec*>, Price> prices_;
+  std::map<std::tuple<Exchange, traces::ExchangeSpec, const traces::RoutingSpec*, bool>, Price> prices_;
   std::mutex mutex_;
 };
 

@@ -66,10 +66,11 @@ struct LinkUse {
 
 // What a prediction of a large step left out. Each is zero where nothing was. docs/performance.md gives their errors.
 struct Shortcuts {
-  int micro_batches = 0;  // of the longer of the two short steps that it is extrapolated from
-  int replicas = 0;       // that were simulated, each alone, for their flaws or hashed routes
-  double excess = 0;      // the share of the step by which hashed routes may make it too long
-  double shortfall = 0;   // and by which flaws in several replicas may make it too short
+  int micro_batches = 0;     // of the longer of the two short steps that it is extrapolated from
+  int replicas = 0;          // that were simulated, each alone, for their flaws or hashed routes
+  double excess = 0;         // the share of the step by which hashed routes may make it too long
+  double shortfall = 0;      // and by which flaws in several replicas may make it too short
+  bool links_alike = false;  // under uneven routing, each link carries as much as the busiest that does the same job
 };
 
 struct Replay {

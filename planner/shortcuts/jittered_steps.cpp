@@ -44,7 +44,7 @@ double guessed_seconds(const std::vector<double>& slowdowns, const Usage& usage,
 
 JitteredSteps jittered_steps(const SimulatedStep& step, const topology::Cluster& real, Jitter jitter,
                              Fidelity fidelity) {
-  constexpr double kFewOperations = 1e7;
+  constexpr double kFewInAllSteps = 1e7;
   std::vector<std::vector<double>> draws(jitter.steps);
   tbb::parallel_for(0, jitter.steps,
                     [&](int index) { draws[index] = drawn_slowdowns(step.machine, real, jitter, index); });
@@ -60,7 +60,7 @@ JitteredSteps jittered_steps(const SimulatedStep& step, const topology::Cluster&
   std::iota(order.begin(), order.end(), 0);
   constexpr int kFewSteps = 5;
   if (fidelity != Fidelity::folded || jitter.steps <= kFewSteps ||
-      jitter.steps * step.traces.operations() <= kFewOperations) {
+      jitter.steps * step.traces.operations() <= kFewInAllSteps) {
     simulate(order);
     return {std::move(times), jitter.steps};
   }

@@ -7,8 +7,6 @@ namespace hopcast::planner {
 
 SimulatedStep simulate_step(const traces::Model& model, const traces::Job& job, const traces::Arrangement& arrangement,
                             PriceBook& book, Fidelity fidelity) {
-  // So many take about 10 ms, even if no two ranks fold.
-  constexpr double kFewOperations = 1e5;
   const topology::Cluster& cluster = book.platform().cluster();
   SimulatedStep step = {{model, job, arrangement, book, fidelity}};
   SoundTwin* const twin = fidelity == Fidelity::folded ? book.sound_twin() : nullptr;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "hopcast/planner/replay/busiest_alike.hpp"
 #include "hopcast/planner/replay/folded_run.hpp"
 #include "hopcast/planner/search/bound.hpp"
 
@@ -37,8 +38,17 @@ bool has_same_communicators(const traces::Trace& a, const traces::Trace& b) {
 StepTraces::StepTraces(const traces::Model& model, const traces::Job& job, const traces::Arrangement& arrangement,
                        PriceBook& book, Fidelity fidelity)
     : fidelity_(fidelity) {
+  generate(model, job, arrangement, book);
+  const bool is_uneven = job.ep > 1 && job.routing->skew != traces::Skew::balanced;
+  longest_.loads_links_alike = fidelity == Fidelity::folded && is_uneven && operations() > kFewOperations &&
+                               has_links_alike(book.platform().cluster());
+  if (shorter_) shorter_->loads_links_alike = longest_.loads_links_alike;
+}
+
+void StepTraces::generate(const traces::Model& model, const traces::Job& job, const traces::Arrangement& arrangement,
+                          PriceBook& book) {
   const int gpus = book.platform().cluster().gpu_count();
-  const bool may_shorten = fidelity == Fidelity::folded && arrangement.micro_batches.empty();
+  const bool may_shorten = fidelity_ == Fidelity::folded && arrangement.micro_batches.empty();
   if (const std::optional<ShortSteps> steps = may_shorten ? short_steps(model, job, gpus) : std::nullopt) {
     shorter_ = generate_trace(model, steps->shorter, gpus, arrangement);
     longest_ = generate_trace(model, steps->longer, gpus, arrangement);

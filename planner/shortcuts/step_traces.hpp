@@ -23,6 +23,9 @@ struct Usage {
   std::map<Wiring, double> volumes;
 };
 
+// So many take about 10 ms, even if no two ranks fold.
+inline constexpr double kFewOperations = 1e5;
+
 class StepTraces {
  public:
   StepTraces(const traces::Model& model, const traces::Job& job, const traces::Arrangement& arrangement,
@@ -36,6 +39,8 @@ class StepTraces {
   Replay run(const FoldedMachine& machine, Usage* usage = nullptr) const;
 
  private:
+  void generate(const traces::Model& model, const traces::Job& job, const traces::Arrangement& arrangement,
+                PriceBook& book);
   bool repeats_as_bound_does(const traces::Model& model, const ShortSteps& steps,
                              const traces::Arrangement& arrangement, PriceBook& book) const;
 

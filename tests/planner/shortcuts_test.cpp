@@ -69,11 +69,12 @@ double wire_bytes(const Replay& step) {
   return bytes;
 }
 
-void compare_with_unfolded(const Drawn& drawn, Errors& errors, int Shortcuts::*taken) {
+template <class Count>
+void compare_with_unfolded(const Drawn& drawn, Errors& errors, Count Shortcuts::*taken) {
   CAPTURE(drawn.machine, drawn.model, drawn.job);
   const Scenario given = testing::scenario(drawn.machine, drawn.model, drawn.job);
   const Replay quick = testing::predicted(given).step;
-  if (quick.shortcuts.*taken == 0) return;
+  if (quick.shortcuts.*taken == Count()) return;
   const Replay full = testing::predicted(given, Fidelity::unfolded).step;
   errors.add(quick.time.seconds(), full.time.seconds());
   for (const TimeSplit& split : {quick.split, quick.critical_path})
@@ -112,6 +113,27 @@ TEST_CASE("Shortcuts: a machine with hashed routes is as slow as its slowest rep
     compare_with_unfolded(drawn, errors, &Shortcuts::replicas);
   }
   errors.check("ECMP", 8, 0.01, 0.04);
+}
+
+TEST_CASE("Shortcuts: under uneven routing a step is as slow as if all links were like the busiest", "[large]") {
+  testing::Random random(5);
+  Errors errors;
+  for (int trial = 0; trial < testing::seed_count(12); ++trial) {
+    const int nodes = random.pick({2, 4});
+    const int tp = random.pick({1, 2});
+    const int pp = random.pick({1, 2});
+    const Drawn drawn = {
+        fmt::format(R"("gpu": "{}", "gpus_per_node": 8, "nics_per_node": {}, "nodes": {})",
+                    random.pick({"h100-sxm", "a100-sxm-80gb", "l40s", "mi300x"}), random.pick({2, 8}), nodes),
+        fmt::format(
+            R"("seq_len": {}, "global_batch": {}, "tp": {}, "pp": {}, "ep": {}, "zero": {}, "overlap_ep": {}, {})",
+            random.pick({1024, 4096}), 8 * nodes / tp / pp * 16, tp, pp,
+            std::min(8 * nodes / pp, random.pick({4, 8, 32})), random.pick({1, 3}), random.chance(0.5),
+            random.pick({R"("routing": "learned")", R"("zipf": 1)"})),
+        R"("hidden": 2048, "heads": 16, "vocab": 32000, "layers": 16, "experts": 64, "expert_ffn_hidden": 1024, "top_k": 4)"};
+    compare_with_unfolded(drawn, errors, &Shortcuts::links_alike);
+  }
+  errors.check("Uneven routing", 6, 0.01, 0.03);
 }
 
 TEST_CASE("Shortcuts: where hashed routes make a large step too long, it says by how much", "[large]") {

@@ -75,6 +75,7 @@ void note_shortcuts(std::vector<std::string>& notes, const planner::Prediction& 
   if (shortcuts.micro_batches > 0)
     taken.push_back(fmt::format("extrapolated from {} micro-batches", shortcuts.micro_batches));
   if (shortcuts.replicas > 0) taken.emplace_back("timed by the replicas that flaws or hashed routes slow most");
+  if (shortcuts.links_alike) taken.emplace_back("timed as if every rank's links were as busy as the hottest experts'");
   if (prediction.spread && prediction.spread->simulated_steps < prediction.job.options.balancing.jitter_steps)
     taken.push_back(fmt::format("jittered by interpolating between {} steps", prediction.spread->simulated_steps));
   if (taken.empty()) return;

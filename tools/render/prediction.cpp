@@ -175,6 +175,7 @@ Json to_json(const Prediction& prediction, const planner::Scenario& scenario) {
                       {"simulated_steps", spread->simulated_steps}};
   if (step.shortcuts.micro_batches > 0) json["shortcuts"]["micro_batches"] = step.shortcuts.micro_batches;
   if (step.shortcuts.replicas > 0) json["shortcuts"]["replicas"] = step.shortcuts.replicas;
+  if (step.shortcuts.links_alike) json["shortcuts"]["links_alike"] = true;
   if (step.shortcuts.excess > 0) json["shortcuts"]["excess_share"] = step.shortcuts.excess;
   if (step.shortcuts.shortfall > 0) json["shortcuts"]["shortfall_share"] = step.shortcuts.shortfall;
   if (const auto& balance = prediction.balance) {
