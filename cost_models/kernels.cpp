@@ -109,12 +109,14 @@ double KernelModel::tiled_seconds(const traces::Gemm& gemm, double rows, double 
 double KernelModel::arithmetic_seconds(const traces::Gemm& gemm) const {
   constexpr std::array<std::array<double, 2>, 9> kTiles = {
       {{256, 128}, {128, 256}, {192, 128}, {128, 192}, {128, 128}, {128, 64}, {64, 128}, {64, 64}, {16, 64}}};
-  double tiled = sim::kUnlimited;
-  for (const auto& [rows, columns] : kTiles) tiled = std::min(tiled, tiled_seconds(gemm, rows, columns));
-
   const double flops = 2 * gemm.batch * gemm.m * gemm.n * gemm.k;
   const double powered = flops / (power_flops_ * gain_of(gemm.precision, power_gains_, power_flops_));
-  return std::max(tiled, powered);
+  double tiled = sim::kUnlimited;
+  for (const auto& [rows, columns] : kTiles) {
+    tiled = std::min(tiled, tiled_seconds(gemm, rows, columns));
+    if (tiled <= powered) return powered;
+  }
+  return tiled;
 }
 
 double KernelModel::seconds(const traces::Gemm& gemm) const {

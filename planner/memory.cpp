@@ -32,11 +32,11 @@ struct ChunkSizes {
 
 class StageSizer {
  public:
-  StageSizer(const Model& model, const Job& job, int gpus, const PartSizes& sizes)
+  StageSizer(const Model& model, const Job& job, int gpus, const PartSizes& sizes, const PartsBySlot& parts)
       : model_(model),
         job_(job),
         gpus_(gpus),
-        parts_(parts_by_slot(model, job)),
+        parts_(parts),
         sizes_(sizes),
         weights_(sizes.weights),
         footprints_(sizes.footprints),
@@ -208,7 +208,7 @@ class StageSizer {
   const Model& model_;
   const Job& job_;
   int gpus_;
-  std::vector<std::vector<Part>> parts_;
+  const PartsBySlot& parts_;
   const PartSizes& sizes_;
   const std::vector<traces::ByFamily<traces::Weights>>& weights_;
   const std::vector<Footprint>& footprints_;
@@ -225,19 +225,23 @@ std::pair<Bytes, Bytes> memory_range(const topology::Cluster& cluster) {
   return range;
 }
 
+StageMemory within(Bytes capacity, StageMemory use, const Job& job, const cost_models::Profile& profile) {
+  use.capacity = capacity;
+  use.reserve = memory_reserve(profile, use.transient());
+  // CUDA graphs keep a pool of their own, in which the rest of the step cannot put its temporaries.
+  if (job.options.software.cuda_graphs != traces::CudaGraphs::none) use.reserve += use.buffers;
+  const Bytes room = capacity - memory_reserve(profile, {});
+  use.reserved = std::max(use.allocated(), std::min(reserved_with_room(profile, use), room));
+  return use;
+}
+
 Memory memory_within(const Model& model, const Job& job, const cost_models::Profile& profile, int gpus, Bytes capacity,
                      const PartSizes& sizes) {
-  const StageSizer sizer(model, job, gpus, sizes);
+  const PartsBySlot parts = parts_by_slot(model, job);
+  const StageSizer sizer(model, job, gpus, sizes, parts);
   Memory memory;
-  for (int stage = 0; stage < job.stages(); ++stage) {
-    StageMemory& use = memory.stages.emplace_back(sizer.of(stage));
-    use.capacity = capacity;
-    use.reserve = memory_reserve(profile, use.transient());
-    // CUDA graphs keep a pool of their own, in which the rest of the step cannot put its temporaries.
-    if (job.options.software.cuda_graphs != traces::CudaGraphs::none) use.reserve += use.buffers;
-    const Bytes room = capacity - memory_reserve(profile, {});
-    use.reserved = std::max(use.allocated(), std::min(reserved_with_room(profile, use), room));
-  }
+  for (int stage = 0; stage < job.stages(); ++stage)
+    memory.stages.push_back(within(capacity, sizer.of(stage), job, profile));
   return memory;
 }
 
@@ -275,6 +279,17 @@ Memory estimate_memory(const Model& model, const Job& job, const cost_models::Pr
     capacity = std::min(capacity, cluster.gpu(rank).memory);
   }
   return memory;
+}
+
+bool fits_in_memory(const Model& model, const Job& job, const cost_models::Profile& profile,
+                    const topology::Cluster& cluster, const PartSizes& sizes, const PartsBySlot& parts) {
+  const auto [least, most] = memory_range(cluster);
+  if (least < most) return estimate_memory(model, job, profile, cluster, sizes).fits();
+  const StageSizer sizer(model, job, cluster.gpu_count(), sizes, parts);
+  for (int stage = 0; stage < job.stages(); ++stage) {
+    if (within(most, sizer.of(stage), job, profile).headroom() < Bytes()) return false;
+  }
+  return true;
 }
 
 Bytes memory_reserve(const cost_models::Profile& profile, Bytes transient) {

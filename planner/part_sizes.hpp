@@ -19,4 +19,10 @@ PartSizes part_sizes(const traces::Model& model, const traces::Job& job);
 Memory estimate_memory(const traces::Model& model, const traces::Job& job, const cost_models::Profile& profile,
                        const topology::Cluster& cluster, const PartSizes& sizes);
 
+using PartsBySlot = std::vector<std::vector<traces::Part>>;
+
+// The same as that estimate's fits(), but it stops at the first stage that does not.
+bool fits_in_memory(const traces::Model& model, const traces::Job& job, const cost_models::Profile& profile,
+                    const topology::Cluster& cluster, const PartSizes& sizes, const PartsBySlot& parts);
+
 }  // namespace hopcast::planner

@@ -27,10 +27,11 @@ struct Variant {
     varied.job_file = held;
     const SearchLimits limits(
         varied, candidates.size(), [&](std::size_t index) { return candidates[index]; }, keeps_to_framework, gpus);
+    const RoutingToFit routing(varied);
     return std::ranges::any_of(candidates, [&](const traces::Job& candidate) {
       const std::vector<traces::Job> jobs = limits.allowed_recomputes(candidate);
       return !jobs.empty() &&
-             estimate_memory(scenario.model, limits.as_sized(jobs.back()), scenario.profile, gpus, capacity).fits();
+             estimate_memory(scenario.model, routing.applied_to(jobs.back()), scenario.profile, gpus, capacity).fits();
     });
   }
 };

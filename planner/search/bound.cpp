@@ -182,21 +182,20 @@ class Walk {
   }
 
   // Of the first walker alone, which must receive nothing.
-  LayerBound as_layer() {
-    LayerBound bound;
-    Walker& walker = walkers_[0];
-    for (const traces::Call& call : trace_.programs[0].calls) {
-      const TimedBlock& block = block_of(walker, call.block);
+  std::vector<BlockBound> each_block() {
+    std::vector<BlockBound> bounds;
+    for (int index = 0; index < std::ssize(trace_.blocks); ++index) {
+      const TimedBlock& block = block_of(walkers_[0], index);
       Clocks ahead = {std::vector<double>(trace_.streams.size()), -sim::kUnlimited};
       Clocks idle = {std::vector<double>(trace_.streams.size())};
       for (const TimedOp& op : block.ops) {
         ahead.advance(op);
         idle.advance(op);
       }
-      bound.gpu += sim::seconds(block.closed ? block.closed->span : ahead.streams[kComputeStream]) * kRounding;
-      bound.host += sim::seconds(idle.host) * kRounding;
+      const double gpu = block.closed ? block.closed->span : ahead.streams[kComputeStream];
+      bounds.push_back({sim::seconds(gpu * kRounding), sim::seconds(idle.host * kRounding)});
     }
-    return bound;
+    return bounds;
   }
 
  private:
@@ -339,8 +338,8 @@ sim::Duration lower_bound(const traces::Trace& trace, PriceBook& book, bool with
   return bound;
 }
 
-LayerBound layer_bound(const traces::Trace& trace, PriceBook& book, double speed) {
-  return Walk(trace, book, book.platform().machine().profile(), {.speed = speed}).as_layer();
+std::vector<BlockBound> block_bounds(const traces::Trace& trace, PriceBook& book, Rank rank, double speed) {
+  return Walk(trace, book, book.platform().machine().profile(), {.anchor = rank, .speed = speed}).each_block();
 }
 
 sim::Duration lower_bound(const traces::Trace& trace, PriceBook& book, const cost_models::Profile& compute) {

@@ -16,14 +16,14 @@ namespace hopcast::planner {
 // Without the host, launches cost nothing.
 sim::Duration lower_bound(const traces::Trace& trace, PriceBook& book, bool with_host = true);
 
-// What a layer takes of its GPU's time and of its host's, however far the host is ahead.
-struct LayerBound {
+// What a block takes of its GPU's time and of its host's, however far the host is ahead.
+struct BlockBound {
   sim::Duration gpu;
   sim::Duration host;
 };
 
-// Of a layer_trace, with the GPU at `speed` of what it is.
-LayerBound layer_bound(const traces::Trace& trace, PriceBook& book, double speed);
+// Of each block of a trace that receives nothing, on one rank, with its GPU at `speed` of what it is.
+std::vector<BlockBound> block_bounds(const traces::Trace& trace, PriceBook& book, traces::Rank rank, double speed);
 
 // With the constants of kernels, hosts and jobs from `compute`, so that a fit of those need not price the traffic
 // again.

@@ -143,6 +143,8 @@ class Lister {
     for (const auto& [schedule, chunks] : schedules()) {
       job_.schedule = schedule;
       job_.virtual_stages = chunks;
+      // A schedule that is held may leave no whole stage to vary.
+      if (job_.stages() == 0 && !keeps_rules(Rule::dualpipe_needs_halves)) continue;
       each("micro_batch", &Job::micro_batch, divisors(job_.global_batch / job_.dp(gpus_), kLargestMicroBatch),
            [&] { vary_sharding(); });
     }
@@ -310,24 +312,38 @@ Candidates list_candidates(const traces::Model& model, const Job& base, const in
   return Lister(model, base, held, gpus, lossy, gpus_per_node, keeps_to_framework).list(take);
 }
 
-std::vector<Job> with_each_recompute(const traces::Model& model, const Job& job, const input::Object& held) {
-  std::vector<Job> jobs = {job};
-  if (held.has("recompute") || job.serves()) return jobs;
-  const auto add = [&](traces::Recompute recompute) -> Job& {
-    jobs.emplace_back(job).recompute = recompute;
-    return jobs.back();
+bool any_recompute(const traces::Model& model, Job job, const input::Object& held,
+                   const std::function<bool(const Job&)>& accepts) {
+  if (accepts(job)) return true;
+  if (held.has("recompute") || job.serves()) return false;
+  const double own_share = job.options.software.recompute_share;
+  const auto accepts_with = [&](traces::Recompute recompute, double share) {
+    job.recompute = recompute;
+    job.options.software.recompute_share = share;
+    return accepts(job);
   };
   const bool has_per_op = job.framework.runs.per_op;
   // A fused attention kernel keeps no scores, so a plain model has nothing selective to save unless it is told what.
-  const bool is_light = recomputes_lightly(model, add(traces::Recompute::selective));
+  job.recompute = traces::Recompute::selective;
+  const bool is_light = recomputes_lightly(model, job);
   const bool saves_any = is_light || job.attention == traces::AttentionKernel::unfused || held.has("recompute_modules");
-  if (has_per_op || !saves_any) jobs.pop_back();
+  if (!has_per_op && saves_any && accepts_with(traces::Recompute::selective, own_share)) return true;
   for (const double share : held.has("recompute_share") ? std::vector<double>() : shares_to_recompute(model, job)) {
     // Recomputation per op takes about as long as that of every second layer, and saves more.
-    if (has_per_op && share == 1.0 / 2) add(traces::Recompute::per_op);
-    add(traces::Recompute::full).options.software.recompute_share = share;
+    if (has_per_op && share == 1.0 / 2 && accepts_with(traces::Recompute::per_op, own_share)) return true;
+    if (accepts_with(traces::Recompute::full, share)) return true;
   }
-  add(traces::Recompute::full);
+  return accepts_with(traces::Recompute::full, own_share);
+}
+
+std::vector<Job> with_each_recompute(const traces::Model& model, const Job& job, const input::Object& held) {
+  constexpr std::size_t kMostAmounts = 10;
+  std::vector<Job> jobs;
+  jobs.reserve(kMostAmounts);
+  any_recompute(model, job, held, [&](const Job& each) {
+    jobs.push_back(each);
+    return false;
+  });
   return jobs;
 }
 

@@ -33,6 +33,9 @@ Candidates list_candidates(const traces::Model& model, const traces::Job& base, 
 // stops at the first that fits.
 std::vector<traces::Job> with_each_recompute(const traces::Model& model, const traces::Job& job,
                                              const input::Object& held);
+// Whether `accepts` any of those. It is asked in the same order.
+bool any_recompute(const traces::Model& model, traces::Job job, const input::Object& held,
+                   const std::function<bool(const traces::Job&)>& accepts);
 
 // The keys of a job that a search chose or tuned, but for those that have no bearing on it.
 input::Names chosen_keys(const traces::Job& job);

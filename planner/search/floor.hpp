@@ -2,7 +2,7 @@
 // the step, so it can be had for every candidate.
 #pragma once
 
-#include <mutex>
+#include <memory>
 
 #include "hopcast/planner/replay/price_book.hpp"
 #include "hopcast/planner/search/bound.hpp"
@@ -15,26 +15,14 @@ class Floors {
  public:
   Floors(const traces::Model& model, PriceBook& book);
 
-  // Throws Unrunnable as a replay would.
+  // Both throw Unrunnable as a replay would.
   sim::Duration of(const traces::Job& job);
+  // Lower still. Its layers are timed once for all sizes of micro-batch, at one so large that no fixed cost shows.
+  sim::Duration rough(const traces::Job& job);
 
  private:
-  // By layer, and one more: the seconds that one micro-batch must spend in all the layers before it.
-  struct LayerSums {
-    std::vector<double> usual;
-    std::vector<double> on_slowest;  // GPU
-    std::vector<double> on_host;
-  };
-
-  LayerSums sum_layers(const traces::Job& job);
-  const LayerSums& sums_for(const traces::Job& job);
-
-  const traces::Model& model_;
-  const cost_models::Platform& platform_;
-  PriceBook& book_;  // without the flaws, which the first rank's layers would show in every stage
-  traces::Rank slowest_ = 0;
-  std::mutex mutex_;
-  std::map<traces::Job, std::pair<LayerSums, std::exception_ptr>> layers_;
+  class Tables;
+  std::shared_ptr<Tables> tables_;
 };
 
 }  // namespace hopcast::planner

@@ -18,12 +18,20 @@ traces::Job with_learned_routing(traces::Job job) {
   return job;
 }
 
+RoutingToFit::RoutingToFit(const Scenario& scenario) {
+  if (assumes_balanced_routing(scenario)) learned_ = with_learned_routing(scenario.job).routing;
+}
+
+traces::Job RoutingToFit::applied_to(traces::Job job) const {
+  if (learned_) job.routing = learned_;
+  return job;
+}
+
 SearchLimits::SearchLimits(const Scenario& scenario, std::size_t candidates,
                            const std::function<traces::Job(std::size_t)>& candidate_at, bool keeps_to_framework,
                            int gpus)
     : scenario_(scenario), hardware_(hardware_of(scenario.cluster)) {
   hardware_.gpus = gpus;
-  if (assumes_balanced_routing(scenario)) learned_ = with_learned_routing(scenario.job).routing;
   if (!keeps_to_framework || scenario.job.serves()) return;
 
   // Each rule is taken on if that leaves something to choose from.
@@ -40,24 +48,26 @@ SearchLimits::SearchLimits(const Scenario& scenario, std::size_t candidates,
   }
 }
 
+bool SearchLimits::breaks(const traces::Job& job, const FrameworkRule& rule) const {
+  return rule.broken_when.are_met_by({scenario_.model, job, hardware_});
+}
+
 bool SearchLimits::allows(const traces::Job& job) const {
-  const Subject subject = {scenario_.model, job, hardware_};
-  return std::ranges::none_of(rules_, [&](const FrameworkRule& rule) { return rule.broken_when.are_met_by(subject); });
+  return std::ranges::none_of(rules_, [&](const FrameworkRule& rule) { return breaks(job, rule); });
 }
 
 bool SearchLimits::allows_any_recompute(const traces::Job& job) const {
-  return allows(job) || !allowed_recomputes(job).empty();
+  const auto broken = std::ranges::find_if(rules_, [&](const FrameworkRule& rule) { return breaks(job, rule); });
+  if (broken == rules_.end()) return true;
+  // Few rules concern recomputation, so the same one is likely to be broken again.
+  return any_recompute(scenario_.model, job, scenario_.job_file,
+                       [&](const traces::Job& each) { return !breaks(each, *broken) && allows(each); });
 }
 
 std::vector<traces::Job> SearchLimits::allowed_recomputes(const traces::Job& job) const {
   std::vector<traces::Job> jobs = with_each_recompute(scenario_.model, job, scenario_.job_file);
   std::erase_if(jobs, [&](const traces::Job& each) { return !allows(each); });
   return jobs;
-}
-
-traces::Job SearchLimits::as_sized(traces::Job job) const {
-  if (learned_ && job.ep > 1) job.routing = learned_;
-  return job;
 }
 
 }  // namespace hopcast::planner

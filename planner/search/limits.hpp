@@ -10,6 +10,17 @@ namespace hopcast::planner {
 bool assumes_balanced_routing(const Scenario& scenario);
 traces::Job with_learned_routing(traces::Job job);
 
+// Where even routing was assumed, a plan must still fit in memory under a real router's imbalance.
+class RoutingToFit {
+ public:
+  explicit RoutingToFit(const Scenario& scenario);
+
+  traces::Job applied_to(traces::Job job) const;
+
+ private:
+  std::shared_ptr<const traces::RoutingSpec> learned_;  // shared, so that its samples are drawn once
+};
+
 // Refers to the scenario.
 class SearchLimits {
  public:
@@ -24,14 +35,12 @@ class SearchLimits {
   // Those of with_each_recompute that it allows.
   std::vector<traces::Job> allowed_recomputes(const traces::Job& job) const;
 
-  // The job as it must fit in memory: where even routing was assumed, under a real router's imbalance.
-  traces::Job as_sized(traces::Job job) const;
-
  private:
+  bool breaks(const traces::Job& job, const FrameworkRule& rule) const;
+
   const Scenario& scenario_;
   Hardware hardware_;
   std::vector<FrameworkRule> rules_;
-  std::shared_ptr<const traces::RoutingSpec> learned_;  // shared, so that its samples are drawn once
 };
 
 }  // namespace hopcast::planner

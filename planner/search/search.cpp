@@ -4,7 +4,6 @@
 #include <cmath>
 #include <deque>
 #include <exception>
-#include <map>
 #include <mutex>
 #include <numeric>
 #include <queue>
@@ -13,13 +12,10 @@
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
 
-#include "hopcast/planner/part_sizes.hpp"
-#include "hopcast/planner/replay/price_book.hpp"
 #include "hopcast/planner/search/bound.hpp"
 #include "hopcast/planner/search/candidates.hpp"
-#include "hopcast/planner/search/floor.hpp"
-#include "hopcast/planner/search/layer_job.hpp"
 #include "hopcast/planner/search/limits.hpp"
+#include "hopcast/planner/search/search_tables.hpp"
 #include "hopcast/planner/search/strategy.hpp"
 #include "hopcast/planner/shortcuts/short_steps.hpp"
 #include "hopcast/planner/tuning/job_tuning.hpp"
@@ -32,26 +28,22 @@ namespace {
 using sim::Duration;
 using traces::Job;
 
-using Row = std::array<int, 8>;
+Row row_of(const Job& job) { return Strategy(job).row(); }
 
-Row row_of(const Job& job) {
-  return {job.tp,         job.cp, job.pp, job.ep, job.expert_tp, static_cast<int>(job.schedule), job.virtual_stages,
-          job.micro_batch};
-}
+// What is next to be found of a candidate. Each costs many times the one before.
+enum class Scrutiny : std::uint8_t { floor, memory, bound, simulation };
 
 struct Entry {
   Strategy strategy;
-  Row row = {};
-  std::size_t index = 0;
-  Duration floor;
-  Duration least;             // that its step can take, by all that is known so far
-  bool breaks_rules = false;  // of its framework
-  bool is_barred = false;     // by the caller
-  bool is_sized = false;      // its recomputation is settled
-  std::optional<Duration> bound;
-  std::unique_ptr<StageMemory> overflow;  // with the most recomputation, if even that does not fit
+  std::uint32_t index = 0;
+  Scrutiny next = Scrutiny::floor;
+  bool is_unrunnable = false;  // by its back end, where any other refusal is of its size
+  bool breaks_rules = false;   // of its framework
+  bool is_barred = false;      // by the caller
+  bool overflows = false;      // even with the most recomputation
+  Duration floor;              // with the least recomputation; at first only a rough one
+  Duration least;              // that its step can take, by all that is known so far
   std::exception_ptr refusal;
-  Rejection refused_as = Rejection::too_large;
 };
 
 // The best plan so far of each row. Ties go to the earlier candidate, so the order of arrival does not matter.
@@ -71,11 +63,15 @@ class Leaders {
     if (leaders_.size() > top_) leaders_.pop_back();
   }
 
-  bool could_enter(const Row& row, Duration bound) const {
+  bool could_any_enter(Duration bound) const {
     if (ceiling_ && bound > *ceiling_) return false;
-    if (leaders_.size() == top_ && bound > leaders_.back().plan.step.time) return false;
-    return std::ranges::none_of(
-        leaders_, [&](const Leader& each) { return row_of(each.plan.job) == row && bound > each.plan.step.time; });
+    return leaders_.size() < top_ || bound <= leaders_.back().plan.step.time;
+  }
+
+  bool could_enter(const Row& row, Duration bound) const {
+    return could_any_enter(bound) && std::ranges::none_of(leaders_, [&](const Leader& each) {
+             return row_of(each.plan.job) == row && bound > each.plan.step.time;
+           });
   }
 
   std::vector<Prediction> take() {
@@ -101,12 +97,16 @@ struct Entries {
   Job job_of(const Entry& entry) const { return entry.strategy.applied_to(any); }
 };
 
+// Its trace is settled only once it has been simulated.
+bool is_rearranged(const Job& job) {
+  const traces::JobOptions& options = job.options;
+  return options.sync.by_deadline || options.balancing.rebalance_interval > 0 || options.balancing.work_stealing;
+}
+
 class Search {
  public:
-  Search(const Scenario& scenario, PriceBook& book, const SearchOptions& options, const SearchLimits& limits,
-         Entries& entries)
-      : scenario_(scenario),
-        book_(book),
+  Search(SearchTables& tables, const SearchOptions& options, const SearchLimits& limits, Entries& entries)
+      : tables_(tables),
         options_(options),
         limits_(limits),
         entries_(entries),
@@ -118,14 +118,14 @@ class Search {
       if (is_interrupted()) return;
       const Job job = entries_.job_of(entry);
       entry.breaks_rules = !limits_.allows_any_recompute(job);
-      if (!entry.breaks_rules) attempt(entry, [&] { entry.floor = floors_.of(job); });
+      if (!entry.breaks_rules) attempt(entry, [&] { entry.floor = tables_.floors().rough(job); });
     });
     for (Entry& entry : entries_.list) {
       if (!entry.refusal && !entry.breaks_rules) enqueue(entry, entry.floor);
     }
     // A worker may leave while another's entry is still to come back, but that one then sees it through.
     tbb::parallel_for(0, tbb::this_task_arena::max_concurrency(), [&](int /*worker*/) {
-      while (Entry* entry = next()) attempt(*entry, [&] { entry->bound ? simulate(*entry) : screen(*entry); });
+      while (Entry* entry = next()) attempt(*entry, [&] { look_closer(*entry); });
     });
   }
 
@@ -134,23 +134,22 @@ class Search {
     std::exception_ptr refusal;
     for (const Entry& entry : entries_.list) {
       Rejection reason = Rejection::slower;
-      if (entry.refusal && leaders_.could_enter(entry.row, entry.least)) reason = entry.refused_as;
-      if ((entry.overflow || entry.is_barred) && leaders_.could_enter(entry.row, entry.floor))
-        reason = entry.overflow ? Rejection::memory : Rejection::framework;
+      if (entry.refusal && leaders_.could_enter(entry.strategy.row(), entry.least))
+        reason = entry.is_unrunnable ? Rejection::back_end : Rejection::too_large;
+      if ((entry.overflows || entry.is_barred) && leaders_.could_enter(entry.strategy.row(), entry.floor))
+        reason = entry.overflows ? Rejection::memory : Rejection::framework;
       if (entry.breaks_rules) reason = Rejection::framework;
       ++result.rejected[static_cast<int>(reason)];
       if (entry.refusal && (!refusal || reason == Rejection::too_large)) refusal = entry.refusal;
-      if (entry.overflow && (!result.closest || entry.overflow->headroom() > result.closest->memory.headroom()))
-        result.closest = {entries_.job_of(entry), *entry.overflow};
     }
     result.plans = leaders_.take();
     result.rejected[static_cast<int>(Rejection::slower)] -= static_cast<int>(result.plans.size());
     result.interrupted = is_interrupted();
     const auto count = [&](Rejection reason) { return result.rejected[static_cast<int>(reason)]; };
     const bool has_barred = std::ranges::any_of(entries_.list, &Entry::is_barred);
-    if (result.interrupted || !result.plans.empty() || count(Rejection::slower) > 0 || has_barred)
-      return result.closest.reset();
-    if (!result.closest || count(Rejection::too_large) > 0) std::rethrow_exception(refusal);
+    if (result.interrupted || !result.plans.empty() || count(Rejection::slower) > 0 || has_barred) return;
+    if (count(Rejection::memory) == 0 || count(Rejection::too_large) > 0) std::rethrow_exception(refusal);
+    result.closest = closest_to_fitting();
   }
 
  private:
@@ -171,57 +170,51 @@ class Search {
       entry.refusal = std::current_exception();
     } catch (const Unrunnable&) {
       entry.refusal = std::current_exception();
-      entry.refused_as = Rejection::back_end;
+      entry.is_unrunnable = true;
     }
   }
 
-  const PartSizes& sizes_for(const Job& job) {
-    // Tied embeddings are held once only if one stage has both ends of the model.
-    std::pair key(job_of_layers(job), job.has_both_ends());
-    std::unique_lock lock(mutex_);
-    if (const auto known = part_sizes_.find(key); known != part_sizes_.end()) return known->second;
-    lock.unlock();
-    PartSizes sizes = part_sizes(scenario_.model, job);
-    lock.lock();
-    return part_sizes_.emplace(std::move(key), std::move(sizes)).first->second;
+  Shortfall closest_to_fitting() const {
+    std::vector<double> headrooms(entries_.list.size(), -sim::kUnlimited);
+    tbb::parallel_for(std::size_t(), headrooms.size(), [&](std::size_t index) {
+      const Entry& entry = entries_.list[index];
+      if (entry.overflows) headrooms[index] = tables_.memory_of(entries_.job_of(entry)).tightest().headroom().count();
+    });
+    const Job job = entries_.job_of(entries_.list[std::ranges::max_element(headrooms) - headrooms.begin()]);
+    return {job, tables_.memory_of(job).tightest()};
   }
 
-  // Sets the entry's recomputation to the least that fits, or else its overflow.
-  void size(Entry& entry, Job& job) {
-    const auto overflow_of = [&](const Job& each) {
-      const Job sized = limits_.as_sized(each);
-      const Memory memory =
-          estimate_memory(scenario_.model, sized, scenario_.profile, scenario_.cluster, sizes_for(sized));
-      return memory.fits() ? nullptr : std::make_unique<StageMemory>(memory.tightest());
-    };
-    const auto is_usable = [&](const Job& each) {
-      return !overflow_of(each) && (!options_.allows || options_.allows(each));
-    };
-    const std::vector<Job> jobs = limits_.allowed_recomputes(job);
+  void look_closer(Entry& entry) {
+    const Job job = entries_.job_of(entry);
+    switch (entry.next) {
+      case Scrutiny::floor:
+        entry.floor = std::max(entry.floor, tables_.floors().of(job));
+        entry.next = Scrutiny::memory;
+        return enqueue(entry, entry.floor);
+      case Scrutiny::memory:
+        return size(entry, job);
+      case Scrutiny::bound:
+        check_size(scenario_.model, job, scenario_.cluster.gpu_count());
+        entry.next = Scrutiny::simulation;
+        return enqueue(entry, is_rearranged(job) ? entry.least : bound_of(job));
+      case Scrutiny::simulation:
+        return simulate(entry, job);
+    }
+  }
+
+  // Sets the entry's recomputation to the least that fits, which raises its floor.
+  void size(Entry& entry, const Job& unsized) {
+    const auto is_allowed = [&](const Job& each) { return !options_.allows || options_.allows(each); };
+    const auto is_usable = [&](const Job& each) { return tables_.fits(each) && is_allowed(each); };
+    const std::vector<Job> jobs = limits_.allowed_recomputes(unsized);
     // Most candidates of a large model do not fit even with the most.
-    entry.overflow = overflow_of(jobs.back());
-    job = entry.overflow ? jobs.back() : *std::find_if(jobs.begin(), jobs.end() - 1, is_usable);
+    entry.overflows = !tables_.fits(jobs.back());
+    const Job& job = entry.overflows ? jobs.back() : *std::find_if(jobs.begin(), jobs.end() - 1, is_usable);
     entry.strategy = Strategy(job);
-  }
-
-  // Finds the least recomputation that fits, and its bound.
-  void screen(Entry& entry) {
-    Job job = entries_.job_of(entry);
-    if (!entry.is_sized) size(entry, job);
-    entry.is_barred = !entry.overflow && options_.allows && !options_.allows(job);
-    if (entry.overflow || entry.is_barred) return;
-    // Recomputation raises the floor, which is cheaper to find than the bound.
-    Duration least = floors_.of(job);
-    if (least == entry.floor || entry.is_sized) {
-      check_size(scenario_.model, job, scenario_.cluster.gpu_count());
-      const traces::JobOptions& options = job.options;
-      const bool is_rearranged =
-          options.sync.by_deadline || options.balancing.rebalance_interval > 0 || options.balancing.work_stealing;
-      entry.bound = is_rearranged ? least : bound_of(job);
-      least = std::max(least, *entry.bound);
-    }
-    entry.is_sized = true;
-    enqueue(entry, least);
+    entry.is_barred = !entry.overflows && !is_allowed(job);
+    if (entry.overflows || entry.is_barred) return;
+    entry.next = Scrutiny::bound;
+    enqueue(entry, tables_.floors().of(job));
   }
 
   // A step is its longest chain of work, and each chain grows in proportion to the rounds. So the bound is convex in
@@ -242,42 +235,42 @@ class Search {
   void enqueue(Entry& entry, Duration least) {
     entry.least = std::max(entry.least, least);
     const std::scoped_lock lock(mutex_);
-    queue_.emplace(entry.least, entry.index);
+    if (!is_hopeless(entry.least)) queue_.emplace(entry.least, entry.index);
   }
 
-  void simulate(Entry& entry) {
-    Prediction plan = predict(scenario_, book_, entries_.job_of(entry), options_.fidelity, false);
+  void simulate(const Entry& entry, const Job& job) {
+    Prediction plan = predict(scenario_, book_, job, options_.fidelity, false);
     const std::scoped_lock lock(mutex_);
     leaders_.offer(std::move(plan), entry.index);
     // A search simulates about two candidates for each plan.
     if (options_.progress) options_.progress(1 - std::exp(-++simulated_ / options_.top));
   }
 
-  // The bound holds for steady flows, so with `exact` it is given the 2% by which they may differ.
+  // The bounds hold for steady flows, so with `exact` they are given the 2% by which those may differ.
+  Duration with_leeway(Duration least) const { return options_.fidelity == Fidelity::exact ? least * 0.98 : least; }
+  bool is_hopeless(Duration least) const { return options_.prune && !leaders_.could_any_enter(with_leeway(least)); }
+
   Entry* next() {
     const std::scoped_lock lock(mutex_);
-    for (; !queue_.empty() && !is_interrupted(); queue_.pop()) {
+    while (!queue_.empty() && !is_interrupted() && !is_hopeless(queue_.top().first)) {
       const auto [least, index] = queue_.top();
-      if (options_.prune &&
-          !leaders_.could_enter(entries_.list[index].row, least * (options_.fidelity == Fidelity::exact ? 0.98 : 1)))
-        continue;
       queue_.pop();
-      return &entries_.list[index];
+      Entry& entry = entries_.list[index];
+      if (!options_.prune || leaders_.could_enter(entry.strategy.row(), with_leeway(least))) return &entry;
     }
     return nullptr;
   }
 
   using Prospect = std::pair<Duration, std::size_t>;
 
-  const Scenario& scenario_;
-  PriceBook& book_;
+  SearchTables& tables_;
+  const Scenario& scenario_ = tables_.scenario();
+  PriceBook& book_ = tables_.book();
   const SearchOptions& options_;
   const SearchLimits& limits_;
   Entries& entries_;
-  Floors floors_{scenario_.model, book_};
   std::mutex mutex_;  // guards what follows
   std::priority_queue<Prospect, std::vector<Prospect>, std::greater<>> queue_;
-  std::map<std::pair<Job, bool>, PartSizes> part_sizes_;
   Leaders leaders_;
   double simulated_ = 0;
 };
@@ -297,12 +290,18 @@ int SearchResult::candidates() const {
 }
 
 SearchResult search(const Scenario& given, const cost_models::Platform& platform, const SearchOptions& options) {
-  const Scenario scenario = with_edits_stated(given);
+  SearchTables tables(given, platform);
+  return search(tables, options);
+}
+
+SearchResult search(SearchTables& tables, const SearchOptions& options) {
+  const Scenario& scenario = tables.scenario();
   const int gpus_per_node = std::max(scenario.cluster.type({}).gpu_count(), scenario.cluster.spec().nvlink_domain);
   Entries entries;
   const auto add_entry = [&](const Job& job) {
     if (entries.list.empty()) entries.any = job;
-    entries.list.push_back({Strategy(with_feasible_overlap(scenario, job)), row_of(job), entries.list.size()});
+    entries.list.push_back(
+        {Strategy(with_feasible_overlap(scenario, job)), static_cast<std::uint32_t>(entries.list.size())});
   };
   const Candidates candidates =
       list_candidates(scenario.model, scenario.job, scenario.job_file, scenario.cluster.gpu_count(), options.lossy,
@@ -314,16 +313,15 @@ SearchResult search(const Scenario& given, const cost_models::Platform& platform
     const bool of_batch = concerns_batch(rule);
     result.rejected[static_cast<int>(of_batch ? Rejection::batch_split : Rejection::model_split)] += count;
   }
-  PriceBook book(platform);
+  PriceBook& book = tables.book();
   const SearchLimits limits(
       scenario, entries.list.size(), [&](std::size_t index) { return entries.job_of(entries.list[index]); },
       options.keeps_to_framework, scenario.cluster.gpu_count());
-  Search work(scenario, book, options, limits, entries);
+  Search work(tables, options, limits, entries);
   // Tuning may take more memory, and itself looks only at the routing that was assumed.
   const auto allows_tuned = [&](const Job& job) {
     return limits.allows(job) && (!options.allows || options.allows(job)) &&
-           (!assumes_balanced_routing(scenario) ||
-            estimate_memory(scenario.model, limits.as_sized(job), scenario.profile, scenario.cluster).fits());
+           (!assumes_balanced_routing(scenario) || tables.fits(job));
   };
   tbb::task_arena arena(options.threads > 0 ? std::min(options.threads, tbb::info::default_concurrency())
                                             : tbb::task_arena::automatic);

@@ -6,12 +6,19 @@
 
 namespace hopcast::planner {
 
+// Variants that differ only in their switches share a row of the ranking.
+using Row = std::array<int, 8>;
+
 class Strategy {
  public:
   explicit Strategy(const traces::Job& job);
 
   // `other` is any job of the same search.
   traces::Job applied_to(traces::Job other) const;
+
+  Row row() const {
+    return {tp_, cp_, pp_, ep_, expert_tp_, static_cast<int>(schedule_), virtual_stages_, micro_batch_};
+  }
 
  private:
   // Calls `visit` with each member and the job's member that it stands for.

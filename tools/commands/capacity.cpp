@@ -10,6 +10,7 @@
 #include "hopcast/tools/commands/serving/searching.hpp"
 #include "hopcast/tools/commands/support/framework_limits.hpp"
 #include "hopcast/tools/commands/support/idle_input.hpp"
+#include "hopcast/tools/commands/support/learned_routing.hpp"
 #include "hopcast/tools/commands/support/shared_flags.hpp"
 #include "hopcast/tools/render/answers/assumptions.hpp"
 #include "hopcast/tools/render/answers/serving_quote.hpp"
@@ -56,8 +57,9 @@ void add_assumptions(Answer& answer, Request& request, const planner::Scenario& 
   warn_of_broken_rules(request, scenario, plan.job);
   if (request.interrupted && request.interrupted()) return;
   const cost_models::Platform platform(scenario.cluster, scenario.profile);
-  add_gain_without_limits(answer, scenario, platform, &plan, capacity_search(request, 0, 1));
-  const std::vector<SkewedPlan> skewed = under_learned_routing(scenario, platform, {plan});
+  planner::SearchTables tables(scenario, platform);
+  add_gain_without_limits(answer, tables, &plan, capacity_search(request, 0, 1));
+  const std::vector<SkewedPlan> skewed = under_learned_routing(tables, {plan});
   if (skewed.empty()) return;
   answer.json["learned_routing"] = learned_routing_json(skewed[0]);
   answer.text += both_routings_text({plan}, skewed);

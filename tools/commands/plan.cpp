@@ -12,6 +12,7 @@
 #include "hopcast/tools/commands/support/framework_limits.hpp"
 #include "hopcast/tools/commands/support/idle_input.hpp"
 #include "hopcast/tools/commands/support/job_loading.hpp"
+#include "hopcast/tools/commands/support/learned_routing.hpp"
 #include "hopcast/tools/commands/support/shared_flags.hpp"
 #include "hopcast/tools/render/answers/assumptions.hpp"
 #include "hopcast/tools/render/answers/plans.hpp"
@@ -37,12 +38,12 @@ planner::SearchOptions search_options(const Request& request) {
 
 // --emit writes the plan that wins without it. Only where that cannot be written, as under another framework's name or
 // without the framework's limits, is the search held to what can.
-SearchResult search_for(Request& request, const planner::Scenario& scenario, const cost_models::Platform& platform) {
+SearchResult search_for(Request& request, const planner::Scenario& scenario, planner::SearchTables& tables) {
   planner::SearchOptions options = search_options(request);
-  SearchResult result = search(scenario, platform, options);
+  SearchResult result = search(tables, options);
   options.allows = can_emit(request, scenario);
   if (!options.allows || result.plans.empty() || options.allows(result.plans[0].job)) return result;
-  SearchResult written = search(scenario, platform, options);
+  SearchResult written = search(tables, options);
   if (written.plans.empty()) return result;
   request.warnings.push_back(fmt::format("--emit cannot write the best plan, {}, so it writes the best that it can",
                                          strategy_name(result.plans[0].job, scenario.cluster.gpu_count())));
@@ -64,9 +65,8 @@ void add_each_plan(Answer& answer, Request& request, const planner::Scenario& sc
   warn_of_keys_idle_in_plans(request, std::move(effects));
 }
 
-void add_learned_routing(Answer& answer, const planner::Scenario& scenario, const cost_models::Platform& platform,
-                         const std::vector<Prediction>& plans) {
-  const std::vector<SkewedPlan> skewed = under_learned_routing(scenario, platform, plans);
+void add_learned_routing(Answer& answer, planner::SearchTables& tables, const std::vector<Prediction>& plans) {
+  const std::vector<SkewedPlan> skewed = under_learned_routing(tables, plans);
   if (skewed.empty()) return;
   for (std::size_t index = 0; index < plans.size(); ++index)
     answer.json["plans"][index]["learned_routing"] = learned_routing_json(skewed[index]);
@@ -126,13 +126,14 @@ Answer run_plan(Request& request) {
   check_emit_flags(request, scenario);
   const cost_models::Platform platform(scenario.cluster, scenario.profile);
   add_warnings(request, platform);
-  const SearchResult result = search_for(request, scenario, platform);
+  planner::SearchTables tables(scenario, platform);
+  const SearchResult result = search_for(request, scenario, tables);
 
   if (result.closest) {
     warn_of_idle_flags(request, {"output", "emit"}, "when nothing fits");
     Answer answer =
         no_fit_answer(scenario, result, what_would_fit(scenario, *result.closest, keeps_to_framework(request)));
-    add_gain_without_limits(answer, scenario, platform, nullptr, search_options(request));
+    add_gain_without_limits(answer, tables, nullptr, search_options(request));
     return answer;
   }
   Answer answer = plans_answer(scenario, result);
@@ -142,8 +143,8 @@ Answer run_plan(Request& request) {
   add_each_plan(answer, request, scenario, result.plans);
   // The text of --emit takes the place of these, and an interrupted user wants the answer now.
   if (!result.interrupted && !flags.has("emit")) {
-    add_gain_without_limits(answer, scenario, platform, &best, search_options(request));
-    add_learned_routing(answer, scenario, platform, result.plans);
+    add_gain_without_limits(answer, tables, &best, search_options(request));
+    add_learned_routing(answer, tables, result.plans);
   }
   if (given.launch && !result.interrupted) compare_with_present(answer, request, given, platform, best);
   add_batch_curve(answer, scenario, platform, best.job);

@@ -108,6 +108,15 @@ std::vector<double> chances(std::vector<double> weights, int top_k) {
   return weights;
 }
 
+std::vector<double> expert_chances(const RoutingSpec& spec, const Experts& experts, int ep, int layer) {
+  const auto work_out = [&] { return chances(popularity(spec, experts.count, ep, layer), experts.top_k); };
+  if (spec.skew != Skew::learned) return work_out();
+  const std::scoped_lock lock(spec.memo.learned_mutex);
+  std::vector<double>& known = spec.memo.learned[{experts.count, experts.top_k, ep, spec.seed}];
+  if (known.empty()) known = work_out();
+  return known;
+}
+
 // As DeepSeek's EPLB does: each spare copy goes to the expert with the most load for each copy, and then the copies go,
 // heaviest first, to the lightest rank with room.
 std::vector<std::vector<Slot>> deal_by_load(const std::vector<double>& loads, int redundant, int ep) {
@@ -231,10 +240,10 @@ Placement place_experts(const RoutingSpec& spec, const Experts& experts, int ep,
   Placement placement;
   if (spec.skew == Skew::measured)
     placement.load_layer = spec.load_layer >= 0 ? spec.load_layer : typical_layer(spec.counts, ep);
-  const std::vector<double> loads = chances(popularity(spec, experts.count, ep, placement.load_layer), experts.top_k);
+  const std::vector<double> loads = expert_chances(spec, experts, ep, placement.load_layer);
   if (spec.even_placement) placement.ranks = deal_by_load(loads, spec.redundant_experts, ep);
   for (int rank = 0; rank < ep && !spec.even_placement; ++rank) {
-    placement.ranks.emplace_back();
+    placement.ranks.emplace_back().reserve(experts.count / ep + 1);
     for (int expert = first_expert(rank, experts.count, ep); expert < first_expert(rank + 1, experts.count, ep);
          ++expert) {
       placement.ranks.back().push_back({expert, loads[expert]});

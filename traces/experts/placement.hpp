@@ -24,7 +24,7 @@ constexpr std::string_view name_of(Skew value) { return kSkewNames[static_cast<i
 struct Fanout;
 class Routing;
 
-// What ExpertTraffic has sampled of one routing, which a whole search shares. A copy starts empty.
+// What has been sampled of one routing, which a whole search shares. A copy starts empty.
 struct FanoutMemo {
   using Key = std::tuple<std::array<int, 5>, std::vector<int>, double>;
 
@@ -34,6 +34,7 @@ struct FanoutMemo {
   FanoutMemo& operator=(const FanoutMemo& /*other*/) {
     fanouts.clear();
     last_sample = {};
+    learned.clear();
     return *this;
   }
 
@@ -41,6 +42,9 @@ struct FanoutMemo {
   std::map<Key, std::shared_ptr<const Fanout>> fanouts;
   // The waves of a layer are counted on one sample of tokens. Its key has no wave.
   std::pair<Key, std::shared_ptr<const Routing>> last_sample;
+  // The chances of a learned skew, by the experts, top_k, ep and seed. A sample is drawn while `mutex` is held.
+  std::mutex learned_mutex;
+  std::map<std::array<int, 4>, std::vector<double>> learned;
 };
 
 struct RoutingSpec {

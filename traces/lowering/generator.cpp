@@ -272,10 +272,6 @@ Trace generate_trace(const Model& model, const Job& job, int gpus, const Arrange
 
 Trace layer_trace(const Model& model, const Job& job, int gpus) {
   const Part layer = layer_parts(model).commonest().part;
-  return layer_trace(model, job, gpus, layer, layer);
-}
-
-Trace layer_trace(const Model& model, const Job& job, int gpus, Part layer, Part partner) {
   TraceBuilder builder(job, gpus);
   const ShardedModel sharded(model, job);
   Program program;
@@ -283,7 +279,7 @@ Trace layer_trace(const Model& model, const Job& job, int gpus, Part layer, Part
   if (job.serves()) {
     call(serving_block(sharded, builder, layer));
   } else if (job.pairs_passes() && layer.kind == PartKind::sparse_layer) {
-    call(paired_layer_block(sharded, builder, layer, partner));
+    call(paired_layer_block(sharded, builder, layer, layer));
   } else {
     for (const PassKind kind : {PassKind::forward, PassKind::backward}) call(part_block(sharded, builder, layer, kind));
   }

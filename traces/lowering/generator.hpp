@@ -19,7 +19,5 @@ Trace generate_trace(const Model& model, const Job& job, int gpus, const Arrange
 
 // The forward and backward pass of one of the model's commonest layers, on the ranks of the first stage alone.
 Trace layer_trace(const Model& model, const Job& job, int gpus);
-// The same for any layer. Where passes are paired, the backward one is the partner's.
-Trace layer_trace(const Model& model, const Job& job, int gpus, Part layer, Part partner);
 
 }  // namespace hopcast::traces

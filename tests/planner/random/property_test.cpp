@@ -76,7 +76,9 @@ input::Names everything_to_draw() {
 
 // Where two causes of a wait end at one instant, either may be blamed, so `blame_share` of the step may differ.
 void check_folding(const testing::RandomScenario& drawn, double blame_share) {
-  const Replay& folded = drawn.prediction.step;
+  const Shortcuts& taken = drawn.prediction.step.shortcuts;
+  const bool is_whole = taken.micro_batches == 0 && taken.replicas == 0 && !taken.links_alike;
+  const Replay folded = is_whole ? drawn.prediction.step : replayed(drawn.scenario, Fidelity::complete);
   const Replay plain = replayed(drawn.scenario, Fidelity::unfolded);
   REQUIRE(plain.simulated_ranks == drawn.scenario.cluster.gpu_count());
   CHECK(folded.time.seconds() == near(plain.time.seconds()));
@@ -108,7 +110,9 @@ void check_bounds(const Scenario& given, const Prediction& prediction) {
   // The search bounds a job whose replicas are dealt different work by its floor alone.
   if (resolved.arrangement.micro_batches.empty())
     CHECK(lower_bound(trace, book).seconds() <= prediction.step.time.seconds());
-  CHECK(Floors(given.model, book).of(given.job).seconds() <= prediction.step.time.seconds());
+  Floors floors(given.model, book);
+  CHECK(floors.of(given.job).seconds() <= prediction.step.time.seconds());
+  CHECK(floors.rough(given.job).seconds() <= prediction.step.time.seconds());
 }
 
 TEST_CASE("Whatever is asked for, folded equals unfolded, the parts add up, and the bounds are below") {

@@ -80,6 +80,33 @@ TEST_CASE("A floor does not depend on which job was asked about first") {
   CHECK(floors.of(given.job) == Floors(given.model, book).of(given.job));
 }
 
+TEST_CASE("A floor times a slow GPU with its own links") {
+  // In this mesh GPUs 2 and 3 have twice the NVLinks between them that 0 and 1 have.
+  const Scenario given = scenario(R"("gpu": "v100-sxm", "slow_gpus": {"gpu2": 0.9})", "llama-3.2-1b",
+                                  R"("seq_len": 4096, "global_batch": 4, "tp": 2, "phase": "prefill")");
+  const cost_models::Platform platform(given.cluster, given.profile);
+  PriceBook book(platform);
+  CHECK(Floors(given.model, book).of(given.job) <= predict(given, book, given.job).step.time);
+}
+
+TEST_CASE("A floor counts recomputation, the loss and the pipeline's filling under paired passes") {
+  for (const char* schedule : {"1f1b", "dualpipev"}) {
+    const Scenario given = scenario(
+        R"("gpu": "h100-sxm")",
+        R"("layers": 8, "hidden": 4096, "heads": 32, "vocab": 128000, "experts": 8, "top_k": 2, "expert_ffn_hidden": 4096)",
+        fmt::format(R"("seq_len": 8192, "global_batch": 32, "pp": 2, "ep": 4, "overlap_ep": true, "schedule": "{}",
+                       "recompute": "full", "recompute_share": 0.75, "framework": "generic")",
+                    schedule));
+    const cost_models::Platform platform(given.cluster, given.profile);
+    PriceBook book(platform);
+    const double share = Floors(given.model, book).of(given.job) / predict(given, book, given.job).step.time;
+    CAPTURE(schedule);
+    CHECK(share <= 1);
+    // A looser one would leave the search to bound most candidates of a model with experts.
+    CHECK(share > 0.8);
+  }
+}
+
 TEST_CASE("No micro-batch picked by hand serves faster than the plan") {
   for (const std::string phase : {"prefill", "decode"}) {
     const std::string job = fmt::format(R"("phase": "{}", "seq_len": 512, "global_batch": 16)", phase);
@@ -108,6 +135,15 @@ TEST_CASE("Plans fit, come in order, and keep the keys that were given") {
     CHECK(plan.memory.fits());
     CHECK(plan.job.tp == 2);
     CHECK(plan.job.zero == 0);
+  }
+}
+
+TEST_CASE("Any schedule can be held while the stages are searched") {
+  for (const std::string_view schedule : traces::kScheduleNames) {
+    const std::string job = fmt::format(R"("seq_len": 512, "global_batch": 32, "schedule": "{}")", schedule);
+    const SearchResult result = searched(
+        scenario(R"("gpu": "h100-sxm", "gpus_per_node": 4)", "gpt2", job + R"(, "framework": "generic")"), {.top = 1});
+    CHECK(name_of(result.plans.at(0).job.schedule) == schedule);
   }
 }
 

@@ -144,7 +144,7 @@ TEST_CASE("A plan with experts fits under a real router, and gives its time and 
   CHECK(sizes_between == 1);
 }
 
-TEST_CASE("On many GPUs, the best plan's step under learned routing is extrapolated from shorter ones", "[large]") {
+TEST_CASE("On many GPUs, each plan's step under learned routing is close to the whole simulation", "[large]") {
   const testing::TempFolder folder;
   const std::string job =
       " --cluster dgx-h100:64 --model qwen3-30b-a3b --set model.layers=4 --set model.vocab=1024 --seq-len 4k "
@@ -152,11 +152,12 @@ TEST_CASE("On many GPUs, the best plan's step under learned routing is extrapola
       " --moe-backend all-to-all --overlap-ep false --cuda-graphs none --bucket-bytes 0";
   const nlohmann::json plans = json_of("plan" + job + " --top 2 --no-framework-limits")["plans"];
   REQUIRE(plans.size() == 2);
-  const nlohmann::json whole =
-      json_of("simulate" + job + " --routing learned --job " + folder.write("job.json", plans[0]["job"].dump()));
-  CHECK(plans[0]["learned_routing"]["step_time_s"].get<double>() ==
-        Approx(whole["step_time_s"].get<double>()).epsilon(0.02));
-  CHECK(plans[1]["learned_routing"]["step_time_s"].is_null());
+  for (const nlohmann::json& plan : plans) {
+    const nlohmann::json whole = json_of("simulate" + job + " --routing learned --no-shortcuts --job " +
+                                         folder.write("job.json", plan["job"].dump()));
+    CHECK(plan["learned_routing"]["step_time_s"].get<double>() ==
+          Approx(whole["step_time_s"].get<double>()).epsilon(0.02));
+  }
   CHECK(plans[1]["learned_routing"]["peak_memory_gib"] > plans[1]["peak_memory_gib"]);
 }
 

@@ -1,7 +1,7 @@
-// What an answer says of its framework's rules, and of the routing that it assumed.
+// What an answer says of its framework's rules.
 #pragma once
 
-#include "hopcast/planner/search/search.hpp"
+#include "hopcast/planner/search/search_tables.hpp"
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/render/answers/assumptions.hpp"
 
@@ -16,11 +16,7 @@ Json broken_rules_json(const planner::Scenario& scenario, const traces::Job& job
 void warn_of_broken_rules(Request& request, const planner::Scenario& scenario, const traces::Job& job);
 
 // Searches again without the framework's limits, and says what that gains over `best`, which is null if nothing fits.
-void add_gain_without_limits(Answer& answer, const planner::Scenario& scenario, const cost_models::Platform& platform,
-                             const planner::Prediction* best, planner::SearchOptions options);
-
-// For plans that assumed balanced routing: each again under a real router's imbalance. Empty for any others.
-std::vector<SkewedPlan> under_learned_routing(const planner::Scenario& scenario, const cost_models::Platform& platform,
-                                              const std::vector<planner::Prediction>& plans);
+void add_gain_without_limits(Answer& answer, planner::SearchTables& tables, const planner::Prediction* best,
+                             planner::SearchOptions options);
 
 }  // namespace hopcast::tools
