@@ -11,15 +11,12 @@
 namespace hopcast::topology {
 namespace {
 
-constexpr input::Range kSpeeds = {1e-3, 1};
-
-// "gpu5" or "5"
-int read_index(const input::Object& owner, const std::string& key, std::string_view text, std::string_view prefix,
-               int count) {
+// With or without the prefix.
+int read_index(std::string_view text, std::string_view prefix, int count, const std::string& where) {
   if (text.starts_with(prefix)) text.remove_prefix(prefix.size());
   const double index = input::parse_number(text).value_or(-1);
   if (index < 0 || index >= count || index != std::floor(index))
-    owner.fail(key, fmt::format("expected {0}0 to {0}{1}", prefix, count - 1));
+    throw input::Error(where, fmt::format("expected {0}0 to {0}{1}", prefix, count - 1));
   return static_cast<int>(index);
 }
 
@@ -29,14 +26,18 @@ Place first_of_node(const Cluster& cluster, int node) {
   return {group, node, 0};
 }
 
-// "node3/gpu0/nvswitch" for the link between two devices, and "node3/nic0" for a port. Node 0 may be left out.
-std::array<WireId, 2> wires_named(const input::Object& links, const std::string& key, const Cluster& cluster) {
+}  // namespace
+
+Rank gpu_named(std::string_view name, const Cluster& cluster, const std::string& where) {
+  return read_index(name, "gpu", cluster.gpu_count(), where);
+}
+
+std::array<WireId, 2> wires_named(const std::string& name, const Cluster& cluster, const std::string& where) {
   std::vector<std::string> words;
-  std::istringstream text(key);
+  std::istringstream text(name);
   for (std::string word; std::getline(text, word, '/');) words.push_back(word);
   const bool has_node = !words.empty() && words[0].starts_with("node");
-  const Place place =
-      first_of_node(cluster, has_node ? read_index(links, key, words[0], "node", cluster.node_count()) : 0);
+  const Place place = first_of_node(cluster, has_node ? read_index(words[0], "node", cluster.node_count(), where) : 0);
   if (has_node) words.erase(words.begin());
 
   const NodeType& type = cluster.type(place);
@@ -54,22 +55,21 @@ std::array<WireId, 2> wires_named(const input::Object& links, const std::string&
       return {cluster.wire(place, {index, true}), cluster.wire(place, {index, false})};
     names.push_back(fmt::format("{}/{}", a, b));
   }
-  links.fail(key, "the node has no such link; " +
-                      input::suggestion(key.substr(has_node ? key.find('/') + 1 : 0), {names.begin(), names.end()}));
+  throw input::Error(
+      where, "the node has no such link; " +
+                 input::suggestion(name.substr(has_node ? name.find('/') + 1 : 0), {names.begin(), names.end()}));
 }
-
-}  // namespace
 
 Flaws read_flaws(const input::Object& file, const Cluster& cluster) {
   Flaws flaws;
   const input::Object gpus = file.has("slow_gpus") ? file.object("slow_gpus") : input::Object();
   for (const std::string& key : gpus.keys())
-    flaws.gpu_speeds[read_index(gpus, key, key, "gpu", cluster.gpu_count())] = gpus.number(key, kSpeeds);
+    flaws.gpu_speeds[gpu_named(key, cluster, gpus.where(key))] = gpus.number(key, kFlawedSpeeds);
   const input::Object links = file.has("degraded_links") ? file.object("degraded_links") : input::Object();
   for (const std::string& key : links.keys()) {
-    const std::array<WireId, 2> wires = wires_named(links, key, cluster);
-    if (links.number(key, kSpeeds) == 1) continue;
-    for (const WireId wire : wires) flaws.wire_shares[wire] = links.number(key, kSpeeds);
+    const std::array<WireId, 2> wires = wires_named(key, cluster, links.where(key));
+    if (links.number(key, kFlawedSpeeds) == 1) continue;
+    for (const WireId wire : wires) flaws.wire_shares[wire] = links.number(key, kFlawedSpeeds);
     ++flaws.links;
   }
   return flaws;

@@ -5,6 +5,15 @@
 
 namespace hopcast::topology {
 
+// As shares of the usual.
+inline constexpr input::Range kFlawedSpeeds = {1e-3, 1};
+
+// These two throw input::Error at `where`.
+// "gpu5" or "5".
+Rank gpu_named(std::string_view name, const Cluster& cluster, const std::string& where);
+// "node3/gpu0/nvswitch" for the link between two devices, and "node3/nic0" for a port. Node 0 may be left out.
+std::array<WireId, 2> wires_named(const std::string& name, const Cluster& cluster, const std::string& where);
+
 // From a cluster file's "slow_gpus" and "degraded_links".
 Flaws read_flaws(const input::Object& file, const Cluster& cluster);
 

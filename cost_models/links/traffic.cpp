@@ -25,6 +25,11 @@ sim::ListedFlow routed(const Machine& machine, const TrafficFlow& flow, std::siz
 
 TrafficResult simulate_traffic(const Machine& machine, const std::vector<TrafficFlow>& flows,
                                const sim::ListOptions& options) {
+  return simulate_traffic(machine, flows, options, {});
+}
+
+TrafficResult simulate_traffic(const Machine& machine, const std::vector<TrafficFlow>& flows,
+                               const sim::ListOptions& options, const topology::SpeedChanges& changes) {
   if (flows.empty()) return {};
   sim::FlowList list;
   list.flows.reserve(flows.size());
@@ -41,6 +46,11 @@ TrafficResult simulate_traffic(const Machine& machine, const std::vector<Traffic
       use.resource = known->second;
       loads[use.resource].carried += flows[index].size * use.per_unit;
     }
+  }
+  for (const auto& [wire, own] : changes.wires) {
+    if (!ids.contains(wire)) continue;
+    for (const topology::SpeedChange& change : own)
+      list.changes.push_back({change.time, ids.at(wire), machine.capacity(wire) * change.speed});
   }
 
   const sim::Finishes finishes = sim::finish_times(std::move(list), options);

@@ -5,6 +5,7 @@
 
 #include "hopcast/cost_models/links/machine.hpp"
 #include "hopcast/sim/flow_list.hpp"
+#include "hopcast/topology/incidents.hpp"
 
 namespace hopcast::cost_models {
 
@@ -26,5 +27,8 @@ struct TrafficResult {
 // No host is involved. A flow that is empty, or from a GPU to itself, finishes as it starts.
 TrafficResult simulate_traffic(const Machine& machine, const std::vector<TrafficFlow>& flows,
                                const sim::ListOptions& options = {});
+// While links change their speeds. The routes stay as they are.
+TrafficResult simulate_traffic(const Machine& machine, const std::vector<TrafficFlow>& flows,
+                               const sim::ListOptions& options, const topology::SpeedChanges& changes);
 
 }  // namespace hopcast::cost_models

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "hopcast/planner/replay/exchanges.hpp"
 #include "hopcast/planner/replay/group_graph.hpp"
 #include "hopcast/sim/watch.hpp"
 
@@ -13,21 +14,6 @@ using sim::blend;
 using sim::Colour;
 using sim::fact;
 using traces::Rank;
-
-using Exchanges = std::map<int, std::set<Exchange>>;  // by communicator
-
-Exchanges exchanges_of(const traces::Trace& trace, const traces::Program& program) {
-  std::vector<bool> called(trace.blocks.size());
-  for (const traces::Call& call : program.calls) called[call.block] = true;
-  Exchanges exchanges;
-  for (std::size_t block = 0; block < called.size(); ++block) {
-    if (!called[block]) continue;
-    for (const traces::Op& op : trace.blocks[block].ops) {
-      if (const auto use = use_of(op)) exchanges[use->communicator].insert(use->exchange);
-    }
-  }
-  return exchanges;
-}
 
 // What some graphs of a group put on its units.
 struct UnitLoads {
@@ -54,8 +40,8 @@ struct Pattern {
 // In both steps the vertices are the ranks, the groups, and then the units or the links.
 class Folder {
  public:
-  Folder(const traces::Trace& trace, PriceBook& book, bool merge)
-      : trace_(trace), book_(book), merge_(merge), ranks_(trace.program_of_rank.size()) {
+  Folder(const traces::Trace& trace, PriceBook& book, bool merge, const KeptApart& apart)
+      : trace_(trace), book_(book), merge_(merge), apart_(apart), ranks_(trace.program_of_rank.size()) {
     for (const traces::Program& program : trace.programs) exchanges_.push_back(exchanges_of(trace, program));
     for (const traces::Communicator& communicator : trace.communicators)
       first_groups_.push_back(first_groups_.back() + communicator.group_count());
@@ -128,7 +114,7 @@ class Folder {
     const Pattern* pattern = nullptr;
     std::vector<LinkLoad> link_loads;
   };
-  enum Kind : Colour { kRank, kGroup, kLink };
+  enum Kind : Colour { kRank, kGroup, kLink, kApart };
 
   // Prices all that the members do in their group.
   Pattern make_pattern(int communicator, std::span<const Rank> members, Colour shape) {
@@ -205,6 +191,7 @@ class Folder {
     }
     for (const auto& [rank, speed] : cluster.flaws().gpu_speeds)
       rank_colours_[rank] = blend(rank_colours_[rank], fact(speed));
+    for (const Rank rank : apart_.ranks) rank_colours_[rank] = blend(blend(rank_colours_[rank], kApart), rank);
     rank_colours_.resize(ranks_);
     for (std::uint32_t rank = 0; rank < ranks_; ++rank)
       rank_colours_[rank] = blend(blend(kRank, trace_.program_of_rank[rank]), rank_colours_[rank]);
@@ -227,6 +214,10 @@ class Folder {
     std::vector<Colour> unit_colours;
     for (std::uint32_t unit = 0; unit < book_.units().count(); ++unit)
       unit_colours.push_back(book_.units().colour(unit));
+    for (const topology::WireId wire : apart_.wires) {
+      Colour& colour = unit_colours[book_.units().index_of(wire).site];
+      colour = blend(blend(colour, kApart), wire);
+    }
     return partition_groups(trace_, graph, rank_colours_, std::move(unit_colours));
   }
 
@@ -253,6 +244,7 @@ class Folder {
     const cost_models::Machine& machine = book_.platform().machine();
     colours_.push_back(
         blend(blend(kLink, std::hash<std::string_view>()(machine.kind(link))), fact(machine.capacity(link))));
+    if (apart_.wires.contains(link)) colours_.back() = blend(kApart, link);
     counts_.push_back(by_units_.size[units]);
     return known->second;
   }
@@ -316,6 +308,7 @@ class Folder {
   const traces::Trace& trace_;
   PriceBook& book_;
   bool merge_;
+  const KeptApart& apart_;
   std::uint32_t ranks_;
   std::vector<Exchanges> exchanges_;               // by program
   std::vector<std::uint32_t> first_groups_ = {0};  // of each communicator, and the end
@@ -334,6 +327,10 @@ class Folder {
 
 }  // namespace
 
-Folding fold(const traces::Trace& trace, PriceBook& book, bool merge) { return Folder(trace, book, merge).fold(); }
+Folding fold(const traces::Trace& trace, PriceBook& book, bool merge) { return fold(trace, book, merge, {}); }
+
+Folding fold(const traces::Trace& trace, PriceBook& book, bool merge, const KeptApart& apart) {
+  return Folder(trace, book, merge, apart).fold();
+}
 
 }  // namespace hopcast::planner

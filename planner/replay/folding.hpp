@@ -9,6 +9,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -44,7 +45,14 @@ struct Folding {
   std::vector<std::uint32_t> first_units = {};  // by unit: the first that nothing tells from it
 };
 
+// Each of these has a class of its own.
+struct KeptApart {
+  std::set<traces::Rank> ranks;
+  std::set<topology::WireId> wires;
+};
+
 // Without `merge` every class has one member, and every group is priced on its own links.
 Folding fold(const traces::Trace& trace, PriceBook& book, bool merge);
+Folding fold(const traces::Trace& trace, PriceBook& book, bool merge, const KeptApart& apart);
 
 }  // namespace hopcast::planner

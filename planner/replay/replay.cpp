@@ -17,6 +17,11 @@ namespace {
 
 bool folds(Fidelity fidelity) { return fidelity == Fidelity::folded || fidelity == Fidelity::complete; }
 
+bool hashes_between_leaves(const topology::Cluster& cluster) {
+  const topology::FabricSpec& fabric = cluster.spec().fabric;
+  return fabric.routing == topology::Routing::ecmp && cluster.node_count() > fabric.nodes_per_leaf;
+}
+
 void refuse_past(double count, double limit, std::string_view what, Fidelity fidelity) {
   if (count <= limit) return;
   const std::string cause = fmt::format("this step takes {:.0f} {}, over the limit of {:.0f}", count, what, limit);
@@ -73,9 +78,13 @@ double operation_count(const traces::Trace& trace) {
   return total;
 }
 
-Folding checked_fold(const traces::Trace& trace, PriceBook& book, Fidelity fidelity) {
+Folding checked_fold(const traces::Trace& trace, PriceBook& book, Fidelity fidelity, const KeptApart& apart) {
   if (!folds(fidelity)) refuse_past(operation_count(trace), kMostOperations, "operations", fidelity);
-  Folding folding = fold(trace, book, folds(fidelity));
+  // Hashed routes leave few ranks alike, and finding those takes long.
+  constexpr double kMostFoldingUnderEcmp = 2;
+  if (fidelity == Fidelity::complete && hashes_between_leaves(book.platform().cluster()))
+    refuse_past(operation_count(trace), kMostFoldingUnderEcmp * kMostOperations, "operations", fidelity);
+  Folding folding = fold(trace, book, folds(fidelity), apart);
   const std::vector<double> tasks = tasks_by_program(trace);
   double total = 0;
   for (const RankClass& ranks : folding.ranks) total += tasks[trace.program_of_rank[ranks.first]];
@@ -85,7 +94,8 @@ Folding checked_fold(const traces::Trace& trace, PriceBook& book, Fidelity fidel
 }
 
 Replay run_folded(const traces::Trace& trace, const cost_models::Platform& platform, const Folding& folding,
-                  Fidelity fidelity, std::span<const double> slowdowns, const Observer* observer) {
+                  Fidelity fidelity, std::span<const double> slowdowns, const Observer* observer,
+                  const std::function<void(sim::Engine&, TaskFactory&)>& prepare) {
   sim::Engine engine;
   if (observer != nullptr && observer->rates) {
     engine.observe([&](sim::FlowId flow, const sim::Demand& demand, double rate) {
@@ -96,6 +106,7 @@ Replay run_folded(const traces::Trace& trace, const cost_models::Platform& platf
   TaskFactory factory(trace, platform, folding, fidelity == Fidelity::exact, engine, graph, slowdowns);
   if (fidelity == Fidelity::exact)
     refuse_past(flow_count(trace, folding, factory), 5 * kMostOperations, "flows", fidelity);
+  if (prepare) prepare(engine, factory);
   Hosts hosts(trace, folding, factory, engine, graph);
   hosts.start();
   const sim::Timeline timeline = graph.run();

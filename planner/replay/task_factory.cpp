@@ -71,7 +71,6 @@ TaskFactory::TaskFactory(const traces::Trace& trace, const cost_models::Platform
     gpus_.push_back({{platform.cluster().gpu(ranks.first), profile, own.empty() ? trace.framework : own},
                      own.empty() ? host_costs(profile, trace) : cost_models::host_costs(profile, own),
                      sms,
-                     engine.add_demand({.uses = {{sms}}}),
                      slowdown / platform.cluster().speed(ranks.first)});
     gpus_.back().blocks.resize(trace.blocks.size());
   }
@@ -82,6 +81,23 @@ const std::vector<BoundOp>& TaskFactory::block(int rank_class, int block) {
   const std::vector<traces::Op>& ops = trace_.blocks[block].ops;
   while (bound.size() < ops.size()) bound.push_back(bind(rank_class, ops[bound.size()]));
   return bound;
+}
+
+sim::ResourceId TaskFactory::add_link(cost_models::ResourceId link) {
+  return resources_.on_engine({.uses = {{link}}}).uses[0].resource;
+}
+
+void TaskFactory::set_gpu_speed(int rank_class, double speed) {
+  gpus_[rank_class].speed = speed;
+  for (const auto& [spare, demand] : gpus_[rank_class].computes) engine_.set_pace(demand, speed);
+}
+
+sim::DemandId TaskFactory::compute_demand(Gpu& gpu, double spare) {
+  const auto [known, is_new] = gpu.computes.try_emplace(spare);
+  if (!is_new) return known->second;
+  known->second = engine_.add_demand({{{gpu.sms}}, 1 - spare});
+  if (gpu.speed != 1) engine_.set_pace(known->second, gpu.speed);
+  return known->second;
 }
 
 BoundOp TaskFactory::bind(int rank_class, const traces::Op& op) {
@@ -98,11 +114,11 @@ BoundOp TaskFactory::bind(int rank_class, const traces::Op& op) {
   } else if (op.recorded && std::holds_alternative<traces::Compute>(op.action)) {
     bound.work = define({op.name, op.recorded->pause + op.recorded->work * gpus_[rank_class].slowdown}, {rank_class});
   } else if (const auto* compute = std::get_if<traces::Compute>(&op.action)) {
-    const Gpu& gpu = gpus_[rank_class];
+    Gpu& gpu = gpus_[rank_class];
     const double spare =
         sm_share(platform_.cluster().gpu(folding_.ranks[rank_class].first), {.channels = compute->spare_sms});
     bound.work = define({.name = op.name,
-                         .demand = spare > 0 ? engine_.add_demand({{{gpu.sms}}, 1 - spare}) : gpu.compute,
+                         .demand = compute_demand(gpu, spare),
                          .amount = compute_time(*compute, gpu.kernels).seconds() * gpu.slowdown},
                         {rank_class});
   } else if (!std::holds_alternative<traces::Join>(op.action)) {

@@ -65,6 +65,10 @@ class TaskFactory {
 
   const std::vector<BoundOp>& block(int rank_class, int block);
 
+  // For a run in which speeds change. This one returns the engine's resource for a link, used or not.
+  sim::ResourceId add_link(cost_models::ResourceId link);
+  void set_gpu_speed(int rank_class, double speed);
+
   const WorkInfo& info(sim::WorkId work) const { return infos_[work - first_work_]; }
   std::size_t count() const { return infos_.size(); }
   const cost_models::ResourceMap& resources() const { return resources_; }
@@ -74,11 +78,13 @@ class TaskFactory {
     cost_models::KernelModel kernels;
     cost_models::HostCosts host;
     sim::ResourceId sms = 0;
-    sim::DemandId compute = 0;
     double slowdown = 1;
+    double speed = 1;                          // just now, beside that
+    std::map<double, sim::DemandId> computes;  // by the share of the SMs that they leave spare
     std::vector<std::vector<BoundOp>> blocks;  // each empty until it is first called
   };
 
+  sim::DemandId compute_demand(Gpu& gpu, double spare);
   BoundOp bind(int rank_class, const traces::Op& op);
   sim::WorkId exchange_work(int group, const Exchange& exchange, const std::string& name);
   sim::WorkId define(sim::Work work, WorkInfo info);

@@ -1,10 +1,10 @@
 #include "hopcast/planner/shortcuts/hashed_uplinks.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include <tbb/parallel_for.h>
 
+#include "hopcast/planner/replay/exchanges.hpp"
 #include "hopcast/sim/watch.hpp"
 
 namespace hopcast::planner {
@@ -14,17 +14,11 @@ namespace {
 std::map<const cost_models::AlgorithmGraph*, Exchange> exchanges_by_wiring(const traces::Trace& trace,
                                                                            const Folding& folding,
                                                                            const GroupClass& groups) {
-  std::set<int> blocks;
-  for (const int member : groups.members) {
-    for (const traces::Call& call : trace.programs[trace.program_of_rank[folding.ranks[member].first]].calls)
-      blocks.insert(call.block);
-  }
   std::map<const cost_models::AlgorithmGraph*, Exchange> exchanges;
-  for (const int block : blocks) {
-    for (const traces::Op& op : trace.blocks[block].ops) {
-      if (const auto use = use_of(op); use && use->communicator == groups.communicator)
-        exchanges.try_emplace(groups.priced->price(use->exchange, trace).wiring, use->exchange);
-    }
+  for (const int member : groups.members) {
+    Exchanges issued = exchanges_of(trace, trace.programs[trace.program_of_rank[folding.ranks[member].first]]);
+    for (const Exchange& exchange : issued[groups.communicator])
+      exchanges.try_emplace(groups.priced->price(exchange, trace).wiring, exchange);
   }
   return exchanges;
 }
@@ -55,7 +49,7 @@ std::map<Wiring, HashedUplinks> hash_class(const traces::Trace& trace, const Fol
       const double scale = sound_volume > sim::Bytes() ? price.timing.volume / sound_volume : 1;
       HashedUplinks& uplinks = hashed[{id, wiring}];
       for (const sim::Use& load : price.wiring->loads) {
-        if (load.resource < cluster.uplink_wire(0) || load.resource >= cluster.wire_count()) continue;
+        if (!cluster.is_uplink(load.resource)) continue;
         uplinks.loads.push_back({load.resource, load.per_unit * scale});
         if (lies_within_replica(communicator.axis))
           uplinks.of_replica[replicas.first_of_rank[members[0]]].push_back(uplinks.loads.back());

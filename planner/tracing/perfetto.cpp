@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "hopcast/input/object.hpp"
-#include "hopcast/planner/tracing/observer.hpp"
+#include "hopcast/planner/replay/incidents.hpp"
 
 namespace hopcast::planner {
 namespace {
@@ -196,6 +196,11 @@ class TimelineWriter {
 }  // namespace
 
 std::string timeline_json(const traces::Trace& trace, const cost_models::Platform& platform, Fidelity fidelity) {
+  return timeline_json(trace, platform, fidelity, {});
+}
+
+std::string timeline_json(const traces::Trace& trace, const cost_models::Platform& platform, Fidelity fidelity,
+                          const topology::SpeedChanges& changes) {
   LoadHistory history;
   std::string text;
   const auto note = [&](sim::Duration now, sim::FlowId flow, const sim::Demand& demand, double rate) {
@@ -206,7 +211,8 @@ std::string timeline_json(const traces::Trace& trace, const cost_models::Platfor
     writer.add_counters(history, platform.machine());
     text = writer.finish();
   };
-  replay(trace, platform, fidelity, {note, write});
+  const Observer observer = {note, write};
+  replay(trace, platform, fidelity, changes, &observer);
   return text;
 }
 

@@ -4,10 +4,13 @@
 #include <string>
 
 #include "hopcast/planner/replay/replay.hpp"
+#include "hopcast/topology/incidents.hpp"
 
 namespace hopcast::planner {
 
 // Throws input::Error for more than a viewer could open.
 std::string timeline_json(const traces::Trace& trace, const cost_models::Platform& platform, Fidelity fidelity);
+std::string timeline_json(const traces::Trace& trace, const cost_models::Platform& platform, Fidelity fidelity,
+                          const topology::SpeedChanges& changes);
 
 }  // namespace hopcast::planner

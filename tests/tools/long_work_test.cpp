@@ -31,5 +31,19 @@ TEST_CASE("An answer names its shortcuts, and --no-shortcuts takes none") {
   CHECK(quick["step_time_s"].get<double>() == testing::near(whole["step_time_s"].get<double>(), 1e-4));
 }
 
+TEST_CASE("Under ECMP a step's answer has the range of the steps with five seeds") {
+  const std::string step =
+      "simulate --cluster dgx-h100:4 --model llama-3.2-1b --seq-len 1k --global-batch 32 --set "
+      "cluster.nodes_per_leaf=1 --set cluster.fabric=fat-tree";
+  CHECK(!json_of(step).contains("ecmp"));
+  const std::string hashed = step + " --set cluster.routing=ecmp";
+  std::vector<double> times;
+  for (const char seed : std::string("01234"))
+    times.push_back(json_of(hashed + " --set cluster.routing_seed=" + seed)["step_time_s"]);
+  const auto [least, most] = std::ranges::minmax(times);
+  CHECK(least < most);
+  CHECK(json_of(hashed)["ecmp"]["range_s"] == nlohmann::json{least, most});
+}
+
 }  // namespace
 }  // namespace hopcast::tools

@@ -34,6 +34,11 @@ def random_flaws(count: int, nodes: int) -> str:
     return "".join(f" --set cluster.{key}={json.dumps(each, separators=(',', ':'))}" for key, each in keys.items())
 
 
+def mixed_cluster(gpus: list[str]) -> str:
+    types = [{"gpu": gpu, "nodes": MOST_NODES // len(gpus)} for gpu in gpus]
+    return json.dumps({"node_types": types}, separators=(",", ":"))
+
+
 CASES = {
     "plan": PLAN,
     "plan-slow-gpu": PLAN + " --set cluster.slow_gpus.gpu17=0.7",
@@ -45,11 +50,15 @@ CASES = {
     "step-16k-ecmp": llama_step(2048) + ECMP,
     "step-1m": llama_step(MOST_NODES),
     "step-1m-flaws": llama_step(MOST_NODES) + random_flaws(100, MOST_NODES),
+    "step-16k-incident": llama_step(2048) + " --incident link=node9/nic0,speed=0,start_s=1,for_s=0.5,every_s=2,times=3",
     "sweep": SWEEP,
     "sweep-flaws": SWEEP + random_flaws(100, MOST_NODES),
     "sweep-2:1": SWEEP + " --set cluster.oversubscription=2",
     "sweep-ecmp": SWEEP + ECMP,
     "sweep-a2a": SWEEP + " --op all_to_all --set cluster.oversubscription=2",
+    "sweep-all": SWEEP + " --algorithm all",
+    "sweep-pcie-a2a": f"collective --cluster l40s-x8:{MOST_NODES} --op all_to_all",
+    "sweep-mixed": "collective --cluster " + mixed_cluster(["h100-sxm", "a100-sxm-80gb"]),
     "plan-qwen": "plan --cluster dgx-h100:64 --model qwen3-235b-a22b --seq-len 4096 --global-batch 4096",
     "plan-deepseek": "plan --cluster hgx-h800:256 --model deepseek-v3 --seq-len 4096 --global-batch 15360 "
     "--precision fp8 --framework deepseek",

@@ -2,6 +2,9 @@
 #include "hopcast/tools/commands/support/explain.hpp"
 #include "hopcast/tools/commands/support/exports.hpp"
 #include "hopcast/tools/commands/support/framework_limits.hpp"
+#include "hopcast/tools/commands/support/hashing_range.hpp"
+#include "hopcast/tools/commands/support/idle_input.hpp"
+#include "hopcast/tools/commands/support/incidents.hpp"
 #include "hopcast/tools/commands/support/leaving_out.hpp"
 #include "hopcast/tools/commands/support/replaying.hpp"
 #include "hopcast/tools/commands/support/shared_flags.hpp"
@@ -28,13 +31,13 @@ bool is_quick(const planner::Scenario& scenario, const Prediction& prediction, p
   return fidelity == planner::Fidelity::folded && gpus <= kMostQuickGpus && trials * passes <= kMostLayerPasses;
 }
 
-void add_step_range(Answer& answer, const planner::Scenario& scenario, const Prediction& prediction) {
-  add_wiring_range(answer, scenario.cluster, "A step", prediction.step.time, [&](const topology::Cluster& other) {
-    planner::Scenario rewired = scenario;
-    rewired.cluster = other;
-    return predict(rewired, {rewired.cluster, rewired.profile}, prediction.job, planner::Fidelity::folded, false)
-        .step.time;
-  });
+sim::Duration step_time_on(const topology::Cluster& cluster, planner::Scenario scenario, const traces::Job& job) {
+  scenario.cluster = cluster;
+  return predict(scenario, {scenario.cluster, scenario.profile}, job, planner::Fidelity::folded, false).step.time;
+}
+
+bool uses_uplinks(const planner::Replay& step) {
+  return std::ranges::count(step.links, name_of(topology::LinkKind::leaf), &planner::LinkUse::kind) > 0;
 }
 
 Examined examine_job(Request& request) {
@@ -42,13 +45,24 @@ Examined examine_job(Request& request) {
   check_emit_flags(request, scenario);
   const cost_models::Platform platform(scenario.cluster, scenario.profile);
   add_warnings(request, platform);
+  const std::vector<topology::Incident> incidents = read_incidents(request, scenario.cluster);
   const Prediction prediction = predict(scenario, platform, scenario.job, read_fidelity(request.flags));
 
   Answer answer = step_answer(prediction, scenario);
   add_batch_curve(answer, scenario, platform, scenario.job);
   if (request.flags.flag("explain", false)) add_explanation(answer, scenario, prediction, read_fidelity(request.flags));
   const bool can_repeat = is_quick(scenario, prediction, read_fidelity(request.flags));
-  if (can_repeat && !request.is_trial) add_step_range(answer, scenario, prediction);
+  // The text of --emit takes the place of the answer's.
+  const bool is_shown = !request.flags.has("emit") || request.flags.flag("json", false);
+  if (!is_shown) warn_of_idle_flags(request, {"incident"}, "with --emit");
+  if (is_shown && !incidents.empty())
+    add_step_with_incidents(answer, request, incidents, scenario, platform, prediction.course);
+  const auto time_on = [&](const topology::Cluster& other) { return step_time_on(other, scenario, prediction.job); };
+  if (can_repeat && !request.is_trial)
+    add_wiring_range(answer, scenario.cluster, "A step", prediction.step.time, time_on);
+  const bool is_folded = read_fidelity(request.flags) == planner::Fidelity::folded;
+  if (is_shown && is_folded && !request.is_trial && uses_uplinks(prediction.step))
+    add_hashing_range(answer, scenario.cluster, "a step", prediction.step.time, time_on);
   add_settings(answer, request, scenario, prediction);
   answer.json["broken_rules"] = broken_rules_json(scenario, scenario.job);
   warn_of_broken_rules(request, scenario, scenario.job);
@@ -69,6 +83,7 @@ Answer run_simulate(Request& request) {
 
 Command simulate_command() {
   std::vector<Flag> flags = {{"explain", "", "Show the critical path, and what doubling each resource would save"},
+                             kIncidentFlag,
                              emit_flag(),
                              launcher_flag(),
                              {kNoLimitsFlag, "", "With --emit, write a job that the framework cannot run too"}};
@@ -85,7 +100,8 @@ Command simulate_command() {
                    "--cluster dgx-h100 --model llama-3.1-70b --phase decode --seq-len 4k --global-batch 64 --tp 8"},
       .flags = flags,
       .takes_job = true,
-      .run = run_simulate};
+      .run = run_simulate,
+      .repeats = {"incident"}};
 }
 
 }  // namespace hopcast::tools

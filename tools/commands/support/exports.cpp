@@ -10,6 +10,7 @@
 #include "hopcast/input/files.hpp"
 #include "hopcast/planner/tracing/chakra.hpp"
 #include "hopcast/planner/tracing/perfetto.hpp"
+#include "hopcast/tools/commands/support/incidents.hpp"
 #include "hopcast/tools/commands/support/shared_flags.hpp"
 
 namespace hopcast::tools {
@@ -54,7 +55,9 @@ void export_trace(Request& request, const traces::Trace& trace, const cost_model
   const input::Object& flags = request.flags;
   std::vector<traces::Rank> ranks = chosen_ranks(flags, static_cast<int>(trace.program_of_rank.size()));
   if (flags.has("timeline"))
-    input::replace_file(flags.text("timeline"), timeline_json(trace, platform, read_fidelity(flags)));
+    input::replace_file(flags.text("timeline"),
+                        timeline_json(trace, platform, read_fidelity(flags),
+                                      speed_changes(read_incidents(request, platform.cluster()))));
   if (flags.has("chakra")) write_chakra(request, trace, platform, std::move(ranks));
 }
 

@@ -41,7 +41,7 @@ bool is_same_input(const ResolvedInput& a, const ResolvedInput& b) {
 // Without its echo of the input, and without what --explain and --emit add or a trial leaves out.
 Json figures_of(Json answer) {
   for (const char* key : {"inputs", "job", "strategy", "notes", "setting", "setting_name", "upgrades", "settings",
-                          "wiring", "software", "broken_rules"})
+                          "wiring", "ecmp", "software", "broken_rules"})
     answer.erase(key);
   if (!answer.contains("points")) return answer;
   for (Json& point : answer["points"]) point.erase("faster_choice");

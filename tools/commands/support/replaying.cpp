@@ -90,6 +90,8 @@ void refuse_recording_flags(const Request& request) {
 
 Answer simulate_recording(Request& request) {
   refuse_job_flags(request.flags);
+  if (request.repeated.contains("incident"))
+    throw input::Error("--incident", "this needs a model and a job, and cannot be added to a recording");
   const topology::Cluster cluster = load_cluster(request);
   const cost_models::Profile profile = load_profile(request);
   const cost_models::Platform platform(cluster, profile);
