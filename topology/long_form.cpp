@@ -16,24 +16,29 @@ constexpr std::size_t kMostDevices = 512;
 using input::KeyType;
 
 constexpr auto kLongFormKeysRows = std::to_array<input::FileKey>({
-    {"devices", KeyType::nested, "The long form: what a node holds"},
-    {"links", KeyType::nested, "The long form: how its devices are joined"},
+    {"devices", KeyType::nested, "In the long form, the list of the node's GPUs, switches, NICs, CPUs and memories"},
+    {"links", KeyType::nested, "In the long form, the list of the links between the node's devices"},
 });
 constexpr input::KeyTable kLongFormKeys(kLongFormKeysRows);
 
 constexpr auto kDeviceKeysRows = std::to_array<input::FileKey>({
-    {"name", KeyType::text, "By which links name it"},
-    {"kind", KeyType::text, "What it is", {}, kDeviceKindNames},
-    {"gpu", KeyType::nested, "A name from `hopcast list gpus`, or an object that describes another"},
-    {"gbps", KeyType::number, "Of a NIC's port", {0.1, 1e5}},
+    {"name", KeyType::text, "The name by which links refer to the device (required)"},
+    {"kind", KeyType::text, "What the device is (required)", {}, kDeviceKindNames},
+    {"gpu", KeyType::nested,
+     "For a GPU, its model, as a name from `hopcast list gpus` or an object that describes another (default: the "
+     "node's `gpu`)"},
+    {"gbps", KeyType::number, "For a NIC, the Gb/s of its port (default: the node's nic_gbps)", {0.1, 1e5}},
 });
 constexpr input::KeyTable kDeviceKeys(kDeviceKeysRows);
 
 constexpr auto kLinkKeysRows = std::to_array<input::FileKey>({
-    {"from", KeyType::text, "The name of a device"},
-    {"to", KeyType::text, "The name of a device; a link carries both directions"},
-    {"nvlinks", KeyType::count, "Links between a GPU and a GPU or an NVSwitch", {1, 256}},
-    {"gb_s", KeyType::number, "Each way, between a socket and a host bridge, a memory, a socket or a GPU", {0.1, 1e5}},
+    {"from", KeyType::text, "The name of the device at one end (required)"},
+    {"to", KeyType::text, "The name of the device at the other end (required). A link carries both directions"},
+    {"nvlinks", KeyType::count, "How many NVLinks join a GPU to another GPU or to an NVSwitch", {1, 256}},
+    {"gb_s",
+     KeyType::number,
+     "GB/s each way, for a link from a socket to a host bridge, a memory, another socket or a GPU (NVLink-C2C)",
+     {0.1, 1e5}},
 });
 constexpr input::KeyTable kLinkKeys(kLinkKeysRows);
 

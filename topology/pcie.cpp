@@ -11,12 +11,22 @@ namespace {
 using input::KeyType;
 
 constexpr auto kPcieKeysRows = std::to_array<input::FileKey>({
-    {"pcie", KeyType::text, R"(Such as "gen4 x16")"},
-    {"pcie_mps", KeyType::count, "Maximum payload size, in bytes", {128, 4096}},
-    {"pcie_mrrs", KeyType::count, "Maximum read request size, in bytes", {128, 4096}},
-    {"pcie_rcb", KeyType::count, "Read completion boundary, in bytes", {64, 128}},
-    {"pcie_tags", KeyType::count, "Reads that can be outstanding", {1, 16384}},
-    {"pcie_ecrc", KeyType::flag, "Whether packets carry an end-to-end CRC"},
+    {"pcie", KeyType::text, R"(The PCIe generation and lanes, such as `"gen4 x16"`)"},
+    {"pcie_mps", KeyType::count, "PCIe's maximum payload size in bytes, a power of two (default 256)", {128, 4096}},
+    {"pcie_mrrs",
+     KeyType::count,
+     "PCIe's maximum read request size in bytes, a power of two (default 512)",
+     {128, 4096}},
+    {"pcie_rcb",
+     KeyType::count,
+     "PCIe's read completion boundary, 64 or 128 bytes, if the replies to reads are split at it (default: replies have "
+     "the usual size for the PCIe generation)",
+     {64, 128}},
+    {"pcie_tags",
+     KeyType::count,
+     "PCIe reads that can be outstanding at once (default 256, or 768 from gen4)",
+     {1, 16384}},
+    {"pcie_ecrc", KeyType::flag, "Whether PCIe packets carry an end-to-end CRC (default false)"},
 });
 constexpr input::KeyTable kPcieKeys(kPcieKeysRows);
 

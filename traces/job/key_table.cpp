@@ -19,75 +19,102 @@ std::span<const std::string_view> framework_names() {
 
 void job_table(auto& job, auto& key) {
   key.group("Job");
-  key(job.seq_len, {"seq_len", "Tokens in a sequence", {1, 1 << 24}});
-  key(job.global_batch, {"global_batch", "Sequences in a step", {1, 1 << 24}});
-  key(job.micro_batch, {"micro_batch", "Sequences in a micro-batch", {1, 1 << 16}});
-  key(job.tp, {"tp", "Tensor-parallel degree", kDegrees});
-  key(job.pp, {"pp", "Pipeline-parallel degree; data parallelism takes the GPUs left", kDegrees});
-  key(job.cp, {"cp", "Context-parallel degree", kDegrees});
-  key(job.cp_mode, {"cp_mode", "{}", kNoRange, kContextModeNames});
-  key(job.rank_order, {"rank_order", "From the fastest to vary (tp-cp-dp-pp)"});
+  key(job.seq_len, {"seq_len", "Tokens in a sequence (required)", {1, 1 << 24}});
+  key(job.global_batch, {"global_batch", "Sequences in a step, over all the GPUs (required)", {1, 1 << 24}});
+  key(job.micro_batch, {"micro_batch", "Sequences in a micro-batch (default 1)", {1, 1 << 16}});
+  key(job.tp, {"tp", "Tensor-parallel degree (default 1)", kDegrees});
+  key(job.pp, {"pp", "Pipeline-parallel degree; data parallelism takes the GPUs left (default 1)", kDegrees});
+  key(job.cp, {"cp", "Context-parallel degree, which splits each sequence (default 1)", kDegrees});
+  key(job.cp_mode,
+      {"cp_mode", "How context-parallel ranks exchange data: {} (default by framework)", kNoRange, kContextModeNames});
+  key(job.rank_order, {"rank_order", "Order of the ranks, with the fastest to vary first (default tp-cp-dp-pp)"});
   key(job.layer_split, {"layer_split",
-                        "Layers in each chunk of the model, such as 7,9,9,7",
+                        "Layers in each pipeline chunk, such as 7,9,9,7 (default: an even split)",
                         kLayerCounts,
                         {},
                         !job.layer_split.empty()});
-  key(job.virtual_stages, {"virtual_stages", "Model chunks on each pipeline stage", kDegrees});
-  key(job.schedule, {"schedule", "{}", kNoRange, kScheduleNames});
-  key(job.zero, {"zero", "Shard the optimizer (1), gradients too (2), parameters too (3)", {0, 3}});
-  key(job.sequence_parallel, {"sequence_parallel", "Split norms and residuals over the tensor-parallel ranks"});
-  key(job.recompute, {"recompute", "{}", kNoRange, kRecomputeNames});
-  key(job.precision, {"precision", "{}", kNoRange, kPrecisionNames});
-  key(job.framework.name, {"framework", "{}", kNoRange, framework_names()});
-  key(job.framework.version, {.name = "framework_version",
-                              .help = "Of megatron-core (0.16 or 0.21) or torchtitan (0.2 or 0.5)",
-                              .is_written = !job.framework.has_first_version});
-  key(job.attention, {"attention", "{}", kNoRange, kAttentionKernelNames});
-  key(job.fused_norm, {"fused_norm", "Each norm is one kernel"});
-  key(job.overlap_gradients, {"overlap_gradients", "Reduce gradients and gather weights by bucket, beside compute"});
-  key(job.overlap_tp, {"overlap_tp", "Pipeline sequence-parallel traffic with its GEMMs"});
-  key(job.overlap_pp, {"overlap_pp", "Send between interleaved stages beside compute"});
-  key(job.bucket_bytes, {"bucket_bytes", "Gradient bucket, such as 200MB; 0 for Megatron's rule", {0, 1e13}});
-  key(job.phase, {"phase", "{}, where seq_len is the context held", kNoRange, kWorkloadNames});
-  key(job.kv_dtype, {"kv_dtype", "Of the KV cache: bf16 or fp8", kNoRange, kWholeBytePrecisionNames, job.serves()});
+  key(job.virtual_stages,
+      {"virtual_stages", "Chunks of the model on each stage of an interleaved pipeline (default 1)", kDegrees});
+  key(job.schedule, {"schedule", "Pipeline schedule: {} (default 1f1b, or interleaved with virtual_stages)", kNoRange,
+                     kScheduleNames});
+  key(job.zero,
+      {"zero", "Shard optimizer state (1), gradients too (2), weights too (3) (default by framework)", {0, 3}});
+  key(job.sequence_parallel,
+      {"sequence_parallel", "Split norms and residuals over the tensor-parallel ranks (default by framework)"});
+  key(job.recompute, {"recompute", "Activation recomputation: {} (default none)", kNoRange, kRecomputeNames});
+  key(job.precision,
+      {"precision", "Format of the layers' matrix products: {} (default bf16)", kNoRange, kPrecisionNames});
+  key(job.framework.name, {"framework", "Training framework: {} (default megatron-core)", kNoRange, framework_names()});
+  key(job.framework.version,
+      {.name = "framework_version",
+       .help = "Release of megatron-core (0.16, 0.21) or torchtitan (0.2, 0.5); default the older",
+       .is_written = !job.framework.has_first_version});
+  key(job.attention,
+      {"attention", "Attention kernel: {} (default by framework); on AMD, cudnn is the vendor's fused kernel", kNoRange,
+       kAttentionKernelNames});
+  key(job.fused_norm, {"fused_norm", "Run each norm as one kernel (default by framework)"});
+  key(job.overlap_gradients,
+      {"overlap_gradients", "Reduce gradients and gather weights by bucket, beside compute (default by framework)"});
+  key(job.overlap_tp,
+      {"overlap_tp", "Overlap sequence-parallel traffic with its matrix products (default by framework)"});
+  key(job.overlap_pp, {"overlap_pp", "Send between interleaved pipeline stages beside compute (default by framework)"});
+  key(job.bucket_bytes,
+      {"bucket_bytes", "Size of a gradient bucket, such as 200MB (default 0, for the framework's rule)", {0, 1e13}});
+  key(job.phase, {"phase", "What a step does: {} (default train); in decode, seq_len is the context already held",
+                  kNoRange, kWorkloadNames});
+  key(job.kv_dtype, {"kv_dtype", "Format of the KV cache in prefill or decode: {} (default bf16)", kNoRange,
+                     kWholeBytePrecisionNames, job.serves()});
 
   key.group("Experts");
-  key(job.ep, {"ep", "Expert-parallel degree", {1, 1024}});
-  key(job.expert_tp, {"expert_tp", "Tensor-parallel degree within an expert", kDegrees});
-  key(job.exchange.backend, {"moe_backend", "{}", kNoRange, kBackendNames});
-  key(job.overlap_ep, {"overlap_ep", "Run one micro-batch's exchanges beside another's compute"});
-  key(job.expert_waves,
-      {"expert_waves", "In serving, pipeline the experts with their exchanges", {1, 64}, {}, job.serves()});
+  key(job.ep, {"ep", "Expert-parallel degree (default 1)", {1, 1024}});
+  key(job.expert_tp, {"expert_tp", "Tensor-parallel degree within an expert (default 1)", kDegrees});
+  key(job.exchange.backend,
+      {"moe_backend", "What takes tokens to their experts: {} (default by framework)", kNoRange, kBackendNames});
+  key(job.overlap_ep,
+      {"overlap_ep", "Run one micro-batch's expert traffic beside another's compute (default by schedule)"});
+  key(job.expert_waves, {"expert_waves",
+                         "In prefill or decode, groups of experts that overlap traffic and compute (default 1)",
+                         {1, 64},
+                         {},
+                         job.serves()});
 }
 
 void routing_table(auto& routing, auto& key) {
   const Skew skew = routing.skew;
   key.group("Experts");
-  key(routing.skew, {"routing", "{}", kNoRange, kSkewNames});
-  key(routing.zipf, {"zipf", "Exponent of the experts' popularity (1)", {0, 10}, {}, skew == Skew::zipf});
-  key(routing.hot_share,
-      {"hot_share", "Share of the load that one rank takes, such as 0.3", kShares, {}, skew == Skew::hot_rank});
+  key(routing.skew, {"routing", "How tokens spread over the experts: {} (default balanced)", kNoRange, kSkewNames});
+  key(routing.zipf,
+      {"zipf", "Exponent of the experts' popularity under zipf routing (default 1)", {0, 10}, {}, skew == Skew::zipf});
+  key(routing.hot_share, {"hot_share",
+                          "Share of the load that rank 0 takes under hot-rank routing, such as 0.3",
+                          kShares,
+                          {},
+                          skew == Skew::hot_rank});
   key(routing.expert_load, {.name = "expert_load",
-                            .help = "Measured counts: JSON whose logical_count is layers x experts",
+                            .help = "For measured routing, a JSON file whose logical_count is layers x experts",
                             .is_written = skew == Skew::measured});
-  key(routing.load_layer,
-      {"load_layer", "The layer of that file to use (the most typical)", {0, 1e9}, {}, routing.load_layer >= 0});
-  key(routing.seed, {"seed", "Seed of whatever is random (0)", {0, 1e9}, {}, routing.seed > 0});
+  key(routing.load_layer, {"load_layer",
+                           "The layer of expert_load to use (default: the one of most typical imbalance)",
+                           {0, 1e9},
+                           {},
+                           routing.load_layer >= 0});
+  key(routing.seed, {"seed", "Seed of random routing and of jitter (default 0)", {0, 1e9}, {}, routing.seed > 0});
   key(routing.redundant_experts, {"redundant_experts",
-                                  "Extra copies of the busiest experts, placed to even the load",
+                                  "Extra copies of the busiest experts, placed to even the load (default 0)",
                                   {0, 4096},
                                   {},
                                   routing.redundant_experts > 0});
   key(routing.even_placement, {.name = "even_placement",
-                               .help = "Deal the experts out by load, not in order",
+                               .help = "Place experts on ranks by their load, not in order (on with redundant_experts)",
                                .is_written = routing.even_placement});
   key(routing.capacity_factor, {"capacity_factor",
-                                "An expert drops what exceeds this multiple of the mean load",
+                                "An expert drops tokens beyond this multiple of the mean load (default 0, for none)",
                                 {0, 1000},
                                 {},
                                 routing.capacity_factor > 0});
-  key(routing.pad_to_capacity,
-      {.name = "pad_to_capacity", .help = "And is padded up to it", .is_written = routing.pad_to_capacity});
+  key(routing.pad_to_capacity, {.name = "pad_to_capacity",
+                                .help = "Pad each expert's tokens up to the limit that capacity_factor sets",
+                                .is_written = routing.pad_to_capacity});
 }
 
 void exchange_table(auto& exchange, auto& key) {
@@ -100,42 +127,61 @@ void exchange_table(auto& exchange, auto& key) {
   const auto has_size = [](const Flush& flush) { return flush.bytes > sim::Bytes() || flush.tokens == 0; };
   const bool waits = out.wait > sim::Duration();
   key.group("Experts");
-  key(exchange.payload[kDispatch], {"dispatch_dtype", "{}", kNoRange, kPayloadNames});
-  key(exchange.payload[kCombine], {"combine_dtype", "The same for the way back (bf16)", kNoRange, kPayloadNames});
+  key(exchange.payload[kDispatch],
+      {"dispatch_dtype", "Format of tokens sent to the experts: {} (default bf16, or fp8 for deepseek in fp8)",
+       kNoRange, kPayloadNames});
+  key(exchange.payload[kCombine],
+      {"combine_dtype", "Format of the results that experts send back: {} (default bf16)", kNoRange, kPayloadNames});
   key(exchange.sms, {"sms",
-                     "deepep: SMs that it takes (20, or what the links need)",
+                     "deepep back end: SMs that its kernels take (default 20, or what the links need)",
                      {2, 4096},
                      {},
                      exchange.backend == Backend::deepep && exchange.sms > 0});
-  key(out.bytes,
-      {"aggregate_bytes", "aggregated: flush a buffer at this size (1MiB)", kSizes, {}, aggregates && has_size(out)});
-  key(out.tokens,
-      {"aggregate_tokens", "aggregated: or at this many tokens", kCounts, {}, aggregates && out.tokens > 0});
-  key(out.wait,
-      {"aggregate_us", "aggregated: or once its first token has waited this long", kCounts, {}, aggregates && waits});
+  key(out.bytes, {"aggregate_bytes",
+                  "aggregated back end: send a buffer at this size (default 1MiB, if no other limit)",
+                  kSizes,
+                  {},
+                  aggregates && has_size(out)});
+  key(out.tokens, {"aggregate_tokens",
+                   "aggregated back end: send a buffer once it holds this many tokens",
+                   kCounts,
+                   {},
+                   aggregates && out.tokens > 0});
+  key(out.wait, {"aggregate_us",
+                 "aggregated back end: send a buffer once a token has waited this many microseconds",
+                 kCounts,
+                 {},
+                 aggregates && waits});
   key(back.bytes, {"combine_aggregate_bytes",
-                   "aggregated: the same for combine, if it differs",
+                   "aggregated back end: aggregate_bytes for the way back, if it differs",
                    kSizes,
                    {},
                    back_differs && has_size(back)});
-  key(back.tokens, {"combine_aggregate_tokens", "aggregated: likewise", kCounts, {}, back_differs && back.tokens > 0});
+  key(back.tokens, {"combine_aggregate_tokens",
+                    "aggregated back end: aggregate_tokens for the way back, if it differs",
+                    kCounts,
+                    {},
+                    back_differs && back.tokens > 0});
   key(back.wait, {"combine_aggregate_us",
-                  "aggregated: likewise",
+                  "aggregated back end: aggregate_us for the way back, if it differs",
                   kCounts,
                   {},
                   back_differs && (waits || back.wait > sim::Duration())});
-  key(exchange.path,
-      {"path", "aggregated: auto (P2P, or else the host), p2p or host-bounce", kNoRange, kCopyPathNames, aggregates});
-  key(exchange.concurrency,
-      {"concurrency", "aggregated: copies that a GPU has under way (4)", {1, 256}, {}, aggregates});
+  key(exchange.path, {"path", "aggregated back end's route: {} (default auto, which is p2p where that works)", kNoRange,
+                      kCopyPathNames, aggregates});
+  key(exchange.concurrency, {"concurrency",
+                             "aggregated back end: copies that a GPU has under way at once (default 4)",
+                             {1, 256},
+                             {},
+                             aggregates});
   key(exchange.phase_lock, {.name = "phase_lock",
-                            .help = "aggregated: no combine copy starts until dispatch is over",
+                            .help = "aggregated back end: send no results back until all tokens have been sent out",
                             .is_written = aggregates && exchange.phase_lock});
   key(exchange.adaptive, {.name = "adaptive",
-                          .help = "aggregated: a busier destination gets a larger threshold",
+                          .help = "aggregated back end: give a busier destination a larger buffer",
                           .is_written = aggregates && exchange.adaptive});
   key(exchange.route_cache, {"route_cache",
-                             "aggregated: hit rate of the cache of routes, 0 to 1 (0)",
+                             "aggregated back end: share of copies whose route is already cached (default 0)",
                              kShares,
                              {},
                              aggregates && exchange.route_cache > 0});
@@ -148,26 +194,34 @@ constexpr std::array<std::string_view, 3> kGroupingNames = {"layer", "tensor", "
 
 void software_table(auto& software, auto& key) {
   key.group("Software");
-  key(software.compile, {"compile", "torch.compile fuses each layer's small kernels"});
-  key(software.fused_elementwise, {"fused_elementwise", "The same fusions are written by hand, as in Liger"});
-  key(software.dropout, {"dropout", "Masks are drawn, and kept for the backward pass"});
-  key(software.cuda_graphs, {"cuda_graphs", "{}: for no kernel, the layers or the step", kNoRange, kCudaGraphNames});
-  key(software.loss, {"loss", "The cross entropy: {}", kNoRange, kLossKernelNames});
-  key(software.fp8_recipe, {"fp8_recipe", "{}", kNoRange, kFp8RecipeNames});
-  key(software.fp8_attention, {"fp8_attention", "Attention's core runs in fp8 too"});
-  key(software.fp8_all_gather, {"fp8_all_gather", "Sharded weights are gathered in one byte"});
-  key(software.master_weights, {"master_weights", "The optimizer keeps an fp32 copy of the weights (true)"});
-  key(software.moment_dtype, {"moment_dtype", "Of the optimizer's moments: {}", kNoRange, kMomentTypeNames});
-  key(software.reduce_dtype, {"reduce_dtype", "Of gradients as ranks sum them: {}", kNoRange, kGradientTypeNames});
-  key(software.recompute_share, {"recompute_share", "Share of the layers that recompute full runs again (1)", kShares});
+  key(software.compile, {"compile", "Fuse each layer's small kernels with torch.compile"});
+  key(software.fused_elementwise,
+      {"fused_elementwise", "Fuse small kernels by hand, as Liger does (default by framework)"});
+  key(software.dropout, {"dropout", "Draw dropout masks, and keep them for the backward pass (default by framework)"});
+  key(software.cuda_graphs,
+      {"cuda_graphs", "CUDA graphs: {} (default none); partial has one for each layer, full one for the step", kNoRange,
+       kCudaGraphNames});
+  key(software.loss, {"loss", "Kernel of the cross entropy: {} (default by framework)", kNoRange, kLossKernelNames});
+  key(software.fp8_recipe,
+      {"fp8_recipe", "How fp8 tensors are scaled: {} (default by framework)", kNoRange, kFp8RecipeNames});
+  key(software.fp8_attention, {"fp8_attention", "Run attention's core in fp8 too, when precision is fp8 or fp4"});
+  key(software.fp8_all_gather, {"fp8_all_gather", "Gather sharded weights in fp8, when precision is fp8 or fp4"});
+  key(software.master_weights, {"master_weights", "The optimizer keeps an fp32 copy of the weights (default true)"});
+  key(software.moment_dtype,
+      {"moment_dtype", "Format of the optimizer's moments: {} (default by framework)", kNoRange, kMomentTypeNames});
+  key(software.reduce_dtype,
+      {"reduce_dtype", "Format in which ranks sum gradients: {} (default by framework)", kNoRange, kGradientTypeNames});
+  key(software.recompute_share,
+      {"recompute_share", "Share of the layers that are run again when recompute is full (default 1)", kShares});
   key(software.recompute_modules,
-      {"recompute_modules", "What recompute selective runs again, of {}", kNoRange, kRecomputedModuleNames});
+      {"recompute_modules", "What selective recomputation runs again: {} (default by model)", kNoRange,
+       kRecomputedModuleNames});
   key(software.offload_activations,
-      {"offload_activations", "Share of the kept activations that waits in host memory", kShares});
+      {"offload_activations", "Share of the saved activations that waits in host memory (default 0)", kShares});
   key(software.reshard_after_forward,
-      {"reshard_after_forward", "ZeRO-3 frees gathered weights until the backward pass (true)"});
+      {"reshard_after_forward", "ZeRO-3 frees gathered weights until the backward pass (default true)"});
   key(software.overlap_parameter_gather,
-      {"overlap_parameter_gather", "ZeRO-1 gathers new weights beside the next forward pass"});
+      {"overlap_parameter_gather", "ZeRO-1 gathers new weights beside the next forward pass (default by framework)"});
 }
 
 // These are written only where they differ from their defaults.
@@ -179,46 +233,74 @@ void option_table(auto& options, auto& key) {
   software_table(software, key);
 
   key.group("Sharding");
-  key(sharding.group, {"shard_group", "Replicas that `zero` shards over, for hybrid sharding (all)", kGroups});
-  key(moments.shards, {"optimizer_shards", "Or a group for each state; each divides the one before", kGroups});
-  key(gradients.shards, {"gradient_shards", "The same for gradients", kGroups});
-  key(parameters.shards, {"parameter_shards", "The same for parameters", kGroups});
-  key(moments.chunk, {"optimizer_chunk_bytes", "Most of that state that moves at once", kChunks});
-  key(gradients.chunk, {"gradient_chunk_bytes", "The same for gradients", kChunks});
-  key(parameters.chunk, {"parameter_chunk_bytes", "The same for parameters", kChunks});
-  key(moments.offload, {"offload_optimizer", "Keep that state in host memory"});
-  key(gradients.offload, {"offload_gradients", "The same for gradients"});
-  key(parameters.offload, {"offload_parameters", "The same for parameters"});
-  key(sharding.placement, {"shard_placement", "{}", kNoRange, kShardPlacementNames});
-  key(sharding.prefetch, {"prefetch", "Layers whose parameters are fetched ahead (1)", kLayerCounts});
-  key(sharding.active_experts_only, {"active_experts_only", "Move only the gradients of experts that had tokens"});
-  key(sharding.cold_experts, {"cold_experts", "Share of the experts kept on the host and fetched on demand", kShares});
-  key(optimizer, {"optimizer", "{}", kNoRange, kOptimizerNames});
+  key(sharding.group,
+      {"shard_group", "Data-parallel replicas that ZeRO shards over, for hybrid sharding (default: all)", kGroups});
+  key(moments.shards, {"optimizer_shards",
+                       "Shards of optimizer state, a divisor of the replicas (default: as `zero` has it)", kGroups});
+  key(gradients.shards,
+      {"gradient_shards", "Shards of the gradients, a divisor of optimizer_shards (default: as `zero` has it)",
+       kGroups});
+  key(parameters.shards,
+      {"parameter_shards", "Shards of the parameters, a divisor of gradient_shards (default: as `zero` has it)",
+       kGroups});
+  key(moments.chunk, {"optimizer_chunk_bytes",
+                      "Most optimizer state that one transfer moves, from 1MiB (default 0, for no limit)", kChunks});
+  key(gradients.chunk, {"gradient_chunk_bytes",
+                        "Most gradient bytes that one transfer moves, from 1MiB (default 0, for no limit)", kChunks});
+  key(parameters.chunk, {"parameter_chunk_bytes",
+                         "Most parameter bytes that one transfer moves, from 1MiB (default 0, for no limit)", kChunks});
+  key(moments.offload, {"offload_optimizer", "Keep the optimizer's state in host memory, and update on the CPU"});
+  key(gradients.offload, {"offload_gradients", "Keep the gradients in host memory"});
+  key(parameters.offload, {"offload_parameters", "Keep the parameters in host memory"});
+  key(sharding.placement,
+      {"shard_placement", "How state is cut into shards: {} (default even)", kNoRange, kShardPlacementNames});
+  key(sharding.prefetch,
+      {"prefetch", "Layers whose sharded or offloaded parameters are fetched ahead (default 1)", kLayerCounts});
+  key(sharding.active_experts_only,
+      {"active_experts_only", "Move only the gradients of experts that had tokens in the step"});
+  key(sharding.cold_experts,
+      {"cold_experts", "Share of the experts kept on the host and fetched on demand (default 0)", kShares});
+  key(optimizer, {"optimizer", "The optimizer: {} (default adamw)", kNoRange, kOptimizerNames});
 
   key.group("Gradient sync");
-  key(sync.algorithm, {"gradient_algorithm", "{}; auto is NCCL's choice", kNoRange, kSyncAlgorithmNames});
-  key(sync.compression, {"gradient_compression", "{}", kNoRange, kCompressionNames});
-  key(sync.density, {"gradient_density", "Share that the last two keep (0.01)", {1e-6, 1}});
-  key(sync.grouping, {"gradient_grouping", "Buckets hold whole ones of: {} (tensor)", kNoRange, kGroupingNames});
-  key(sync.by_deadline, {"deadline_sync", "Send buckets by when the next step needs them"});
+  key(sync.algorithm, {"gradient_algorithm", "Algorithm that sums gradients: {} (default auto, which is NCCL's choice)",
+                       kNoRange, kSyncAlgorithmNames});
+  key(sync.compression, {"gradient_compression", "How gradients are compressed for sending: {} (default none)",
+                         kNoRange, kCompressionNames});
+  key(sync.density, {"gradient_density",
+                     "Share of the gradients that top-k or threshold compression keeps (default 0.01)",
+                     {1e-6, 1}});
+  key(sync.grouping, {"gradient_grouping", "The unit that a gradient bucket never splits: {} (default tensor)",
+                      kNoRange, kGroupingNames});
+  key(sync.by_deadline,
+      {"deadline_sync", "Send gradient buckets in the order that the next step needs them, with no barrier"});
 
   key.group("Fine-tuning and input");
-  key(tuning.lora_rank, {"lora_rank", "Train only adapters of this rank", {0, 4096}});
-  key(tuning.lora_targets, {"lora_targets", "The matrices that have them, of {} (all)", kNoRange, kLoraTargetNames});
-  key(tuning.frozen_layers, {"frozen_layers", "Train neither the embedding nor the first N layers", kLayerCounts});
-  key(tuning.base_weights, {"base_weights", "{}, for weights that are not trained", kNoRange, kBaseWeightNames});
-  key(samples.storage, {"storage", "Where samples are: {}", kNoRange, kStorageNames});
-  key(samples.sample, {"sample_bytes", "Of one sequence (4 a token)", {0, 1e12}});
-  key(samples.cache_hit_rate, {"cache_hit_rate", "Share of the samples found in memory (0)", kShares});
-  key(samples.prefetch, {"input_prefetch", "Micro-batches read ahead (2)", {0, 4096}});
+  key(tuning.lora_rank, {"lora_rank", "Train only LoRA adapters of this rank (default 0, for no LoRA)", {0, 4096}});
+  key(tuning.lora_targets,
+      {"lora_targets", "Matrices that get LoRA adapters: {} (default all)", kNoRange, kLoraTargetNames});
+  key(tuning.frozen_layers,
+      {"frozen_layers", "Train neither the embedding nor this many of the first layers (default 0)", kLayerCounts});
+  key(tuning.base_weights,
+      {"base_weights", "Format of the weights that are not trained: {} (default bf16)", kNoRange, kBaseWeightNames});
+  key(samples.storage,
+      {"storage", "Where training samples are read from: {} (default memory)", kNoRange, kStorageNames});
+  key(samples.sample, {"sample_bytes", "Size of one sequence in storage (default: 4 bytes a token)", {0, 1e12}});
+  key(samples.cache_hit_rate,
+      {"cache_hit_rate", "Share of the samples that are found in memory, and not read from storage (default 0)",
+       kShares});
+  key(samples.prefetch,
+      {"input_prefetch", "Micro-batches that are read from storage ahead of their use (default 2)", {0, 4096}});
 
   key.group("Stragglers");
-  key(balancing.jitter, {"jitter", "Deviation of each GPU's speed from step to step, such as 0.03", {0, 0.5}});
-  key(balancing.jitter_steps, {"jitter_steps", "Steps to sample (100)", {2, 10'000}});
-  key(balancing.rebalance_interval, {"rebalance_interval", "Steps between checks for slow GPUs (never)", {0, 1e9}});
+  key(balancing.jitter,
+      {"jitter", "Standard deviation of a GPU's speed from step to step, such as 0.03 (default 0)", {0, 0.5}});
+  key(balancing.jitter_steps, {"jitter_steps", "Steps that are sampled under jitter (default 100)", {2, 10'000}});
+  key(balancing.rebalance_interval,
+      {"rebalance_interval", "Steps between checks that move work off slow GPUs (default 0, for never)", {0, 1e9}});
   key(balancing.rebalance_threshold,
-      {"rebalance_threshold", "Lag of the slowest past which work is moved (0.05)", {0, 100}});
-  key(balancing.work_stealing, {"work_stealing", "A replica that is done takes micro-batches from others"});
+      {"rebalance_threshold", "Share by which the slowest GPU must lag before work is moved (default 0.05)", {0, 100}});
+  key(balancing.work_stealing, {"work_stealing", "A replica that has finished takes micro-batches from slower ones"});
 }
 
 template <class Owner>
