@@ -52,6 +52,9 @@ if(CMAKE_BUILD_TYPE STREQUAL Release)
 endif()
 add_test(NAME "Scoring writes its tables and refuses gaps"
          COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/validate/scoring_test.py)
+add_test(NAME "docs/keys.md is what tools/write-keys writes"
+         COMMAND Python3::Interpreter -B -m generator.keys_page $<TARGET_FILE:hopcast> ../docs/keys.md --check
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tools)
 set(kinds transfers collectives moe)
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   # These runs are of real size, which would take minutes under the sanitizers.

@@ -25,13 +25,20 @@ def presets(path):
     return list(json.loads(re.sub(r"(?m)^\s*//.*", "", path.read_text())).values())
 
 
+@pytest.mark.parametrize("kind", ["cluster", "model", "job", "deployment", "load"])
+def test_the_examples_in_the_manual_are_valid(validator, root, kind):
+    section = (root / "docs/files.md").read_text().split(f"\n## {kind.title()}\n")[1].split("\n## ")[0]
+    examples = re.findall(r"```json\n(.*?)```", section, re.DOTALL)
+    assert examples
+    for text in examples:
+        validator(kind).validate(json.loads(text))
+
+
 def test_our_own_files_are_valid(validator, root):
-    manual = (root / "docs/files.md").read_text().split("## Model")[0]
     cases = [json.loads(line) for path in (root / "validate/reference").glob("*.jsonl") for line in path.open()]
     plans = hopcast.plan(cluster="dgx-h100", model="mixtral-8x7b", seq_len=512, global_batch=16, lora_rank=8)["plans"]
     files = {
         "cluster": presets(root / "topology/data/clusters.json")
-        + [json.loads(text) for text in re.findall(r"```json\n(.*?)```", manual, re.DOTALL)]
         + [hopcast.topology(root / "tests/topology/import/files/hwloc.xml")["cluster"]],
         "model": presets(root / "traces/data/models.json") + [HYBRID | {"linear_value_dim": 64}],
         "job": [plan["job"] for plan in plans] + [json.loads((root / "examples/qlora.json").read_text())],
