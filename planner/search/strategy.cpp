@@ -27,11 +27,11 @@ void Strategy::pair_members(Self& self, AnyJob& job, const Visit& visit) {
 }
 
 Strategy::Strategy(const traces::Job& job) {
-  pair_members(*this, job, [](auto& own, const auto& of_job) { own = of_job; });
+  pair_members(*this, job, []<class Own>(Own& own, const auto& of_job) { own = static_cast<Own>(of_job); });
 }
 
 traces::Job Strategy::applied_to(traces::Job other) const {
-  pair_members(*this, other, [](const auto& own, auto& of_job) { of_job = own; });
+  pair_members(*this, other, []<class OfJob>(const auto& own, OfJob& of_job) { of_job = static_cast<OfJob>(own); });
   return other;
 }
 

@@ -16,9 +16,7 @@ class Strategy {
   // `other` is any job of the same search.
   traces::Job applied_to(traces::Job other) const;
 
-  Row row() const {
-    return {tp_, cp_, pp_, ep_, expert_tp_, static_cast<int>(schedule_), virtual_stages_, micro_batch_};
-  }
+  Row row() const { return {tp_, cp_, pp_, ep_, expert_tp_, schedule_, virtual_stages_, micro_batch_}; }
 
  private:
   // Calls `visit` with each member and the job's member that it stands for.
@@ -34,14 +32,15 @@ class Strategy {
   int expert_tp_ = 1;
   int virtual_stages_ = 1;
   int micro_batch_ = 1;
-  int zero_ = 0;
   int shard_group_ = 0;
   int expert_waves_ = 1;
-  traces::Schedule schedule_ = {};
-  traces::ContextMode cp_mode_ = {};
-  traces::Recompute recompute_ = {};
-  traces::Backend backend_ = {};
-  traces::Compression compression_ = {};
+  std::uint8_t zero_ = 0;
+  // These five are enumerations.
+  std::uint8_t schedule_ = 0;
+  std::uint8_t cp_mode_ = 0;
+  std::uint8_t recompute_ = 0;
+  std::uint8_t backend_ = 0;
+  std::uint8_t compression_ = 0;
   bool sequence_parallel_ = false;
   bool overlap_ep_ = false;
   bool overlap_tp_ = false;
