@@ -35,7 +35,7 @@ void Engine::set_pace(DemandId demand, double pace) {
   }
 }
 
-Timer Engine::set_timer(Duration delay, Callback fire) {
+std::uint32_t Engine::set_alarm(Duration delay) {
   if (delay < Duration()) throw std::invalid_argument("a timer cannot be set in the past");
   if (free_alarms_.empty()) {
     free_alarms_.push_back(alarms_.size());
@@ -43,38 +43,75 @@ Timer Engine::set_timer(Duration delay, Callback fire) {
   }
   const std::uint32_t slot = free_alarms_.back();
   free_alarms_.pop_back();
-  alarms_[slot].fire = std::move(fire);
   events_.schedule(timer_key(slot), now_ + delay);
+  return slot;
+}
+
+void Engine::free_alarm(std::uint32_t slot) {
+  ++alarms_[slot].generation;
+  free_alarms_.push_back(slot);
+}
+
+Timer Engine::set_timer(Duration delay, Callback fire) {
+  const std::uint32_t slot = set_alarm(delay);
+  alarms_[slot].fire.swap(fire);
   return {slot, alarms_[slot].generation};
+}
+
+void Engine::start_after(Duration delay, DemandId demand, double amount, Callback&& done) {
+  Alarm& alarm = alarms_[set_alarm(delay)];
+  alarm.fire.swap(done);
+  alarm.demand = demand;
+  alarm.amount = amount;
 }
 
 bool Engine::cancel(Timer timer) {
   if (timer.slot == kNone || alarms_[timer.slot].generation != timer.generation) return false;
   events_.remove(timer_key(timer.slot));
-  take_alarm(timer.slot);
+  free_alarm(timer.slot);
+  alarms_[timer.slot].fire = nullptr;
   return true;
 }
 
-Callback Engine::take_alarm(std::uint32_t slot) {
-  ++alarms_[slot].generation;
-  free_alarms_.push_back(slot);
-  return std::move(alarms_[slot].fire);
+void Engine::ring(std::uint32_t slot) {
+  free_alarm(slot);
+  Alarm& alarm = alarms_[slot];
+  if (alarm.demand != kNone) {
+    begin(std::exchange(alarm.demand, kNone), alarm.amount, alarm.fire);
+  } else if (const Callback fire = std::exchange(alarm.fire, nullptr)) {
+    fire();
+  }
 }
 
-FlowId Engine::start(DemandId demand, double amount, Callback done) {
+FlowId Engine::start(DemandId demand, double amount, Callback done) { return begin(demand, amount, done); }
+
+FlowId Engine::begin(DemandId demand, double amount, Callback& done) {
   if (!(amount >= 0)) throw std::invalid_argument("a flow's amount cannot be negative");
   const FlowId flow = sharing_.start(demand);
   if (flow >= progress_.size()) progress_.resize(flow + 1);
   Progress& progress = progress_[flow];
-  progress.done = std::move(done);
+  progress.done.swap(done);
   progress.left = amount;
   progress.since = now_;
   flows_changed_ = true;
   return flow;
 }
 
+void Engine::finish(FlowId flow) {
+  Progress& progress = progress_[flow];
+  const Callback done = std::exchange(progress.done, nullptr);
+  const DemandId demand = sharing_.demand_of(flow);
+  moved_[demand] += progress.left;
+  progress.rate = 0;
+  if (observer_) observer_(flow, sharing_.demand(demand), 0);
+  sharing_.stop(flow);
+  flows_changed_ = true;
+  if (done) done();
+}
+
 double Engine::stop(FlowId flow) {
   set_rate(flow, 0);
+  progress_[flow].done = nullptr;
   sharing_.stop(flow);
   flows_changed_ = true;
   return progress_[flow].left;
@@ -111,9 +148,7 @@ void Engine::run() {
     now_ = events_.next_time();
     const std::uint32_t key = events_.pop();
     const bool is_timer = key % 2 == 0;
-    const Callback callback = is_timer ? take_alarm(key / 2) : std::move(progress_[key / 2].done);
-    if (!is_timer) stop(key / 2);
-    if (callback) callback();
+    is_timer ? ring(key / 2) : finish(key / 2);
   }
 }
 

@@ -36,6 +36,8 @@ class Engine {
 
   // Moves `amount` units, then calls `done`. With kUnlimited it runs until stopped.
   FlowId start(DemandId demand, double amount, Callback done);
+  // The same, once `delay` has passed.
+  void start_after(Duration delay, DemandId demand, double amount, Callback&& done);
   // Ends a running flow early, without calling back. Returns the amount that it had left.
   double stop(FlowId flow);
 
@@ -54,6 +56,9 @@ class Engine {
   struct Alarm {
     Callback fire;
     std::uint32_t generation = 0;
+    // If it starts a flow, `fire` is for that flow's end.
+    DemandId demand = kNone;
+    double amount = 0;
   };
   // Brought up to date only when the rate changes.
   struct Progress {
@@ -63,7 +68,11 @@ class Engine {
     Duration since;
   };
 
-  Callback take_alarm(std::uint32_t slot);
+  std::uint32_t set_alarm(Duration delay);
+  void free_alarm(std::uint32_t slot);
+  void ring(std::uint32_t slot);
+  FlowId begin(DemandId demand, double amount, Callback& done);
+  void finish(FlowId flow);
   void set_rate(FlowId flow, double rate);
 
   Duration now_;

@@ -28,7 +28,7 @@ void Sharing::set_capacity(ResourceId id, double capacity) {
   if (!(capacity >= 0 && capacity <= resources_.at(id).first_capacity))
     throw std::invalid_argument("a capacity can be changed only to between zero and what it was at first");
   resources_[id].capacity = capacity;
-  for (const User& user : resources_[id].users) wait(user.flow);
+  for (const User& user : resources_[id].users()) wait(user.flow);
 }
 
 DemandId Sharing::add_demand(Demand demand) {
@@ -60,14 +60,17 @@ FlowId Sharing::start(DemandId demand) {
 
   const Demand& asked = demands_[demand];
   flows_[id] = {asked.uses, 0, asked.cap, asked.weight, demand, kNone, asked.priority, flows_[id].state};
-  std::vector<std::uint32_t>& places = places_[id];
-  if (places.size() < asked.uses.size()) places.resize(asked.uses.size());
   std::uint32_t index = 0;
   bool held_back = false;
   for (const Use& use : asked.uses) {
     Resource& resource = resources_[use.resource];
-    places[index] = resource.users.size();
-    resource.users.push_back({id, index++});
+    const User user = {id, index++};
+    if (resource.alone.flow == kNone && resource.crowd.empty()) {
+      resource.alone = user;
+    } else {
+      if (resource.alone.flow != kNone) join_crowd(resource, std::exchange(resource.alone, {kNone, 0}));
+      join_crowd(resource, user);
+    }
     resource.wanted += use.per_unit * asked.cap;
     held_back |= resource.contended();
   }
@@ -81,23 +84,37 @@ FlowId Sharing::start(DemandId demand) {
 }
 
 void Sharing::stop(FlowId flow) {
-  const double alone = flows_[flow].cap;
-  const std::uint32_t* place = places_[flow].data();
+  const double cap = flows_[flow].cap;
+  std::uint32_t index = 0;
   for (const Use& use : flows_[flow].uses) {
     Resource& resource = resources_[use.resource];
-    if (resource.contended() && !std::exchange(resource.relieved, true)) relieved_.push_back(use.resource);
-    const User moved = resource.users.back();
-    resource.users.pop_back();
-    if (moved.flow != flow) {
-      resource.users[*place] = moved;
-      places_[moved.flow][moved.use] = *place;
+    const User user = {flow, index++};
+    if (resource.alone.flow == flow) {
+      resource.alone.flow = kNone;
+      resource.wanted = 0;
+      continue;
     }
-    ++place;
+    if (resource.contended() && !std::exchange(resource.relieved, true)) relieved_.push_back(use.resource);
+    leave_crowd(resource, user);
     // Starting again from zero keeps rounding errors from adding up.
-    resource.wanted = resource.users.empty() ? 0 : resource.wanted - use.per_unit * alone;
+    resource.wanted = resource.crowd.empty() ? 0 : resource.wanted - use.per_unit * cap;
   }
   flows_[flow].demand = kNone;
   free_flows_.push_back(flow);
+}
+
+void Sharing::join_crowd(Resource& resource, User user) {
+  std::vector<std::uint32_t>& places = places_[user.flow];
+  if (places.size() <= user.use) places.resize(flows_[user.flow].uses.size());
+  places[user.use] = resource.crowd.size();
+  resource.crowd.push_back(user);
+}
+
+void Sharing::leave_crowd(Resource& resource, User user) {
+  const std::uint32_t place = places_[user.flow][user.use];
+  const User moved = resource.crowd[place] = resource.crowd.back();
+  places_[moved.flow][moved.use] = place;
+  resource.crowd.pop_back();
 }
 
 void Sharing::wait(FlowId id) {
@@ -110,7 +127,7 @@ std::span<const FlowId> Sharing::update() {
   for (const ResourceId id : relieved_) {
     resources_[id].relieved = false;
     if (all_wait) continue;
-    for (const User& user : resources_[id].users) {
+    for (const User& user : resources_[id].users()) {
       if (flows_[user.flow].bottleneck == id) wait(user.flow);
     }
   }
@@ -205,8 +222,8 @@ void Sharing::queue_stale(int priority) {
 void Sharing::survey(ResourceId id, int priority) {
   Resource& resource = resources_[id];
   double left = resource.capacity;
-  if (resource.rising < resource.users.size()) {
-    for (const User& user : resource.users) {
+  if (resource.rising < resource.users().size()) {
+    for (const User& user : resource.users()) {
       const Flow& flow = flows_[user.flow];
       if (flow.priority < priority) {
         wait(user.flow);
@@ -228,7 +245,7 @@ void Sharing::fill(ResourceId id, int priority) {
   const double level = resource.level();
   const std::uint32_t rising = resource.rising;
   faster_.clear();
-  for (const User& user : resource.users) {
+  for (const User& user : resource.users()) {
     Flow& flow = flows_[user.flow];
     if (flow.state == State::rising) {
       if (flow.cap <= level * flow.weight) settle(flow, flow.cap, kNone);
@@ -239,7 +256,7 @@ void Sharing::fill(ResourceId id, int priority) {
   }
   if (resource.rising < rising) return;
   if (!faster_.empty()) return open_faster(resource);
-  for (const User& user : resource.users) {
+  for (const User& user : resource.users()) {
     Flow& flow = flows_[user.flow];
     if (flow.state == State::rising) settle(flow, level * flow.weight, id);
   }

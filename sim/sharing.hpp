@@ -61,9 +61,11 @@ class Sharing {
   };
   struct Resource {
     double capacity = 0;
-    double first_capacity = 0;
     double wanted = 0;  // by its flows, each at its rate alone
-    std::vector<User> users;
+    // Most resources have one flow at a time. It is kept here, until another joins it in the crowd.
+    User alone = {kNone, 0};
+    std::vector<User> crowd;
+    double first_capacity = 0;
     // Scratch of one solve.
     double left = 0;
     double draw = 0;  // per unit of level, by the flows still rising
@@ -73,6 +75,7 @@ class Sharing {
     bool surveyed = false;  // `left` is known
     bool stale = false;     // its level may have fallen since it was queued
 
+    std::span<const User> users() const { return alone.flow != kNone ? std::span(&alone, 1) : std::span(crowd); }
     bool contended() const;
     double level() const { return left / draw; }
   };
@@ -83,6 +86,8 @@ class Sharing {
     bool operator<(const Filling& other) const { return level > other.level; }
   };
 
+  void join_crowd(Resource& resource, User user);
+  void leave_crowd(Resource& resource, User user);
   void wait(FlowId id);
   void solve(int priority);
   void open(FlowId id);
@@ -96,7 +101,7 @@ class Sharing {
   std::vector<Resource> resources_;
   std::vector<Demand> demands_;  // each cap lowered to the rate that the flow reaches alone
   std::vector<Flow> flows_;
-  std::vector<std::vector<std::uint32_t>> places_;  // by flow and use: where it is in the resource's users
+  std::vector<std::vector<std::uint32_t>> places_;  // by flow and use: where it is in the resource's crowd
   std::vector<FlowId> free_flows_;
   std::vector<FlowId> waiting_;
   std::vector<FlowId> unhindered_;  // started since the last update on resources with room, so at their caps

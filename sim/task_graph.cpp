@@ -83,18 +83,18 @@ void TaskGraph::start(TaskId id) {
   span.start = engine_.now();
   if (work.hold != kNone) tasks_[id].hold = engine_.start(work.hold, kUnlimited, {});
   // Even empty work ends through the queue, so that a long chain of it cannot overflow the stack.
-  if (work.latency > Duration() || work.demand == kNone) {
-    engine_.set_timer(work.latency, [this, id] { move(id); });
+  if (work.demand == kNone) {
+    engine_.set_timer(work.latency, [this, id] { run_body(id); });
+  } else if (work.latency > Duration()) {
+    engine_.start_after(work.latency, work.demand, work.amount, [this, id] { finish(id); });
   } else {
-    move(id);
+    engine_.start(work.demand, work.amount, [this, id] { finish(id); });
   }
 }
 
-void TaskGraph::move(TaskId id) {
+void TaskGraph::run_body(TaskId id) {
   const Work& work = works_[timeline_.spans[id].work];
-  if (work.demand != kNone) {
-    engine_.start(work.demand, work.amount, [this, id] { finish(id); });
-  } else if (work.body) {
+  if (work.body) {
     work.body([this, id] { finish(id); });
   } else {
     finish(id);

@@ -71,7 +71,7 @@ class TaskGraph {
 
   void start_if_ready(TaskId id);
   void start(TaskId id);
-  void move(TaskId id);
+  void run_body(TaskId id);
   void finish(TaskId id);
   std::string describe(TaskId id) const;
   std::string deadlock_report() const;

@@ -35,6 +35,19 @@ TEST_CASE("A running flow follows a change of capacity, and of its pace") {
   CHECK(engine.now().seconds() == near(4 + 84.0 / 5));
 }
 
+TEST_CASE("A flow that starts after a delay shares its link only from then on") {
+  Engine engine;
+  const DemandId demand = engine.add_demand({.uses = {{engine.add_resource(10)}}});
+  std::vector<double> ends;
+  const auto note_end = [&] { ends.push_back(engine.now().seconds()); };
+  engine.start(demand, 40, note_end);
+  engine.start_after(seconds(2), demand, 5, note_end);
+  engine.set_timer(seconds(2.5), [&] { engine.set_timer(seconds(10), note_end); });
+  engine.run();
+  // The first has 15 left when the second ends, after a second at 5 each.
+  CHECK(ends == std::vector{3.0, 4.5, 12.5});
+}
+
 TEST_CASE("A cancelled timer never fires, and a spent handle cancels nothing") {
   Engine engine;
   std::string order;

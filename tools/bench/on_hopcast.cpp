@@ -70,9 +70,7 @@ class Ring {
     if (step == steps_ || sender.done < step || senders_[before(rank)].done < step || senders_[after(rank)].done < step)
       return;
     ++sender.begun;
-    engine_.set_timer(sender.latency, [this, rank] {
-      engine_.start(senders_[rank].demand, chunk_.count(), [this, rank] { finish(rank); });
-    });
+    engine_.start_after(sender.latency, sender.demand, chunk_.count(), [this, rank] { finish(rank); });
   }
 
   void finish(int rank) {

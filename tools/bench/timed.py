@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 
-ROW = "{:<15}{:<12}{:>9}{:>9}{:>7}"
+ROW = "{:<19}{:<12}{:>9}{:>9}{:>7}"
 HEADING = ROW.format("Case", "run by", "CPU s", "wall s", "MiB")
 
 
