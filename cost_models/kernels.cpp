@@ -73,8 +73,8 @@ KernelModel::KernelModel(const topology::Gpu& gpu, const Profile& profile, std::
   }
 }
 
-sim::Duration KernelModel::time(const traces::Kernel& kernel) const {
-  return sim::seconds(std::visit([&](const auto& shape) { return seconds(shape); }, kernel));
+KernelTime KernelModel::time_and_limit(const traces::Kernel& kernel) const {
+  return std::visit([&](const auto& shape) { return time_of(shape); }, kernel);
 }
 
 // Over `rate`, which is of 16-bit operands. Tensor cores take TF32 at half of that.
@@ -119,15 +119,15 @@ double KernelModel::arithmetic_seconds(const traces::Gemm& gemm) const {
   return tiled;
 }
 
-double KernelModel::seconds(const traces::Gemm& gemm) const {
-  if (served_) return served_seconds(gemm);
+KernelTime KernelModel::time_of(const traces::Gemm& gemm) const {
+  if (served_) return served_time(gemm);
   const double share = gemm.has_fine_scales ? fine_scale_share_ : 1;
-  return (gemm.continues ? 0 : fixed_) + overlapped(arithmetic_seconds(gemm) / share, bytes_moved(gemm) / memory_rate_);
+  return roofline(gemm.continues ? 0 : fixed_, arithmetic_seconds(gemm) / share, bytes_moved(gemm) / memory_rate_);
 }
 
 // Under a causal mask, query block i of a head meets key blocks 0..i. The blocks are spread over the SMs, longest
 // first.
-double KernelModel::seconds(const traces::FusedAttention& attention) const {
+KernelTime KernelModel::time_of(const traces::FusedAttention& attention) const {
   using traces::AttentionKernel;
   const double block = std::min(128.0, std::ceil(attention.seq_len / 16) * 16);
   const double blocks = std::ceil(attention.seq_len / block);
@@ -152,13 +152,13 @@ double KernelModel::seconds(const traces::FusedAttention& attention) const {
   constexpr double kBytesAroundBackward = 2 + 2 + 4 + 4 + 2;
   const double queries = attention.batch * attention.seq_len * attention.heads * attention.head_dim;
   const double around = attention.backward ? kBytesAroundBackward * queries / memory_rate_ : 0;
-  return attention_fixed_ + around +
-         passes * overlapped(steps * 4 * block * block * width / rate, bytes / memory_rate_);
+  const double flops = steps * 4 * block * block * width;
+  return roofline(attention_fixed_ + around, passes * flops / rate, passes * bytes / memory_rate_);
 }
 
-double KernelModel::seconds(const traces::MemoryBound& kernel) const {
+KernelTime KernelModel::time_of(const traces::MemoryBound& kernel) const {
   const double share = kernel.is_streaming ? 1 : elementwise_share_;
-  return kernel.kernels * fixed_ + kernel.traffic.count() / (memory_rate_ * share);
+  return {sim::seconds(kernel.kernels * fixed_ + kernel.traffic.count() / (memory_rate_ * share)), true};
 }
 
 HostCosts host_costs(const Profile& profile, std::string_view framework) {

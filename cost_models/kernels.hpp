@@ -10,6 +10,11 @@
 
 namespace hopcast::cost_models {
 
+struct KernelTime {
+  sim::Duration time;
+  bool is_memory_bound = false;  // its memory traffic takes longer than its arithmetic
+};
+
 class KernelModel {
  public:
   // As a kernel runs when it is timed alone.
@@ -17,7 +22,8 @@ class KernelModel {
   // As it runs in a long job under a framework, or under a serving engine.
   KernelModel(const topology::Gpu& gpu, const Profile& profile, std::string_view framework);
 
-  sim::Duration time(const traces::Kernel& kernel) const;
+  sim::Duration time(const traces::Kernel& kernel) const { return time_and_limit(kernel).time; }
+  KernelTime time_and_limit(const traces::Kernel& kernel) const;
 
  private:
   // Over the rate of 16-bit operands.
@@ -29,14 +35,14 @@ class KernelModel {
   // What sets a serving engine's kernels apart. These are in served_kernels.cpp.
   struct Served;
   void serve(const topology::Gpu& gpu, const Profile& profile, std::string_view engine);
-  double served_seconds(const traces::Gemm& gemm) const;
-  double cache_seconds(const traces::Gemm& gemm) const;
+  KernelTime served_time(const traces::Gemm& gemm) const;
+  KernelTime cache_time(const traces::Gemm& gemm) const;
   double streamed_arithmetic_seconds(const traces::Gemm& gemm) const;
 
   double arithmetic_seconds(const traces::Gemm& gemm) const;
-  double seconds(const traces::Gemm& gemm) const;
-  double seconds(const traces::FusedAttention& attention) const;
-  double seconds(const traces::MemoryBound& kernel) const;
+  KernelTime time_of(const traces::Gemm& gemm) const;
+  KernelTime time_of(const traces::FusedAttention& attention) const;
+  KernelTime time_of(const traces::MemoryBound& kernel) const;
   double tiled_seconds(const traces::Gemm& gemm, double rows, double columns) const;
   double gain_of(traces::Precision precision, const NarrowGains& gains, double rate) const;
 

@@ -3,12 +3,18 @@
 
 #include <cmath>
 
+#include "hopcast/cost_models/kernels.hpp"
 #include "hopcast/traces/kernel.hpp"
 
 namespace hopcast::cost_models {
 
 // The larger of two overlapped times, and 19% more where they are equal, since overlap is never perfect.
 inline double overlapped(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
+
+// From the seconds of a kernel's three parts.
+inline KernelTime roofline(double fixed, double arithmetic, double memory) {
+  return {sim::seconds(fixed + overlapped(arithmetic, memory)), memory > arithmetic};
+}
 
 inline double weight_bytes_of(const traces::Gemm& gemm) {
   return gemm.weight_bytes > 0 ? gemm.weight_bytes : operand_bytes(gemm.precision);

@@ -79,14 +79,14 @@ void KernelModel::serve(const topology::Gpu& gpu, const Profile& profile, std::s
 }
 
 // The keys are split over all the SMs. The kernels for latents take 64 queries at a time.
-double KernelModel::cache_seconds(const traces::Gemm& gemm) const {
+KernelTime KernelModel::cache_time(const traces::Gemm& gemm) const {
   constexpr double kWidestHead = 1024;
   const double tile = gemm.k > kWidestHead ? 64 : kFewestRows;
   const double flops = 2 * gemm.batch * std::ceil(gemm.m / tile) * tile * gemm.n * gemm.k;
   const Served::Family& cache = served_->cache;
   const double flop_rate = attention_flops_ * cache.arithmetic_share * (is_packed(gemm) ? attention_fp8_gain_ : 1);
   const double memory_rate = cache.memory_rate * (is_packed(gemm) ? served_->narrow_cache_share : 1);
-  return cache.fixed + overlapped(flops / flop_rate, bytes_moved(gemm) / memory_rate);
+  return roofline(cache.fixed, flops / flop_rate, bytes_moved(gemm) / memory_rate);
 }
 
 // Kernels for experts and for packed weights deal their tiles out evenly, so they have no waves.
@@ -102,8 +102,8 @@ double KernelModel::streamed_arithmetic_seconds(const traces::Gemm& gemm) const 
   return epilogues + (is_packed(gemm) ? overlapped(products, weights / served_->unpack_rate) : products);
 }
 
-double KernelModel::served_seconds(const traces::Gemm& gemm) const {
-  if (gemm.reads_cache) return cache_seconds(gemm);
+KernelTime KernelModel::served_time(const traces::Gemm& gemm) const {
+  if (gemm.reads_cache) return cache_time(gemm);
   const Served::Family& family = gemm.is_grouped ? served_->experts : served_->dense;
   double arithmetic = gemm.is_grouped || is_packed(gemm) ? streamed_arithmetic_seconds(gemm) : arithmetic_seconds(gemm);
   double memory = bytes_moved(gemm) / family.memory_rate;
@@ -113,7 +113,7 @@ double KernelModel::served_seconds(const traces::Gemm& gemm) const {
     memory /= served_->block_memory_share;
     fixed += served_->block_fixed;
   }
-  return (gemm.continues ? 0 : fixed) + overlapped(arithmetic, memory);
+  return roofline(gemm.continues ? 0 : fixed, arithmetic, memory);
 }
 
 }  // namespace hopcast::cost_models

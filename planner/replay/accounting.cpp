@@ -64,8 +64,34 @@ class Accountant {
   }
 
   // This must come after every rank's split, which marks the late tasks.
-  ByAxis<AxisTraffic> traffic(const cost_models::Machine& machine) const {
+  void add_totals(Replay& replay, const cost_models::Machine& machine) const {
     const std::vector<Total> totals = totals_by_work();
+    if (trace_.loads_links_alike) take_off_never_sent(replay.links, totals);
+    replay.traffic = traffic(totals, machine);
+    replay.memory_bound_share = memory_bound_share(totals);
+  }
+
+ private:
+  struct Total {
+    Duration time;
+    double count = 0;
+    double late = 0;
+  };
+
+  double memory_bound_share(const std::vector<Total>& totals) const {
+    double compute = 0;
+    double memory_bound = 0;
+    for (sim::WorkId work = 0; work < factory_.count(); ++work) {
+      const WorkInfo& info = factory_.info(work);
+      if (info.rank < 0) continue;
+      const double seconds = totals[work].time.seconds() * folding_.ranks[info.rank].size;
+      compute += seconds;
+      memory_bound += seconds * info.memory_bound_share;
+    }
+    return compute > 0 ? memory_bound / compute : 0;
+  }
+
+  ByAxis<AxisTraffic> traffic(const std::vector<Total>& totals, const cost_models::Machine& machine) const {
     // The same operation in different classes of group counts as one.
     ByAxis<std::map<std::pair<std::string_view, sim::Bytes>, std::pair<Duration, sim::WorkId>>> by_operation;
     ByAxis<AxisTraffic> traffic;
@@ -102,8 +128,7 @@ class Accountant {
     return traffic;
   }
 
-  void take_off_never_sent(std::vector<LinkUse>& links) const {
-    const std::vector<Total> totals = totals_by_work();
+  void take_off_never_sent(std::vector<LinkUse>& links, const std::vector<Total>& totals) const {
     for (sim::WorkId work = 0; work < factory_.count(); ++work) {
       const WorkInfo& info = factory_.info(work);
       if (info.group < 0) continue;
@@ -114,13 +139,6 @@ class Accountant {
       }
     }
   }
-
- private:
-  struct Total {
-    Duration time;
-    double count = 0;
-    double late = 0;
-  };
 
   // A step ends with the task `last`.
   struct Window {
@@ -319,9 +337,8 @@ Replay account(const traces::Trace& trace, const cost_models::Platform& platform
     for (std::size_t axis = 0; axis < split.exposed.size(); ++axis)
       result.split.exposed[axis] += split.exposed[axis] * share;
   }
-  if (trace.loads_links_alike) accountant.take_off_never_sent(result.links);
   result.shortcuts.links_alike = trace.loads_links_alike;
-  result.traffic = accountant.traffic(platform.machine());
+  accountant.add_totals(result, platform.machine());
   return result;
 }
 

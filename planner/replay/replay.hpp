@@ -82,6 +82,11 @@ struct Replay {
   int simulated_ranks = 0;
   std::vector<sim::Duration> ends;  // by program
   Shortcuts shortcuts = {};
+  double memory_bound_share = 0;  // of the split's compute
+
+  // The mean rank's compute is these two: kernels that the GPU's memory bandwidth limits, and all the others.
+  sim::Duration memory_bound() const { return split.compute * memory_bound_share; }
+  sim::Duration arithmetic() const { return split.compute - memory_bound(); }
 };
 
 // Throws TooLarge past kMostOperations, and sim::Deadlock if the trace cannot finish.

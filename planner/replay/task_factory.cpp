@@ -8,6 +8,24 @@
 #include "hopcast/cost_models/experts/stepwise_exchange.hpp"
 
 namespace hopcast::planner {
+namespace {
+
+struct KernelTotals {
+  sim::Duration time;
+  sim::Duration memory_bound;
+};
+
+KernelTotals kernel_totals(const traces::Compute& compute, const cost_models::KernelModel& kernels) {
+  KernelTotals totals;
+  for (const traces::Kernel& kernel : compute.kernels) {
+    const auto [time, is_memory_bound] = kernels.time_and_limit(kernel);
+    totals.time += time;
+    if (is_memory_bound) totals.memory_bound += time;
+  }
+  return totals;
+}
+
+}  // namespace
 
 cost_models::HostCosts host_costs(const cost_models::Profile& profile, const traces::Trace& trace) {
   const cost_models::HostCosts costs = cost_models::host_costs(profile, trace.framework);
@@ -34,9 +52,7 @@ BoundOp with_host_costs(const traces::Op& op, const cost_models::HostCosts& host
 }
 
 sim::Duration compute_time(const traces::Compute& compute, const cost_models::KernelModel& kernels) {
-  sim::Duration time;
-  for (const traces::Kernel& kernel : compute.kernels) time += kernels.time(kernel);
-  return time;
+  return kernel_totals(compute, kernels).time;
 }
 
 sim::ResourceId SharedResources::sms(traces::Rank rank) {
@@ -117,10 +133,10 @@ BoundOp TaskFactory::bind(int rank_class, const traces::Op& op) {
     Gpu& gpu = gpus_[rank_class];
     const double spare =
         sm_share(platform_.cluster().gpu(folding_.ranks[rank_class].first), {.channels = compute->spare_sms});
-    bound.work = define({.name = op.name,
-                         .demand = compute_demand(gpu, spare),
-                         .amount = compute_time(*compute, gpu.kernels).seconds() * gpu.slowdown},
-                        {rank_class});
+    const auto [time, memory_bound] = kernel_totals(*compute, gpu.kernels);
+    bound.work =
+        define({.name = op.name, .demand = compute_demand(gpu, spare), .amount = time.seconds() * gpu.slowdown},
+               {.rank = rank_class, .memory_bound_share = time > sim::Duration() ? memory_bound / time : 0});
   } else if (!std::holds_alternative<traces::Join>(op.action)) {
     if (const auto* receive = std::get_if<traces::Receive>(&op.action)) bound.group = group_in(receive->communicator);
     bound.work = define({op.name}, {rank_class});

@@ -18,7 +18,8 @@ struct WorkInfo {
   int rank = -1;
   int group = -1;
   const Price* price = nullptr;
-  double flows = 1;  // that each of its tasks takes
+  double flows = 1;               // that each of its tasks takes
+  double memory_bound_share = 0;  // of compute's time, that is in kernels which memory bandwidth limits
 };
 
 // An operation as one class of ranks issues it.

@@ -60,6 +60,10 @@ Replay extrapolated_replay(const Replay& shorter, const Replay& longer, double r
   Replay whole = longer;
   whole.time = extrapolated(shorter.time, longer.time, rounds_left);
   whole.split = extrapolated_split(shorter.split, longer.split, whole.time - longer.time);
+  if (whole.split.compute > Duration()) {
+    const Duration memory_bound = extrapolated(shorter.memory_bound(), longer.memory_bound(), rounds_left);
+    whole.memory_bound_share = std::clamp(memory_bound / whole.split.compute, 0.0, 1.0);
+  }
   whole.critical_path = extrapolated_split(shorter.critical_path, longer.critical_path, whole.time - longer.time);
   for (std::size_t axis = 0; axis < whole.traffic.size(); ++axis)
     whole.traffic[axis] = extrapolated_traffic(shorter.traffic[axis], longer.traffic[axis], rounds_left);
