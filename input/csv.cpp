@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cctype>
 #include <functional>
+#include <optional>
 
 #include <csv.h>
 #include <fmt/format.h>
@@ -14,7 +15,8 @@ namespace hopcast::input {
 namespace {
 
 // A row whose first cell is a spreadsheet's error, such as #N/A or #REF!, must not be lost as one.
-bool is_comment(std::string_view line) {
+bool is_comment(std::string_view line, bool needs_space) {
+  if (needs_space) return line == "#" || line.starts_with("# ");
   if (!line.starts_with('#')) return false;
   const std::size_t end = line.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ/0!?", 1);
   const bool is_error_cell =
@@ -25,7 +27,8 @@ bool is_comment(std::string_view line) {
 // Gives a text's rows in turn, passing over empty ones and comments.
 class Rows {
  public:
-  Rows(std::string_view text, char separator) : rest_(text) {
+  Rows(std::string_view text, char separator, bool comments_need_space = false)
+      : rest_(text), comments_need_space_(comments_need_space) {
     csv_init(&parser_, 0);
     csv_set_delim(&parser_, separator);
   }
@@ -37,7 +40,9 @@ class Rows {
     cells_.clear();
     while (!rest_.empty()) {
       const std::string_view text = take_line();
-      if (!is_open_ && (is_comment(text) || text.find_first_not_of(" \t") == std::string_view::npos)) continue;
+      if (!is_open_ &&
+          (is_comment(text, comments_need_space_) || text.find_first_not_of(" \t") == std::string_view::npos))
+        continue;
       if (!is_open_) line_ = lines_taken_;
       is_open_ = true;
       for (const std::string_view part : {text, std::string_view("\n")})
@@ -70,6 +75,7 @@ class Rows {
 
   csv_parser parser_ = {};
   std::string_view rest_;
+  bool comments_need_space_;
   std::vector<std::string> cells_;
   int lines_taken_ = 0;
   int line_ = 0;
@@ -110,6 +116,17 @@ Header likeliest_header(std::string_view text, const Names& columns) {
   return best;
 }
 
+std::optional<std::size_t> place_of(std::string_view column, const Header& header, const std::string& path) {
+  if (std::ranges::count(header.cells, column) == 1)
+    return std::ranges::find(header.cells, column) - header.cells.begin();
+  const auto matches = std::ranges::count(header.names, column_name(column));
+  if (matches == 0) return std::nullopt;
+  if (matches > 1)
+    throw Error(fmt::format("{}:{}", path, header.line),
+                fmt::format("the header has the column {} twice; keep one", column));
+  return std::ranges::find(header.names, column_name(column)) - header.names.begin();
+}
+
 std::vector<std::size_t> places_of(const Names& columns, const Header& header, const std::string& path) {
   if (header.missing.size() == columns.size())
     throw Error(path, fmt::format("expected a header with the columns {}, on a line that does not begin with #",
@@ -120,15 +137,7 @@ std::vector<std::size_t> places_of(const Names& columns, const Header& header, c
                                    fmt::join(columns, ", ")));
   }
   std::vector<std::size_t> places;
-  for (const std::string_view column : columns) {
-    if (std::ranges::count(header.cells, column) == 1) {
-      places.push_back(std::ranges::find(header.cells, column) - header.cells.begin());
-      continue;
-    }
-    if (std::ranges::count(header.names, column_name(column)) > 1)
-      throw Error(where, fmt::format("the header has the column {} twice; keep one", column));
-    places.push_back(std::ranges::find(header.names, column_name(column)) - header.names.begin());
-  }
+  for (const std::string_view column : columns) places.push_back(place_of(column, header, path).value());
   return places;
 }
 
@@ -150,9 +159,22 @@ bool holds_rows(const std::string& cell, const Header& header) {
          std::ranges::count(cell, header.separator) + 1 >= std::ssize(header.names);
 }
 
+std::vector<std::string> other_headings(const Header& header, const std::vector<std::optional<std::size_t>>& places) {
+  std::vector<std::string> headings;
+  for (std::size_t place = 0; place < header.cells.size(); ++place) {
+    if (std::ranges::count(places, place) == 0 && !header.cells[place].empty()) headings.push_back(header.cells[place]);
+  }
+  return headings;
+}
+
 }  // namespace
 
 void read_csv(const std::string& path, const Names& columns, sim::Bytes limit, const CsvRow& row) {
+  read_csv_columns(path, {columns}, limit, row);
+}
+
+std::vector<std::string> read_csv_columns(const std::string& path, const CsvColumns& columns, sim::Bytes limit,
+                                          const CsvRow& row) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   const std::string content = read_file(path, limit);
   std::string_view text = content;
@@ -160,24 +182,34 @@ void read_csv(const std::string& path, const Names& columns, sim::Bytes limit, c
     throw Error(path, "the file is in UTF-16; save it as UTF-8");
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
 
-  const Header header = likeliest_header(text, columns);
-  const std::vector<std::size_t> places = places_of(columns, header, path);
+  const Header header = likeliest_header(text, columns.required);
+  const std::vector<std::size_t> required = places_of(columns.required, header, path);
+  Names names = columns.required;
+  std::vector<std::optional<std::size_t>> places(required.begin(), required.end());
+  for (const std::string_view column : columns.optional) {
+    names.push_back(column);
+    places.push_back(place_of(column, header, path));
+  }
   DecimalMarks marks(header.separator);
-  Rows rows(text, header.separator);
-  std::vector<std::string_view> wanted(columns.size());
+  Rows rows(text, header.separator, columns.rows_may_open_with_hash);
+  std::vector<std::string_view> wanted(names.size());
   const auto where = [&] { return fmt::format("{}:{}", path, rows.line()); };
   while (rows.next()) {
     std::vector<std::string>& cells = rows.cells();
-    if (rows.line() < header.line && looks_like_data(cells, places))
+    if (rows.line() < header.line && looks_like_data(cells, required))
       throw Error(where(), "this row of numbers is above the header; move it below");
     if (rows.line() <= header.line) continue;
     if (std::ranges::any_of(cells, [&](const std::string& cell) { return holds_rows(cell, header); }))
       throw Error(where(), "a quotation mark is opened here and takes in the rows below");
-    if (!fits_header(cells, header, std::ranges::max(places)))
+    if (!fits_header(cells, header, std::ranges::max(required)))
       throw Error(where(), fmt::format("the row has {} cells, and the header {}", cells.size(), header.names.size()));
     for (std::size_t column = 0; column < places.size(); ++column) {
-      marks.take(cells[places[column]], rows.line());
-      wanted[column] = cells[places[column]];
+      wanted[column] = {};
+      const std::size_t place = places[column].value_or(cells.size());
+      if (place >= cells.size()) continue;
+      if (columns.tidy) columns.tidy(rows.line(), names[column], cells[place]);
+      marks.take(cells[place], rows.line());
+      wanted[column] = cells[place];
     }
     try {
       row(rows.line(), wanted);
@@ -189,6 +221,7 @@ void read_csv(const std::string& path, const Names& columns, sim::Bytes limit, c
   }
   if (rows.is_open()) throw Error(where(), "a quotation mark is opened here and never closed");
   marks.refuse_doubtful(path);
+  return other_headings(header, places);
 }
 
 }  // namespace hopcast::input

@@ -33,8 +33,8 @@ std::string suggestion(std::string_view given, const Names& choices) {
   double best_score = 0.5;  // share of the letters that differ
   for (const std::string_view choice : choices) {
     double score = static_cast<double>(edit_distance(given, choice)) / std::max(given.size(), choice.size());
-    // "h100" is nearer to "h100-sxm" than to "h20".
-    if (given.size() >= 3 && choice.find(given) != std::string_view::npos) score /= 4;
+    // "h200" is nearer to "h200-sxm" than to "gh200", and to that than to "h20".
+    if (given.size() >= 3 && choice.find(given) != std::string_view::npos) score /= choice.starts_with(given) ? 16 : 4;
     if (score < best_score || (best.empty() && score == best_score)) {
       best = choice;
       best_score = score;

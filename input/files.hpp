@@ -24,4 +24,15 @@ void replace_file(const std::string& path, std::string_view text);
 using CsvRow = std::function<void(int line, const std::vector<std::string_view>& cells)>;
 void read_csv(const std::string& path, const Names& columns, sim::Bytes limit, const CsvRow& row);
 
+struct CsvColumns {
+  Names required;
+  Names optional;                        // their cells follow the others, and are empty if the header lacks them
+  bool rows_may_open_with_hash = false;  // as "#1" does. A comment then needs a space after its #
+  // Changes a cell before its decimal mark is judged. May be empty.
+  std::function<void(int line, std::string_view column, std::string& cell)> tidy = {};
+};
+// Returns the headings that name none of the columns.
+std::vector<std::string> read_csv_columns(const std::string& path, const CsvColumns& columns, sim::Bytes limit,
+                                          const CsvRow& row);
+
 }  // namespace hopcast::input
