@@ -162,6 +162,10 @@ input::Object add_group(ClusterSpec& cluster, const input::Object& node, input::
   const bool is_long = node.has("devices");
   for (const std::string_view key : is_long ? long_form_keys() : short_form_keys()) keys.push_back(key);
   for (const std::string_view key : kNodeKeys.names()) keys.push_back(key);
+  for (const std::string_view key : is_long ? short_form_keys() : input::Names()) {
+    if (node.has(key) && std::ranges::count(keys, key) == 0)
+      node.fail(key, "this node lists its devices and links, so change those in place of this key");
+  }
   node.allow_only(keys);
 
   input::Object filled = is_long ? node : with_usual_machine(node, catalogue);

@@ -1,4 +1,4 @@
-// Cluster files and presets. docs/files.md lists the keys.
+// Cluster files and presets. docs/keys.md lists the keys.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// How a model is served: the engine, the formats, and the layout and limits of each pool of instances. docs/files.md
+// How a model is served: the engine, the formats, and the layout and limits of each pool of instances. docs/keys.md
 // describes the keys.
 #pragma once
 

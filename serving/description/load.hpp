@@ -1,4 +1,4 @@
-// The traffic that a deployment is offered, and the latencies that it should keep to. docs/files.md describes the keys.
+// The traffic that a deployment is offered, and the latencies that it should keep to. docs/keys.md describes the keys.
 #pragma once
 
 #include <array>

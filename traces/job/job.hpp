@@ -1,4 +1,4 @@
-// How a model is trained: the batch, the parallel strategy and the software. docs/files.md describes the keys.
+// How a model is trained: the batch, the parallel strategy and the software. docs/keys.md describes the keys.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,4 @@
-// Model files and presets. docs/files.md lists the keys.
+// Model files and presets. docs/keys.md lists the keys.
 #pragma once
 
 #include <functional>

@@ -3,7 +3,7 @@
 // A send needs its receive posted, and two stages may each send before they receive. So receives are posted ahead, on a
 // stream for each sender. A waiting receive is a running kernel, and one for a large message would hold many SMs all
 // through the step. So each message follows a small header, for which the receiver waits on one SM. GEMMs leave those
-// SMs alone, and `with_message_headers` of validate/validation run/ charges for them and for the headers.
+// SMs alone, and `with_message_headers` of validate/runs/ charges for them and for the headers.
 #include <algorithm>
 #include <deque>
 #include <optional>
