@@ -36,7 +36,7 @@ if(SKBUILD)
   install(FILES ${generated}/hopcast.pyi RENAME __init__.pyi DESTINATION hopcast)
   return()
 endif()
-install(FILES README.md TYPE DOC COMPONENT program)
+install(FILES README.md CONTRIBUTING.md TYPE DOC COMPONENT program)
 install(DIRECTORY docs TYPE DOC COMPONENT program)
 
 # One shared library holds every folder, so its users need only what the headers include.

@@ -68,10 +68,12 @@ endforeach()
 
 # These jobs are of real size, which would take minutes under the sanitizers.
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
-  foreach(page planning frameworks walkthroughs/four-rtx-4090 walkthroughs/deepseek-v3 walkthroughs/own-machine
-               walkthroughs/one-step walkthroughs/serving-fleet walkthroughs/serving-on-4090s)
-    add_test(NAME "The commands of docs/${page}.md run as typed"
-      COMMAND Python3::Interpreter -B tests/manual/run_page.py ${PROJECT_BINARY_DIR} docs/${page}.md
+  file(GLOB pages RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/models/*.md
+       ${PROJECT_SOURCE_DIR}/docs/walkthroughs/*.md)
+  foreach(page README.md docs/architecture.md docs/commands.md docs/frameworks.md docs/planning.md docs/report.md
+               ${pages})
+    add_test(NAME "The commands of ${page} run as typed"
+      COMMAND Python3::Interpreter -B tests/manual/run_page.py ${PROJECT_BINARY_DIR} ${page}
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endforeach()
   add_test(NAME "What the last release offered still works"

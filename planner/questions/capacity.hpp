@@ -19,6 +19,7 @@ struct TrainingGoal {
   std::optional<double> gpu_hours;  // that the budget buys
   int most_gpus = 0;
   Reliability reliability;
+  bool wants_cheapest = false;  // the size with the least GPU-hours, in place of the smallest or the knee
 };
 
 struct TrainingSize {
@@ -38,7 +39,8 @@ inline constexpr double kDearScaling = 1.25;
 // The indices are of `sizes`.
 struct Frontier {
   std::vector<TrainingSize> sizes;  // the smallest first
-  // With a deadline the smallest that meets the goal; with only a budget, the fastest; with neither, the knee.
+  // With only a budget, the fastest that meets the goal. Otherwise the cheapest if the goal wants that, or else with a
+  // deadline the smallest, and without one the knee.
   std::optional<std::size_t> chosen;
   std::size_t frugal = 0;
   std::size_t knee = 0;  // the last that still pays
@@ -46,8 +48,8 @@ struct Frontier {
   int obstacle_gpus = 0;
 };
 
-// Doubles the nodes until the goal is met and scaling has stopped paying, and then tries the counts in between. Keys of
-// the scenario's job file are held.
+// Doubles the nodes until the goal is met and scaling has stopped paying, and then tries the other counts that could
+// do better. Keys of the scenario's job file are held.
 Frontier size_training(const Scenario& scenario, const TrainingGoal& goal, const SearchOptions& options);
 
 }  // namespace hopcast::planner

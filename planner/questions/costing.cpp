@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "hopcast/planner/questions/bids.hpp"
+
 namespace hopcast::planner {
 namespace {
 
@@ -35,22 +37,20 @@ TrainingQuote quote_training(const std::vector<Offer>& offers, TrainingGoal goal
                              const std::function<void(const Offer&, const Frontier&)>& sized) {
   refuse_mixed_units(offers);
   TrainingQuote quote;
-  double least = sim::kUnlimited;
+  std::vector<Bid> bids;
+  const int most_gpus = goal.most_gpus;
   for (const Offer& offer : offers) {
+    goal.wants_cheapest = goal.wants_cheapest || offers.size() > 1 || (offer.price && goal.days);
+    goal.most_gpus = std::min(most_gpus, offer.listing.most_gpus.value_or(most_gpus));
     if (budget && !offer.price) throw input::Error("budget", "this needs the price of a GPU-hour");
     if (budget) goal.gpu_hours = *budget / offer.price.value_or(1);
     const std::size_t index = quote.frontiers.size();
     const Frontier& frontier =
         quote.frontiers.emplace_back(size_training(offer.scenario, goal, for_offer(options, index, offers.size())));
     if (sized) sized(offer, frontier);
-    if (!frontier.chosen) continue;
-    const TrainingSize& size = frontier.sizes[*frontier.chosen];
-    const bool wants_speed = goal.gpu_hours && !goal.days;
-    const double burden = wants_speed ? size.days : cost_of(size, offer).value_or(size.gpu_hours());
-    if (burden >= least) continue;
-    least = burden;
-    quote.winner = index;
+    bids.push_back(training_bid(offer, frontier));
   }
+  quote.winner = winner_of(bids, merit_of(goal, budget.has_value()));
   return quote;
 }
 
@@ -62,19 +62,18 @@ ServingQuote quote_serving(const std::vector<Offer>& offers, const ServingGoal& 
                            const std::function<void(const Offer&, const Fleets&)>& sized) {
   refuse_mixed_units(offers);
   ServingQuote quote;
-  double least = sim::kUnlimited;
+  std::vector<Bid> bids;
   for (const Offer& offer : offers) {
     const std::size_t index = quote.fleets.size();
-    const Fleets& fleets =
+    Fleets& fleets =
         quote.fleets.emplace_back(size_serving(offer.scenario, goal, for_offer(options, index, offers.size())));
+    // The chosen fleet is the smallest, so no other is within a limit that it passes.
+    if (fleets.chosen && offer.listing.most_gpus && fleets.sizes[*fleets.chosen].gpus() > *offer.listing.most_gpus)
+      fleets.chosen.reset();
     if (sized) sized(offer, fleets);
-    if (!fleets.chosen) continue;
-    const Fleet& fleet = fleets.sizes[*fleets.chosen];
-    const double hourly = cost_per_hour(fleet, offer).value_or(fleet.gpus());
-    if (hourly >= least) continue;
-    least = hourly;
-    quote.winner = index;
+    bids.push_back(serving_bid(offer, fleets, goal));
   }
+  quote.winner = winner_of(bids, Merit::cost);
   return quote;
 }
 

@@ -8,6 +8,7 @@
 #include "hopcast/planner/breakdown.hpp"
 #include "hopcast/planner/questions/capacity.hpp"
 #include "hopcast/planner/questions/fleet.hpp"
+#include "hopcast/planner/questions/pricing.hpp"
 
 namespace hopcast::planner {
 
@@ -16,6 +17,7 @@ struct Offer {
   std::string name;
   Scenario scenario;
   std::optional<double> price;  // of a GPU-hour; all offers have one, or else none and are compared by GPU-hours
+  Listing listing = {};         // if it has a pricing, `price` is what that comes to
 };
 
 struct TrainingQuote {
@@ -26,9 +28,11 @@ struct TrainingQuote {
   const TrainingSize* best() const;
 };
 
-// With a deadline or no limit at all, the cheapest wins, and with only a budget the fastest. `budget` takes the place
-// of the goal's gpu_hours. Throws input::Error if there is one and an offer has no price. `sized` is told of each offer
-// as it ends.
+// With only a budget, the fastest size of any offer wins, and otherwise the cheapest. A lone offer is the exception: it
+// is sized as by size_training, unless it has both a price and a deadline.
+//
+// `budget` takes the place of the goal's gpu_hours. Throws input::Error if there is one and an offer has no price.
+// `sized` is told of each offer as it ends.
 TrainingQuote quote_training(const std::vector<Offer>& offers, TrainingGoal goal, std::optional<double> budget,
                              const SearchOptions& options,
                              const std::function<void(const Offer&, const Frontier&)>& sized = {});

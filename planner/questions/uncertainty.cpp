@@ -51,6 +51,10 @@ StepErrors measured_errors() {
 
 cost_models::Basis compute_basis(const Scenario& scenario) { return least_basis(scenario, "kernel.sustained_share"); }
 
+bool has_guessed_gpu(const Scenario& scenario) {
+  return std::min(compute_basis(scenario), least_basis(scenario, "gemm.peak_share")) == cost_models::Basis::guessed;
+}
+
 std::string kind_of_step(const Scenario& scenario, const traces::Job& job) {
   return fmt::format("{} {} {}", name_of(scenario.cluster.gpu(0).generation), job.framework.name,
                      scenario.model.experts.count > 0 ? "experts" : "dense");

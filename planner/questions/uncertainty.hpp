@@ -31,6 +31,9 @@ StepErrors measured_errors();
 // The least that is known of the GPUs' speed in training.
 cost_models::Basis compute_basis(const Scenario& scenario);
 
+// Whether either the speed of their kernels or their speed in a long job is guessed.
+bool has_guessed_gpu(const Scenario& scenario);
+
 // What a measured step says something of, such as "hopper megatron-core dense".
 std::string kind_of_step(const Scenario& scenario, const traces::Job& job);
 

@@ -12,4 +12,9 @@ UsualErrors usual_errors() {
   return {.throughput = share("throughput"), .tpot = share("tpot"), .ttft = share("ttft")};
 }
 
+bool is_guessed(const topology::Gpu& gpu, const cost_models::Profile& profile) {
+  const std::size_t index = profile.index_of("serving.weights_share", name_of(gpu.generation));
+  return profile.constants()[index].basis == cost_models::Basis::guessed;
+}
+
 }  // namespace hopcast::serving

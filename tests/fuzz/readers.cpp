@@ -10,6 +10,7 @@
 #include "hopcast/input/quantity.hpp"
 #include "hopcast/planner/frameworks/launch.hpp"
 #include "hopcast/planner/memory.hpp"
+#include "hopcast/planner/questions/offers_file.hpp"
 #include "hopcast/planner/questions/tenants.hpp"
 #include "hopcast/serving/description/drawing.hpp"
 #include "hopcast/serving/simulation/scenario.hpp"
@@ -200,6 +201,12 @@ void read_load_file(const Files& files) {
 void read_requests(const Files& files) {
   Warnings warnings;
   draw_if_short(serving::read_load(input::Object().with_text("request_trace", files[0], "flags"), warnings));
+}
+
+void read_offers(const Files& files) {
+  Warnings warnings;
+  for (const planner::NamedListing& offer : planner::read_offers_file(files[0], warnings))
+    price_of_gpu_hour(usual_cluster().gpu(0), offer.listing.pricing);
 }
 
 }  // namespace hopcast::fuzz

@@ -22,5 +22,6 @@ void read_flows_table(const Files& files);
 void read_deployment_file(const Files& files);
 void read_load_file(const Files& files);
 void read_requests(const Files& files);
+void read_offers(const Files& files);
 
 }  // namespace hopcast::fuzz

@@ -106,6 +106,7 @@ std::vector<Target> targets() {
        {}},
       {"load", read_load_file, {"serving/description/load.cpp", "serving/description/load.hpp"}, {}},
       {"request-trace", read_requests, {"serving/description/request_trace.cpp"}, {}},
+      {"offers", read_offers, {"planner/questions/offers_file.cpp", "input/money.cpp"}, {"examples/offers.csv"}, "csv"},
       {"shards", read_shards, {"tools/commands/support/shards.cpp", "tools/render/answers/comparison.cpp"}, {}},
       {"flags", read_flag_values, {"tools/commands/support/grid.cpp", "input/quantity.cpp"}, {}},
   };

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <map>
 #include <regex>
 
 #include <fmt/core.h>
@@ -81,6 +82,52 @@ TEST_CASE("Capacity finds the fewest nodes that a search at every count does") {
   }
   CHECK(!size_training(scenario, {.tokens = tokens, .days = days[6] / 2, .most_gpus = 64}, {}).chosen);
   CHECK(!size_training(scenario, {.tokens = tokens, .gpu_hours = 24 * 8 * days[1] / 2, .most_gpus = 64}, {}).chosen);
+}
+
+// The batch divides among 3, 5, 6, 10 and 15 nodes, and among no power of two past 2, so doubling alone goes wrong.
+TEST_CASE("Capacity finds the cheapest size that a search at every count does", "[large]") {
+  constexpr int kMostNodes = 16;
+  const Scenario scenario =
+      question(testing::preset("l40s-x8"), "llama-3.2-1b", R"("seq_len": 2048, "global_batch": 240, "cp": 1)");
+  const double tokens = 1e11;
+  std::map<int, double> days;
+  for (int nodes = 1; nodes <= kMostNodes; ++nodes) {
+    const Scenario sized = with_nodes(scenario, nodes);
+    const SearchResult result = search(sized, cost_models::Platform(sized.cluster, sized.profile), {.top = 1});
+    if (!result.plans.empty()) days[nodes] = tokens / result.plans[0].tokens_per_s / 86400;
+  }
+  for (const int reference : {2, 4, 8, 10, 16}) {
+    const double deadline = 1.001 * days.at(reference);
+    std::map<double, int> in_time;  // by node-days
+    for (const auto& [nodes, time] : days) {
+      if (time <= deadline) in_time[nodes * time] = nodes;
+    }
+    const Frontier frontier = size_training(
+        scenario, {.tokens = tokens, .days = deadline, .most_gpus = 8 * kMostNodes, .wants_cheapest = true}, {});
+    CHECK(frontier.sizes.at(frontier.chosen.value_or(99)).nodes == in_time.begin()->second);
+  }
+}
+
+TEST_CASE("Capacity finds a size for a pipeline that no power of two can hold") {
+  const Scenario scenario = question(testing::cluster(R"("gpu": "h100-sxm", "gpus_per_node": 1)"), "gpt2",
+                                     R"("seq_len": 128, "global_batch": 8, "pp": 3)");
+  const Frontier frontier = size_training(scenario, {.tokens = 1e6, .days = 1, .most_gpus = 8}, {});
+  CHECK(frontier.sizes.at(frontier.chosen.value_or(99)).gpus == 3);
+}
+
+TEST_CASE("Memory bandwidth limits the decoding of one request, and arithmetic a long prefill") {
+  const auto step = [](const std::string& phase, const std::string& gpu_keys = "") {
+    const std::string gpu = fmt::format(R"("gpu": {{"base": "h100-sxm"{}}}, "gpus_per_node": 1)", gpu_keys);
+    const std::string job = fmt::format(R"("phase": "{}", "seq_len": 8192, "global_batch": 1)", phase);
+    return answer_to(question(testing::cluster(gpu), "llama-3.1-8b", job)).step;
+  };
+  CHECK(step("decode").memory_bound_share > 0.95);
+  const Replay prefill = step("prefill");
+  CHECK(prefill.memory_bound_share < 0.2);
+  // Half the bandwidth doubles the memory-bound kernels, and hardly slows the others.
+  const Replay starved = step("prefill", R"(, "memory_gb_s": 1675)");
+  CHECK(starved.memory_bound() / prefill.memory_bound() == testing::near(2, 0.1));
+  CHECK(starved.arithmetic() / prefill.arithmetic() == testing::near(1, 0.02));
 }
 
 TEST_CASE("Doubling the NICs saves what a cluster with faster NICs does, and a starved job needs it most") {

@@ -25,7 +25,7 @@ def presets(path):
     return list(json.loads(re.sub(r"(?m)^\s*//.*", "", path.read_text())).values())
 
 
-@pytest.mark.parametrize("kind", ["cluster", "model", "job", "deployment", "load"])
+@pytest.mark.parametrize("kind", ["cluster", "model", "job", "deployment", "load", "offers"])
 def test_the_examples_in_the_manual_are_valid(validator, root, kind):
     section = (root / "docs/files.md").read_text().split(f"\n## {kind.title()}\n")[1].split("\n## ")[0]
     examples = re.findall(r"```json\n(.*?)```", section, re.DOTALL)

@@ -19,13 +19,12 @@ BROWSER = [
     "--no-sandbox",  # which cannot be had as root
     "--host-resolver-rules=MAP * ~NOTFOUND",
     "--enable-logging=stderr",
-    "--window-size=1200,900",
     "--virtual-time-budget=60000",
-    "--dump-dom",
 ]
 INSPECT = (Path(__file__).parent / "inspect.js").read_text()
 EXAMPLES = shlex.quote(str(Path(__file__).resolve().parents[2] / "examples"))
 MARKUP = '=1+"</script><img src=x>&amp;'
+A4_POINTS = (595, 842)
 SMALL = "--cluster dgx-a100:2 --model llama-3.2-1b --seq-len 2k --global-batch 16"
 
 
@@ -40,14 +39,17 @@ class Reports(unittest.TestCase):
         self.assertEqual(run.returncode, status, run.stderr)
         return run
 
-    def open(self, line, status=0):
+    def browse(self, page, *flags):
+        command = [*BROWSER, *flags, f"--user-data-dir={self.folder}/browser", page.as_uri()]
+        return subprocess.run(command, capture_output=True, text=True, check=True)
+
+    def open(self, line, status=0, width=1200):
         """The command's JSON, and what its page shows."""
         answer = json.loads(self.hopcast(f"{line} --json --report page.html", status).stdout)
         source = (self.folder / "page.html").read_text()
         copy = self.folder / "inspected.html"
         copy.write_text(f"{source}<script>{INSPECT}</script>")
-        command = [*BROWSER, f"--user-data-dir={self.folder}/browser", copy.as_uri()]
-        run = subprocess.run(command, capture_output=True, text=True, check=True)
+        run = self.browse(copy, "--dump-dom", f"--window-size={width},900")
         self.assertNotIn(":CONSOLE", run.stderr)
         page = json.loads(html.unescape(re.search("<body>(.*)</body>", run.stdout, re.S)[1]))
         self.assertIn("Permission is hereby granted", source)
@@ -147,14 +149,46 @@ class Reports(unittest.TestCase):
     def test_a_frontier_marks_the_chosen_size(self):
         job = "--cluster dgx-h100 --model llama-3.2-1b --seq-len 2k --tp 1 --cp 1 --pp 1 --max-gpus 32"
         answer, page = self.open(f"capacity {job} --global-batch 64 --tokens 300B --days 4")
-        drawn = page["sections"]["The frontier"]["series"]
+        drawn = page["sections"]["Days by size"]["series"]
         self.assertEqual(drawn["chosen"], [{"x": answer["gpus"], "y": answer["days"]}])
         self.assertEqual(drawn["deadline"][0]["y"], 4)
         _, page = self.open(f"capacity {job} --global-batch 64 --tokens 300B --days 0.1", status=1)
         self.assertRegex(page["answer"], "^No size")
 
         answer, page = self.open(f"capacity {job} --phase decode --tokens-per-s 1M --max-latency-ms 20")
-        self.assertIn(f"{answer['gpus']} GPUs", page["answer"])
+        self.assertIn(f"{answer['gpus']} h100-sxm GPUs", page["answer"])
+
+    def test_a_buyer_sees_the_offers_first_and_an_outlier_flattens_nothing(self):
+        offers = [
+            {"name": MARKUP, "cluster": "dgx-h100", "price_per_gpu_hour": 2, "currency": "$"},
+            {"name": "near", "cluster": "dgx-h100", "price_per_gpu_hour": 3},
+            {"name": "outlier", "cluster": "dgx-h100", "price_per_gpu_hour": 2000},
+        ]
+        (self.folder / "offers.json").write_text(json.dumps({"offers": offers}))
+        job = "--model llama-3.2-1b --seq-len 2k --tp 1 --cp 1 --pp 1 --max-gpus 32 --global-batch 64"
+        answer, page = self.open(f"capacity --offers offers.json {job} --tokens 300B --days 4", width=390)
+        self.assertTrue(page["answer"].startswith(f"{MARKUP} is the cheapest"))
+        self.assertNotIn("img", page["tags"])
+        self.assertEqual(list(page["sections"])[:2], ["The offers", "Cost of the run"])
+        self.assertNotIn(answer["strategy"], page["text"].split("Days by size")[0])
+        saved = list(csv.DictReader(io.StringIO(page["sections"]["The offers"]["csv"])))
+        self.assertEqual([row["Offer"] for row in saved], ["'" + MARKUP, "near", "outlier"])
+        self.assertEqual(float(saved[1]["Cost, high ($)"]), answer["offers"][1]["cost_range"][1])
+        cheapest, near, outlier = page["sections"]["Cost of the run"]["bars"]
+        self.assertAlmostEqual(near / cheapest, 1.5, 2)
+        self.assertGreater(cheapest / outlier, 0.3)
+
+        self.browse(self.folder / "page.html", f"--print-to-pdf={self.folder}/page.pdf")
+        boxes = re.findall(rb"/MediaBox \[0 0 ([\d.]+) ([\d.]+)\]", (self.folder / "page.pdf").read_bytes())
+        self.assertEqual({(round(float(wide)), round(float(high))) for wide, high in boxes}, {A4_POINTS})
+
+    def test_a_trace_shows_its_ranks_and_messages(self):
+        answer, page = self.open(f"trace {EXAMPLES}/ddp", width=390)
+        self.assertEqual(page["answer"], "A step takes 28 ms.")
+        self.assertEqual([row[2] for row in page["sections"]["Each rank"]["rows"]], ["23 ms", "25 ms"])
+        for recording in ("ddp", "captured", "workload.txt"):
+            answer, page = self.open(f"trace {EXAMPLES}/{recording}")
+            self.assertEqual(len(page["sections"]["Messages"]["rows"]), len(answer["messages"]))
 
     def test_serving_shows_its_batches_and_what_would_help(self):
         answer, page = self.open(f"simulate {SMALL} --phase decode --explain")

@@ -1,12 +1,14 @@
 // Is added to a page under test. It uses the page as a reader would, and leaves what it saw as the body's only text.
-addEventListener("load", async () => {
+addEventListener("load", () => {
   const all = (selector, root = document) => [...root.querySelectorAll(selector)];
   const texts = (selector, root) => all(selector, root).map(node => node.textContent.replaceAll("\u00a0", " "));
   const press = (label, root) => all("button", root).find(button => button.textContent === label).click();
   const rowsOf = section => all("tbody tr", section).map(row => texts("td", row));
 
+  // A real Blob gives its text only later, and the browser may have printed the page by then.
   let saved;
-  URL.createObjectURL = blob => ((saved = blob), "#");
+  window.Blob = function([text]) { saved = text.replace(/^\ufeff/, ""); };
+  URL.createObjectURL = () => "#";
   HTMLAnchorElement.prototype.click = () => {};
 
   const sections = {};
@@ -14,7 +16,7 @@ addEventListener("load", async () => {
     const seen = (sections[texts("h2", section)[0]] = {columns: texts("th", section), rows: rowsOf(section)});
     if (seen.columns.length > 0) {
       press("CSV", section);
-      seen.csv = await saved.text();
+      seen.csv = saved;
       seen.ascending = Object.fromEntries(
         seen.columns.filter(Boolean).map(column => (press(column, section), [column, rowsOf(section)])));
     }
@@ -28,6 +30,7 @@ addEventListener("load", async () => {
       seen.views = ["Whole step", "Zoom in", "Zoom out"].map(
         label => (press(label, section), [chart.scales.x.min, chart.scales.x.max]));
     }
+    seen.bars = all(".track i", section).map(bar => bar.getBoundingClientRect().width);
     seen.tips = texts("svg title", section);
   }
   document.body.textContent = JSON.stringify({

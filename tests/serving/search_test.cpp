@@ -172,7 +172,7 @@ TEST_CASE("Some of a large deployment's replicas have the TPOT of all to 5%, and
 TEST_CASE("Eight GPUs at 2.25 an hour make a million tokens for 1 at 5,000 tokens a second") {
   ServingPlan plan = {.outcome = {.output_tokens_per_s = 5000}};
   plan.deployment.pools[0] = {.layout = {.tp = 4}, .replicas = 2};
-  CHECK(cost_per_million_tokens(plan, 2.25).value_or(0) == near(1, 1e-12));
+  CHECK(cost_per_million_tokens(plan, 8 * 2.25).value_or(0) == near(1, 1e-12));
   CHECK(!cost_per_million_tokens(plan, std::nullopt));
 }
 

@@ -1,11 +1,11 @@
 #include "hopcast/tools/cli/command_line.hpp"
 
+#include <set>
 #include <sstream>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "hopcast/input/files.hpp"
 #include "hopcast/tools/cli/progress_bar.hpp"
 #include "hopcast/tools/render/format.hpp"
 #include "tests/tools/running.hpp"
@@ -39,15 +39,40 @@ TEST_CASE("Every example in the help runs, and fits 100 columns", "[large]") {
   }
 }
 
-TEST_CASE("The README shows what its command prints", "[large]") {
-  const std::string readme = input::read_file("README.md", sim::mebibytes(1));
-  const std::size_t start = readme.find("tools/run plan") + 10;
-  const std::string printed = hopcast(readme.substr(start, readme.find('\n', start) - start)).out;
-  const std::size_t shown = readme.find("Cluster  ");
-  std::istringstream lines(readme.substr(shown, readme.find("```", shown) - shown));
-  for (std::string line; std::getline(lines, line);) {
-    if (line != "...") CHECK_THAT(printed, contains(line));
-  }
+TEST_CASE("Help shows the usual flags, and each of the others under one topic") {
+  const auto flags_in = [](const std::string& line) {
+    std::multiset<std::string> flags;
+    std::istringstream lines(hopcast(line).out);
+    for (std::string each; std::getline(lines, each);) {
+      if (each.starts_with("  --")) flags.insert(each.substr(2, each.find(' ', 2) - 2));
+    }
+    return flags;
+  };
+  std::multiset<std::string> flags = flags_in("simulate --help");
+  CHECK(flags.size() < 30);
+  CHECK(flags.contains("--tp"));
+  const std::string help = hopcast("simulate --help").out;
+  std::istringstream topics(help.substr(help.find('\n', help.find("More flags")) + 1));
+  for (std::string line; std::getline(topics, line) && !line.empty();)
+    flags.merge(flags_in("help simulate " + line.substr(2, line.find(' ', 2) - 2)));
+  CHECK(flags == flags_in("simulate --help all"));
+  CHECK(flags.size() > 100);
+  CHECK_THAT(hopcast("simulate --help expert").err, contains("did you mean 'experts'?"));
+}
+
+TEST_CASE("The network's routing is not taken for the experts'") {
+  const Json answer = json_of(small("compare") + " --tp 8 --vary routing=adaptive,ecmp");
+  CHECK(answer["variants"][0]["network"]["is_hashed"] == false);
+  CHECK(answer["variants"][1]["network"]["is_hashed"] == true);
+  CHECK_THAT(hopcast(small("simulate") + " --routing ecmp").err, contains("--set cluster.routing=ecmp"));
+}
+
+TEST_CASE("Serving is described in its own terms") {
+  const std::string decode = " --phase decode --seq-len 1k --global-batch 1 --cluster rtx-4090-x4 --model llama-3.1-";
+  CHECK_THAT(json_of("simulate --pp 4" + decode + "8b")["limited_by"],
+             contains("memory bandwidth (") && !contains("compute"));
+  CHECK_THAT(hopcast("plan" + decode + "70b").out,
+             contains("KV cache") && !contains("optimizer") && !contains("megatron"));
 }
 
 TEST_CASE("Simulating a plan's job gives that plan, figure for figure", "[large]") {
@@ -134,6 +159,7 @@ TEST_CASE("Bad input gets one line and status 2") {
        "--cluster: no file or preset is called 'dgx-h10'; did you mean 'dgx-h100'?"},
       {small("plan") + " --cluster dgx-h100:-3", "nodes: \"-3\" is outside 1 to"},
       {small("plan") + " --top 0", "--top"},
+      {small("plan") + " --set cluster.gpu=h200", "did you mean 'h200-sxm'?"},
       {small("plan") + " --set cluster.nic_gbs=1", "--set cluster.nic_gbs: unknown key; did you mean 'nic_gbps'?"},
       {small("plan") + " --set clutser.nodes=1", "did you mean 'cluster'?"},
       {small("simulate") + " --tp 3", "--tp: 3 does not divide"},

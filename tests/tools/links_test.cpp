@@ -21,7 +21,7 @@ TEST_CASE("A change that buys nothing says what binds, and one of network what i
   const nlohmann::json answer = json_of(
       "compare --cluster dgx-h100:2 --model llama-3.1-8b --seq-len 4k --global-batch 256 --tp 1 --pp 1 --zero 1 --vary "
       "network=infiniband,roce");
-  CHECK_THAT(answer["variants"][1]["cause"].get<std::string>(), contains("it is still limited by compute"));
+  CHECK_THAT(answer["variants"][1]["cause"].get<std::string>(), contains("it is still limited by arithmetic"));
   CHECK_THAT(answer["caveat"].get<std::string>(), contains("Congestion control"));
 }
 

@@ -36,7 +36,7 @@ TEST_CASE("Every flag that writes a file refuses to replace the cluster file") {
   const nlohmann::json commands = nlohmann::json::parse(hopcast("--describe").out)["commands"];
   // Any other flag that names a file is taken to write it, so a new one must refuse or be listed here.
   const std::set<std::string> read = {"job",          "profile", "flows", "expert_load", "measured", "baseline",
-                                      "measurements", "probe",   "files", "deployment",  "load"};
+                                      "measurements", "probe",   "files", "deployment",  "load",     "offers"};
   const std::string served = "--model gpt2 --load examples/serving/chat.json";
   const std::map<std::string, std::string> needs = {{"tune", "collective"},
                                                     {"capacity", served},
@@ -49,7 +49,9 @@ TEST_CASE("Every flag that writes a file refuses to replace the cluster file") {
     for (const auto& [flag, about] : entry["flags"].items()) {
       if (about["value"] != "FILE" || read.contains(flag)) continue;
       const std::string more = needs.contains(command) ? needs.at(command) : "";
-      check_refused(fmt::format("{} {} --cluster {} --{} {}", command, more, cluster, flag, cluster), cluster);
+      // A command without a cluster is given the file as its argument.
+      const char* as_input = entry["flags"].contains("cluster") ? "--cluster" : "";
+      check_refused(fmt::format("{} {} {} {} --{} {}", command, more, as_input, cluster, flag, cluster), cluster);
       ++writers;
     }
   }

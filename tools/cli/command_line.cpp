@@ -11,6 +11,7 @@
 #include "hopcast/input/command_files.hpp"
 #include "hopcast/sim/watch.hpp"
 #include "hopcast/tools/cli/description.hpp"
+#include "hopcast/tools/cli/help_topics.hpp"
 #include "hopcast/tools/cli/progress_bar.hpp"
 #include "hopcast/tools/commands/command.hpp"
 #include "hopcast/tools/commands/support/report.hpp"
@@ -41,10 +42,17 @@ struct Parser {
   }
 };
 
+// A first line that is too long goes on below, from its last flag that starts in time.
+std::string example_lines(std::string_view command, std::string_view example) {
+  constexpr std::size_t kWidth = 100;
+  std::string text = fmt::format("  hopcast {} {}\n", command, example);
+  if (text.find('\n') > kWidth) text.insert(text.rfind(" --", kWidth - 2), " \\\n   ");
+  return text;
+}
+
 std::string examples_of(const Command& command) {
   std::string text;
-  for (const std::string_view example : command.examples)
-    text += fmt::format("  hopcast {} {}\n", command.name, example);
+  for (const std::string_view example : command.examples) text += example_lines(command.name, example);
   return text;
 }
 
@@ -63,13 +71,12 @@ Parser add_command(CLI::App& app, const Command& command) {
                        ->take_all();
   if (!command.takes_cluster) return parser;
 
-  parser.add({"cluster", "FILE|PRESET[:NODES]", "See `hopcast list`"}, "Inputs");
+  parser.add({"cluster", "FILE|PRESET[:NODES]", "A cluster file, or a preset from `hopcast list`"}, "Inputs");
   parser.add({"gpu", "NAME", "The GPU, for a topology file that names none"}, "Inputs");
   if (command.takes_job) {
     parser.add(kModelFlag, "Inputs");
     parser.add({"job", "FILE", "A job file, or a framework's script or config; flags win over it"}, "Inputs");
-    for (const traces::Key& key : traces::job_keys())
-      parser.add({key.name, key.value, key.help}, std::string(key.group));
+    for (const traces::Key& key : traces::job_keys()) parser.add({key.name, key.value, key.help}, heading_of(key));
   }
   parser.add({"profile", "FILE", "Constants that override the defaults"}, "Inputs");
   parser.sets =
@@ -177,12 +184,12 @@ int parse_and_answer(std::vector<std::string> arguments, const Console& console)
   app.add_flag_callback(
       "--describe", [&] { throw CLI::CallForVersion(describe_commands(app), kAnswered); },
       "Print every command and flag as JSON, for other programs");
-  app.get_formatter()->column_width(34);
+  app.get_formatter()->column_width(kFlagColumns);
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   app.require_subcommand(0, 1);
   if (!arguments.empty() && arguments[0] == "help") {
     arguments.erase(arguments.begin());
-    arguments.emplace_back("--help");
+    arguments.insert(arguments.begin() + (arguments.empty() ? 0 : 1), "--help");
   }
   if (arguments.empty()) arguments = {"--help"};
   std::vector<Parser> parsers;
@@ -195,7 +202,7 @@ int parse_and_answer(std::vector<std::string> arguments, const Console& console)
     // Declaring the flags of every command would take longer than most answers do.
     if (arguments[0].starts_with('-') || arguments[0] == command.name) parsers.push_back(add_command(app, command));
     names.push_back(command.name);
-    examples += fmt::format("  hopcast {} {}\n", command.name, command.examples[0]);
+    examples += example_lines(command.name, command.examples[0]);
   }
   app.footer("Examples:\n" + examples + "\n`hopcast COMMAND --help` shows a command's flags.");
 
@@ -205,6 +212,11 @@ int parse_and_answer(std::vector<std::string> arguments, const Console& console)
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::Success& help) {
+    for (const Parser& parser : parsers) {
+      if (!parser.app->parsed()) continue;
+      wrap_help(*parser.app);
+      if (parser.command.takes_job) keep_help_to(*parser.app, topic_asked_for(arguments));
+    }
     return app.exit(help, console.out, console.err);
   } catch (const CLI::ParseError& error) {
     throw input::Error("command line", error.what());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "hopcast/planner/questions/offers_file.hpp"
 #include "hopcast/serving/description/deployment.hpp"
 #include "hopcast/serving/description/load.hpp"
 #include "hopcast/tools/commands/command.hpp"
@@ -38,7 +39,8 @@ Json file_keys_json() {
           {"model", keys_json({traces::model_key_table()})},
           {"deployment", keys_json({serving::deployment_key_table()})},
           {"pool", keys_json({serving::pool_key_table()})},
-          {"load", keys_json({serving::load_key_table()})}};
+          {"load", keys_json({serving::load_key_table()})},
+          {"offer", keys_json({planner::offer_key_table()})}};
 }
 
 }  // namespace
@@ -61,7 +63,8 @@ std::string describe_commands(const CLI::App& app) {
     }
   }
   for (const traces::Key& key : traces::job_keys()) {
-    Json& entry = description["job_keys"][std::string(key.name)] = {{"value", key.value}, {"choices", Json::array()}};
+    Json& entry = description["job_keys"][std::string(key.name)] = {
+        {"value", key.value}, {"help", key.help}, {"group", key.group}, {"choices", Json::array()}};
     for (const std::string_view choice : key.choices) entry["choices"].push_back(choice);
     if (key.range.high > 0) entry["range"] = {key.range.low, key.range.high};
   }

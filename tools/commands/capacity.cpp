@@ -2,15 +2,18 @@
 
 #include <cctype>
 #include <cmath>
+#include <exception>
 
 #include <fmt/core.h>
 
 #include "hopcast/input/quantity.hpp"
+#include "hopcast/planner/questions/bids.hpp"
 #include "hopcast/tools/commands/serving/loading.hpp"
 #include "hopcast/tools/commands/serving/searching.hpp"
 #include "hopcast/tools/commands/support/framework_limits.hpp"
 #include "hopcast/tools/commands/support/idle_input.hpp"
 #include "hopcast/tools/commands/support/learned_routing.hpp"
+#include "hopcast/tools/commands/support/listed_offers.hpp"
 #include "hopcast/tools/commands/support/shared_flags.hpp"
 #include "hopcast/tools/render/answers/assumptions.hpp"
 #include "hopcast/tools/render/answers/serving_quote.hpp"
@@ -20,26 +23,45 @@
 namespace hopcast::tools {
 namespace {
 
-std::vector<Offer> read_offers(Request& request) {
-  const std::size_t count = offer_count(request);
+Offer load_offer(Request& request, const planner::NamedListing& listed) {
+  choose_offer(request, listed);
+  Offer offer = {.name = listed.name, .scenario = load_scenario(request), .listing = listed.listing};
+  const topology::Cluster& cluster = offer.scenario.cluster;
+  offer.price = likely_price(cluster.gpu(0), listed.listing.pricing);
+  const input::Object& file = cluster.spec().file;
+  if (file.has("node_types"))
+    file.fail("node_types", "capacity counts nodes of one type; give each type as a --cluster of its own");
+  const int per_node = cluster.type({}).gpu_count();
+  if (listed.listing.most_gpus.value_or(per_node) < per_node)
+    throw input::Error(listed.origin, fmt::format("one node has {} GPUs, which is more than max_gpus", per_node));
+  if (request.flags.count("max_gpus", {1, topology::kMostGpus}, per_node) < per_node)
+    request.warnings.push_back(
+        fmt::format("one node of {} has {} GPUs, so it is tried though --max-gpus is less", listed.name, per_node));
+  warn_of_node_count(request, cluster);
+  add_warnings(request, cost_models::Platform(cluster, offer.scenario.profile));
+  return offer;
+}
+
+// An offer on which the job cannot run at all, as for want of fp8, is left out unless they all are.
+std::vector<Offer> load_offers(Request& request, const std::vector<planner::NamedListing>& listings) {
   std::vector<Offer> offers;
-  for (std::size_t index = 0; index < count; ++index) {
-    choose_offer(request, index);
-    offers.push_back({input::printable(request.flags.text("cluster")), load_scenario(request)});
-    if (request.flags.has("price")) offers.back().price = request.flags.number("price", {1e-6, 1e9});
-    const input::Object& file = offers.back().scenario.cluster.spec().file;
-    if (file.has("node_types"))
-      file.fail("node_types", "capacity counts nodes of one type; give each type as a --cluster of its own");
-    if (file.where("nodes").starts_with("--"))
-      request.warnings.emplace_back("capacity searches the number of nodes; --max-gpus limits it");
-    add_warnings(request, cost_models::Platform(offers.back().scenario.cluster, offers.back().scenario.profile));
+  std::exception_ptr first_error;
+  for (const planner::NamedListing& listed : listings) {
+    try {
+      offers.push_back(load_offer(request, listed));
+    } catch (const input::Error& error) {
+      if (!first_error) first_error = std::current_exception();
+      request.warnings.push_back(fmt::format("the offer '{}' is left out: {}", listed.name, error.what()));
+    }
   }
+  if (offers.empty()) std::rethrow_exception(first_error);
   return offers;
 }
 
 planner::TrainingGoal read_training_goal(const input::Object& flags) {
   planner::TrainingGoal goal = {.tokens = read_token_count(flags, "tokens"),
                                 .most_gpus = flags.count("max_gpus", {1, topology::kMostGpus}, 1 << 17)};
+  goal.wants_cheapest = flags.has("offers");
   if (flags.has("days")) goal.days = flags.number("days", {1e-3, 1e5});
   for (const char* key : {"checkpoint_s", "restart_s"}) {
     if (flags.has(key) && !flags.has("failure_rate")) flags.fail(key, "this needs --failure-rate");
@@ -55,7 +77,7 @@ planner::TrainingGoal read_training_goal(const input::Object& flags) {
 void add_assumptions(Answer& answer, Request& request, const planner::Scenario& scenario,
                      const planner::Prediction& plan) {
   warn_of_broken_rules(request, scenario, plan.job);
-  if (request.interrupted && request.interrupted()) return;
+  if (is_interrupted(request)) return;
   const cost_models::Platform platform(scenario.cluster, scenario.profile);
   planner::SearchTables tables(scenario, platform);
   add_gain_without_limits(answer, tables, &plan, capacity_search(request, 0, 1));
@@ -81,7 +103,7 @@ Answer run_capacity(Request& request) {
   }
   const bool holds_batch = flags.has("global_batch");
   if (serves && !holds_batch) flags = flags.with("global_batch", "1", "--global-batch");
-  const std::vector<Offer> offers = read_offers(request);
+  const std::vector<Offer> offers = load_offers(request, serves ? offers_to_serve(request) : listed_offers(request));
   if (offers[0].scenario.job.serves() != serves)
     flags.fail(serves ? "tokens_per_s" : "tokens",
                serves ? "this needs --phase prefill or decode" : "this is for training; to serve, give --tokens-per-s");
@@ -89,27 +111,6 @@ Answer run_capacity(Request& request) {
 }
 
 }  // namespace
-
-std::size_t offer_count(Request& request) {
-  const std::size_t prices = request.repeated["price"].size();
-  const std::size_t clusters = request.repeated["cluster"].size();
-  if (clusters == 0) open_cluster(request);  // to say that one is required
-  if (prices > 1 && prices != clusters)
-    request.flags.fail("price", fmt::format("give one, or one for each of the {}", counted(clusters, "cluster")));
-  return clusters;
-}
-
-void choose_offer(Request& request, std::size_t index) {
-  const std::vector<std::string>& prices = request.repeated["price"];
-  request.flags = request.flags.with_text("cluster", request.repeated["cluster"][index], "--cluster");
-  if (!prices.empty()) request.flags = request.flags.with_text("price", prices[index % prices.size()], "--price");
-}
-
-void announce_offer(Request& request, const std::string& name, int gpus) {
-  if (!request.announce || request.repeated["cluster"].size() < 2 || (request.interrupted && request.interrupted()))
-    return;
-  request.announce(fmt::format("Sized {}: {}.", name, gpus > 0 ? counted(gpus, "GPU") : "no size meets the goal"));
-}
 
 double read_token_count(const input::Object& flags, std::string_view key) {
   std::string text = flags.text(key);
@@ -142,25 +143,28 @@ planner::SearchOptions capacity_search(const Request& request, std::size_t index
 Command capacity_command() {
   Command command = {
       .name = "capacity",
-      .summary = "Find how many GPUs, and which strategy, meet a deadline, a budget or a load",
+      .summary = "Find how many GPUs, and whose, meet a deadline, a budget or a load for the least money",
       .examples = {"--cluster dgx-h100 --model llama-3.1-8b --seq-len 8k --global-batch 512 --tokens 1T --days 20",
                    "--cluster dgx-h100 --cluster dgx-a100 --price 2.5 --price 1.2 --model llama-2-7b \\\n"
                    "    --seq-len 4k --global-batch 256 --tokens 300B --budget 90000 --failure-rate 0.17",
+                   "--offers examples/offers.csv --model llama-3.1-8b --seq-len 8k --global-batch 512 \\\n"
+                   "    --tokens 1T --days 20 --max-gpus 256",
                    "--cluster dgx-h100 --model llama-3.1-70b --phase decode --seq-len 4k \\\n"
                    "    --tokens-per-s 200k --max-latency-ms 40",
                    "--cluster dgx-h100 --model llama-3.1-70b --load examples/serving/chat.json --price 2.5"},
-      .flags = {{"tokens", "COUNT", "To train on, such as 300B or 14.8T"},
-                {"days", "X", "The deadline"},
+      .flags = {{"tokens", "COUNT", "The tokens to train on, such as 300B or 14.8T"},
+                {"days", "X", "The deadline, in days"},
                 {"budget", "X", "The most to spend, in the unit of --price"},
-                {"price", "X", "Of a GPU-hour: one for all, or one for each --cluster"},
-                {"max_gpus", "N", "The most to consider (131072; in one serving instance, 512)"},
+                {"price", "X", "The price of a GPU-hour: one for all, or one for each --cluster"},
+                {"max_gpus", "N", "The most GPUs to consider (131072; with --phase, 512 an instance)"},
                 {"failure_rate", "X", "Failures of one GPU in a year; Llama 3's run had 0.17"},
                 {"checkpoint_s", "X", "Time that a checkpoint stops the job for (60)"},
                 {"restart_s", "X", "Time from a failure until steps run again (600)"},
-                {"tokens_per_s", "COUNT", "To serve, with --phase prefill or decode"},
-                {"max_latency_ms", "X", "Of the first token in prefill, and of each one in decode"},
+                {"tokens_per_s", "COUNT", "The token rate to serve, with --phase prefill or decode"},
+                {"max_latency_ms", "X", "With --phase, the limit on the first token or on each later one"},
                 {"threads", "N", "Cores to use (all)"},
-                no_limits_flag()},
+                no_limits_flag(),
+                kOffersFlag},
       .takes_job = true,
       .run = run_capacity,
       .repeats = {"cluster", "price"}};
@@ -190,10 +194,10 @@ Answer training_capacity(Request& request, const std::vector<Offer>& offers) {
   }
   warn_of_keys_idle_in_plans(request, std::move(effects));
 
-  Answer answer = training_answer(offers, goal, budget, quote);
+  Answer answer = training_answer(offers, goal, budget, quote, is_interrupted(request));
   if (!quote.winner) return answer;
   add_assumptions(answer, request, with_nodes(offers[*quote.winner].scenario, quote.best()->nodes), quote.best()->plan);
-  const std::string cluster = with_node_count(request.repeated["cluster"][*quote.winner], quote.best()->nodes);
+  const std::string cluster = with_node_count(listing_of(offers[*quote.winner]).cluster, quote.best()->nodes);
   request.flags = request.flags.with_text("cluster", cluster, "--cluster");
   answer.text += "\nFor its details:\n" + simulate_line(request, quote.best()->plan.job);
   return answer;
@@ -216,10 +220,10 @@ Answer serving_capacity(Request& request, const std::vector<Offer>& offers, bool
   }
   warn_of_keys_idle_in_plans(request, std::move(effects));
 
-  Answer answer = serving_answer(offers, goal, quote);
+  Answer answer = serving_answer(offers, goal, quote, is_interrupted(request));
   if (!quote.winner) return answer;
   const traces::Job& job = quote.best()->plan.job;
-  const std::string cluster = with_node_count(request.repeated["cluster"][*quote.winner], quote.best()->nodes);
+  const std::string cluster = with_node_count(listing_of(offers[*quote.winner]).cluster, quote.best()->nodes);
   request.flags = flags.with_text("cluster", cluster, "--cluster")
                       .with("global_batch", std::to_string(job.global_batch), "--global-batch");
   answer.text += "\nFor the details of one instance:\n" + simulate_line(request, job);

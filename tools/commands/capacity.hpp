@@ -12,12 +12,6 @@ namespace hopcast::tools {
 // One --cluster.
 using planner::Offer;
 
-// How many there are, and the request with the --cluster and the --price of one.
-std::size_t offer_count(Request& request);
-void choose_offer(Request& request, std::size_t index);
-// Among several, says that one has been sized. `gpus` is zero if no size will do.
-void announce_offer(Request& request, const std::string& name, int gpus);
-
 // A count in which k, M, B or G, and T are powers of ten.
 double read_token_count(const input::Object& flags, std::string_view key);
 

@@ -31,6 +31,8 @@ struct Request {
   std::function<void(const std::string&)> announce = {};  // a line about a part that is done; may be empty
 };
 
+inline bool is_interrupted(const Request& request) { return request.interrupted && request.interrupted(); }
+
 struct Flag {
   std::string_view name;
   std::string_view value;  // as help shows it; empty for a switch, and "BOOL" for a switch that may take a value

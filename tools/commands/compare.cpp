@@ -144,7 +144,7 @@ Json run_variants(Request& request, const Grid& grid, input::CommandFiles* files
   double done = 0;
   tbb::parallel_for(std::size_t(), indices.size(), [&](std::size_t place) {
     const input::FileScope workers_scope(files);
-    if (request.interrupted && request.interrupted()) return;
+    if (is_interrupted(request)) return;
     try {
       // A thread that waits within one variant must not take up another, and hold both in memory.
       rows[place] = tbb::this_task_arena::isolate([&] { return variants.run(indices[place], remarks[place]); });
@@ -152,7 +152,7 @@ Json run_variants(Request& request, const Grid& grid, input::CommandFiles* files
       faults[place] = std::current_exception();
     }
     // A search that was cut short says nothing of its variant.
-    if (request.interrupted && request.interrupted()) rows[place] = nullptr;
+    if (is_interrupted(request)) rows[place] = nullptr;
     const std::scoped_lock lock(mutex);
     if (request.progress) request.progress(++done / indices.size());
   });

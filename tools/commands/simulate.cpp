@@ -89,6 +89,9 @@ Command simulate_command() {
                              {kNoLimitsFlag, "", "With --emit, write a job that the framework cannot run too"}};
   for (const std::vector<Flag>& more : {recording_flags(), export_flags(), fidelity_flags()})
     flags.insert(flags.end(), more.begin(), more.end());
+  for (Flag& flag : flags) {
+    if (flag.name == "step" || flag.name == "ranks" || flag.name.starts_with("chakra")) flag.group = "Recordings";
+  }
   return {
       .name = "simulate",
       .summary = "Predict one strategy's step time, communication and memory",

@@ -98,6 +98,11 @@ def deployment_schema(program: Program) -> Json:
     return whole | {"definitions": {"pool": object_schema(keys["pool"], {}, [])}}
 
 
+def offers_schema(program: Program) -> Json:
+    offer = object_schema(program.file_keys["offer"], {"cluster": {"type": ["string", "object"]}}, ["name", "cluster"])
+    return closed_object({"offers": {"type": "array", "items": offer}}, ["offers"])
+
+
 def schemas(program: Program) -> dict[str, Json]:
     found = {
         "cluster": cluster_schema(program),
@@ -105,6 +110,7 @@ def schemas(program: Program) -> dict[str, Json]:
         "job": job_schema(program),
         "deployment": deployment_schema(program),
         "load": object_schema(program.file_keys["load"], {}, []),
+        "offers": offers_schema(program),
     }
     draft = "http://json-schema.org/draft-07/schema#"
     return {kind: {"$schema": draft, "title": f"hopcast {kind} file"} | schema for kind, schema in found.items()}

@@ -11,16 +11,20 @@
 namespace hopcast::tools {
 
 std::string table(std::string_view alignment, const std::vector<Row>& rows) {
+  const auto width_of = [](const std::string& cell) -> std::size_t {
+    const auto starts_character = [](unsigned char byte) { return (byte & 0xc0) != 0x80; };
+    return std::ranges::count_if(cell, starts_character);
+  };
   std::vector<std::size_t> widths(alignment.size());
   for (const Row& row : rows) {
     for (std::size_t column = 0; column < row.size(); ++column)
-      widths.at(column) = std::max(widths[column], row[column].size());
+      widths.at(column) = std::max(widths[column], width_of(row[column]));
   }
   std::string text;
   for (const Row& row : rows) {
     std::string line;
     for (std::size_t column = 0; column < row.size(); ++column) {
-      const std::string padding(widths[column] - row[column].size(), ' ');
+      const std::string padding(widths[column] - width_of(row[column]), ' ');
       line += (alignment[column] == '<' ? row[column] + padding : padding + row[column]) + "  ";
     }
     text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";

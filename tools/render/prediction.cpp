@@ -4,8 +4,10 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/planner/questions/bids.hpp"
 #include "hopcast/planner/questions/uncertainty.hpp"
 #include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/money.hpp"
 #include "hopcast/tools/render/notes.hpp"
 #include "hopcast/traces/graph/counts.hpp"
 #include "hopcast/traces/job/software_in_use.hpp"
@@ -144,6 +146,8 @@ Json to_json(const Prediction& prediction, const planner::Scenario& scenario) {
                {"limited_by", what_limits(prediction)},
                {"compute_basis", name_of(compute_basis(scenario))},
                {"breakdown_s", split_json(step.split)},
+               {"compute_split_s",
+                {{"arithmetic", step.arithmetic().seconds()}, {"memory_bandwidth", step.memory_bound().seconds()}}},
                {"critical_path_s", split_json(step.critical_path)},
                {"traffic", traffic_json(step)},
                {"links", links},
@@ -233,11 +237,11 @@ std::string model_line(const traces::Model& model) {
 
 std::string job_lines(const planner::Scenario& scenario) {
   const traces::Job& job = scenario.job;
-  const std::string batch =
-      job.phase == traces::Workload::decode
-          ? fmt::format("a token each for {} that hold {}", counted(job.global_batch, "request"), grouped(job.seq_len))
-          : fmt::format("{}{} x {} tokens", job.serves() ? "a prefill of " : "", grouped(job.global_batch),
-                        grouped(job.seq_len));
+  const std::string batch = job.phase == traces::Workload::decode
+                                ? fmt::format("one more token for {} of {}", counted(job.global_batch, "request"),
+                                              counted(job.seq_len, "token"))
+                                : fmt::format("{}{} x {} tokens", job.serves() ? "a prefill of " : "",
+                                              grouped(job.global_batch), grouped(job.seq_len));
   const bool is_guess = compute_basis(scenario) == cost_models::Basis::guessed;
   return model_line(scenario.model) + stored_weights_line(scenario) +
          paragraph(
@@ -267,31 +271,36 @@ std::string what_limits(const Prediction& prediction) {
     losses.push_back(
         {step.split.exposed[axis], traffic_name(static_cast<traces::Axis>(axis)), ", " + cause_of(step.traffic[axis])});
   }
-  const Part& loss = *std::ranges::max_element(losses, {}, &Part::time);
-  const std::string largest = fmt::format("{} ({}{})", loss.name, percent(loss.time / step.time), loss.detail);
-  const std::string compute =
-      fmt::format("compute ({} of the step{})", percent(step.split.compute / step.time),
-                  prediction.job.recompute == traces::Recompute::full && !recomputes_some_layers(prediction.job)
-                      ? ", with every forward pass run twice"
-                      : "");
-  if (loss.time > step.split.compute) return fmt::format("{}, then {}", largest, compute);
-  return loss.time / step.time < 0.0005 ? compute : fmt::format("{}, then {}", compute, largest);
+  const bool runs_twice =
+      prediction.job.recompute == traces::Recompute::full && !recomputes_some_layers(prediction.job);
+  std::vector<Part> parts = {{step.arithmetic(), "arithmetic", runs_twice ? ", with every forward pass run twice" : ""},
+                             {step.memory_bound(), "memory bandwidth"},
+                             *std::ranges::max_element(losses, {}, &Part::time)};
+  std::ranges::stable_sort(parts, std::greater(), &Part::time);
+  constexpr double kLeastShown = 0.0005;
+  std::vector<std::string> rest;
+  for (const Part& part : std::span(parts).subspan(1)) {
+    if (part.time / step.time >= kLeastShown)
+      rest.push_back(fmt::format("{} ({}{})", part.name, percent(part.time / step.time), part.detail));
+  }
+  return fmt::format("{} ({} of the step{}){}{}", parts[0].name, percent(parts[0].time / step.time), parts[0].detail,
+                     rest.empty() ? "" : ", then ", listed(rest, "and"));
 }
 
 std::string offer_line(const planner::Offer& offer) {
-  return offer_line(offer.name, offer.scenario.cluster, offer.price);
+  return offer_line(offer.name, offer.scenario.cluster, listing_of(offer).pricing);
 }
 
-std::string offer_line(const std::string& name, const topology::Cluster& cluster, std::optional<double> price) {
+std::string offer_line(const std::string& name, const topology::Cluster& cluster, const planner::Pricing& pricing) {
   const topology::NodeType& type = cluster.type({});
   const std::string nics = type.nic_count() == 0 ? ""
                                                  : fmt::format(" and {} x {:g} Gb/s {}", type.nic_count(),
                                                                8 * type.nic_rate(0).gigabytes_per_second(),
                                                                name_of(cluster.fabric().spec().network));
-  return paragraph(
-      fmt::format("Cluster  {}: nodes of {} {}{}{}", name, type.gpu_count(), input::printable(type.gpu(0).name), nics,
-                  price ? fmt::format(", at {:g} a GPU-hour", *price) : ""),
-      "         ");
+  const std::string terms = pricing_text(pricing);
+  return paragraph(fmt::format("Cluster  {}: nodes of {} {}{}{}{}", name, type.gpu_count(),
+                               input::printable(type.gpu(0).name), nics, terms.empty() ? "" : ", at ", terms),
+                   "         ");
 }
 
 }  // namespace hopcast::tools

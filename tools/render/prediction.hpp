@@ -31,11 +31,11 @@ std::string likely_range(const planner::Prediction& prediction, const planner::S
 // For a step of the scenario's own job.
 std::string likely_range(sim::Duration step, const planner::Scenario& scenario);
 
-// "compute, 85% of the step; the largest loss is ..."
+// "arithmetic (70.0% of the step), then memory bandwidth (15.0%) and ...", which names the largest loss too.
 std::string what_limits(const planner::Prediction& prediction);
 
 // "Cluster  hgx-h800: nodes of 8 ..., at 2 a GPU-hour"
 std::string offer_line(const planner::Offer& offer);
-std::string offer_line(const std::string& name, const topology::Cluster& cluster, std::optional<double> price);
+std::string offer_line(const std::string& name, const topology::Cluster& cluster, const planner::Pricing& pricing);
 
 }  // namespace hopcast::tools

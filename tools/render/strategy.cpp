@@ -47,17 +47,20 @@ std::string strategy_legend(const std::string& shown, std::string_view more) {
       shape += 'N';
     }
   }
-  std::string text = "mb: micro-batch.";
+  std::string text =
+      "tp, pp, dp: the degrees of tensor, pipeline and data parallelism. mb: sequences in a micro-batch.";
   const std::vector<std::pair<std::string_view, std::string_view>> terms = {
+      {" cpN", "cp: context parallelism."},
+      {" epN", "ep: expert parallelism."},
       {"ppNx", "ppAxB: A stages of B interleaved chunks."},
       {"cpNa", "cpNa: by all-to-all, not a ring."},
       {"cpNg", "cpNg: by all-gather, not a ring."},
       {"epNo", "epNo: overlapped with another micro-batch."},
       {"epNw", "epNw: in waves of experts."},
       {"deepep ll", "deepep-ll: DeepEP's low-latency kernels."},
-      {" etpN", "etp: expert TP."},
+      {" etpN", "etp: tensor parallelism within an expert."},
       {" sp ", "sp: sequence parallel."},
-      {" zN", "zN: ZeRO-N."},
+      {" zN", "zN: ZeRO stage N."},
       {" sgN", "sgN: sharded over groups of N replicas."},
       {" lossy", "lossy: 8-bit gradients or dropped tokens."},
       {" sr ", "sr: selective recomputation."},
@@ -69,7 +72,7 @@ std::string strategy_legend(const std::string& shown, std::string_view more) {
   for (const auto& [mark, meaning] : terms) {
     if (shape.find(mark) != std::string::npos) text += fmt::format(" {}", meaning);
   }
-  return paragraph(more.empty() ? text : fmt::format("{} {}", text, more));
+  return paragraph(text) + (more.empty() ? "" : paragraph(more));
 }
 
 }  // namespace hopcast::tools

@@ -11,6 +11,7 @@
 #include "hopcast/tools/commands/capacity.hpp"
 #include "hopcast/tools/commands/serving/launching.hpp"
 #include "hopcast/tools/commands/serving/loading.hpp"
+#include "hopcast/tools/commands/support/listed_offers.hpp"
 #include "hopcast/tools/render/format.hpp"
 #include "hopcast/tools/render/serving/search_answer.hpp"
 #include "hopcast/tools/render/serving/wording.hpp"
@@ -24,11 +25,11 @@ using serving::ServingPlan;
 
 constexpr int kUsualTop = 10;
 
-SearchedOffer search_offer(Request& request, const cost_models::Profile& profile,
+SearchedOffer search_offer(Request& request, const planner::NamedListing& listed, const cost_models::Profile& profile,
                            serving::ServingSearchOptions options) {
   const input::Object& flags = request.flags;
-  SearchedOffer offer = {input::printable(flags.text("cluster", "")), load_serving(request)};
-  if (flags.has("price")) offer.price = flags.number("price", {1e-6, 1e9});
+  SearchedOffer offer = {listed.name, load_serving(request), listed.listing};
+  options.most_gpus = std::min(options.most_gpus, listed.listing.most_gpus.value_or(options.most_gpus));
   add_warnings(request, cost_models::Platform(offer.scenario.cluster, profile));
   options.interrupted = request.interrupted;
   // Half of those shown are of each kind.
@@ -99,7 +100,7 @@ void add_chosen(Answer& answer, Request& request, const SearchedOffer& offer, co
 Answer plan_deployment(Request& request) {
   take_engine_from_emit(request);
   const cost_models::Profile profile = load_profile(request);
-  const SearchedOffer offer = search_offer(request, profile, {.progress = request.progress});
+  const SearchedOffer offer = search_offer(request, lone_offer(request), profile, {.progress = request.progress});
   Answer answer = deployments_answer(offer, request.flags.count("top", {1, 10'000}, kUsualTop));
   if (!offer.found.plans.empty()) add_chosen(answer, request, offer, offer.scenario.cluster, profile);
   return answer;
@@ -109,26 +110,27 @@ Answer size_deployment(Request& request) {
   constexpr int kShownOfEach = 5;
   take_engine_from_emit(request);
   const cost_models::Profile profile = load_profile(request);
-  const std::size_t count = offer_count(request);
+  const std::vector<planner::NamedListing> listings = offers_to_serve(request);
   serving::ServingSearchOptions options = {
       .finds_fewest_gpus = true, .most_gpus = request.flags.count("max_gpus", {1, topology::kMostGpus}, 1 << 17)};
   std::vector<SearchedOffer> offers;
-  for (std::size_t index = 0; index < count; ++index) {
-    choose_offer(request, index);
-    if (request.progress) options.progress = [&](double share) { request.progress((index + share) / count); };
-    const auto& plans = offers.emplace_back(search_offer(request, profile, options)).found.plans;
-    announce_offer(request, input::printable(request.flags.text("cluster")),
-                   plans.empty() ? 0 : plans[0].deployment.gpus());
+  if (request.progress)
+    options.progress = [&](double share) { request.progress((offers.size() + share) / listings.size()); };
+  for (const planner::NamedListing& listed : listings) {
+    choose_offer(request, listed);
+    SearchedOffer offer = search_offer(request, listed, profile, options);
+    warn_of_node_count(request, offer.scenario.cluster);
+    order_by_cost(offer);
+    announce_offer(request, offer.name, offer.found.plans.empty() ? 0 : paid_gpus(offer.found.plans[0], offer));
+    offers.push_back(std::move(offer));
   }
-  Answer answer = fleet_answer(offers, kShownOfEach);
-  const std::optional<std::size_t> winner = cheapest_offer(offers);
+  Answer answer = fleet_answer(offers, profile, kShownOfEach, is_interrupted(request));
+  const std::optional<std::size_t> winner = cheapest_offer(offers, profile);
   if (!winner) return answer;
 
   const SearchedOffer& offer = offers[*winner];
   const int nodes = serving::nodes_spanned(offer.found.plans[0].deployment, offer.scenario.cluster);
-  answer.json["nodes"] = nodes;
-  request.flags =
-      request.flags.with_text("cluster", with_node_count(request.repeated["cluster"][*winner], nodes), "--cluster");
+  request.flags = request.flags.with_text("cluster", with_node_count(offer.listing.cluster, nodes), "--cluster");
   add_chosen(answer, request, offer, topology::with_node_count(offer.scenario.cluster, nodes), profile);
   return answer;
 }

@@ -32,7 +32,9 @@ constexpr std::array<const char*, 6> kWholeInputs = {"cluster", "model", "job", 
 
 // A key without its part is the job's, the deployment's or the load's, or else the model's if that has it, or else the
 // cluster's.
-std::string with_part(const std::string& key, const Request& request) {
+std::string with_part(const std::string& key, const std::string& value, const Request& request) {
+  // Both the job and the cluster have this key, and its values tell the two apart.
+  if (key == "routing" && std::ranges::count(topology::kRoutingNames, value) > 0) return "cluster.routing";
   const std::string first = key.substr(0, key.find('.'));
   if (first != key && std::ranges::count(kWholeInputs, first) > 0) return key;
   const auto is_in = [&](const input::KeyTable& table) { return std::ranges::count(table.names(), first) > 0; };
@@ -58,7 +60,7 @@ GridAxis read_varied(const std::string& text, const Request& request) {
   if (std::ranges::count(kWholeInputs, key) > 0) {
     axis.flag = key;
   } else {
-    axis.key = with_part(key, request);
+    axis.key = with_part(key, axis.values[0], request);
   }
   return axis;
 }

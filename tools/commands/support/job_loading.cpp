@@ -90,6 +90,10 @@ planner::Scenario scenario_on(Request& request, topology::Cluster cluster, JobFi
     if (flags.has(key.name)) job = job.with_text(key.name, flags.text(key.name), flag_name(key.name));
   }
   job = with_job_sets(job, "job", request);
+  if (const std::string routing = job.text("routing", ""); std::ranges::count(topology::kRoutingNames, routing) > 0)
+    job.fail("routing", fmt::format("this is how tokens are spread over experts; for the network's routing, give --set "
+                                    "cluster.routing={}",
+                                    routing));
   if (flags.has("emit") && !job.has("framework")) {
     const std::string_view framework = framework_of(flags.choice<planner::Dialect>("emit", planner::kDialectNames));
     if (!framework.empty()) job = job.with_text("framework", framework, "--emit");

@@ -12,6 +12,7 @@
 #include "hopcast/tools/render/page/page.hpp"
 #include "hopcast/tools/render/page/step_timeline.hpp"
 #include "hopcast/tools/render/prediction.hpp"
+#include "hopcast/tools/render/serving/wording.hpp"
 #include "hopcast/topology/cluster_file.hpp"
 #include "hopcast/traces/model/model_file.hpp"
 
@@ -51,8 +52,9 @@ Json step_pictures(const Json& step, const Request& request) {
 }  // namespace
 
 bool has_report(std::string_view command) {
-  constexpr std::array<std::string_view, 10> kCommands = {"plan", "simulate",   "serving",   "compare",  "capacity",
-                                                          "tune", "collective", "calibrate", "validate", "doctor"};
+  constexpr auto kCommands =
+      std::to_array<std::string_view>({"plan", "simulate", "serving", "compare", "capacity", "tune", "collective",
+                                       "calibrate", "validate", "doctor", "trace"});
   return std::ranges::find(kCommands, command) != kCommands.end();
 }
 
@@ -75,6 +77,8 @@ void write_report(const std::string& path, const std::vector<std::string>& argum
   for (const char* limit : {"days", "budget", "max_latency_ms", "max_latency_us"}) {
     if (request.flags.has(limit)) extras[limit] = request.flags.number(limit, {0, 1e15});
   }
+  extras["strategy_legend"] = strategy_legend(answer.text);
+  extras["layout_legend"] = layout_legend(answer.text, "");
   std::string line = "$ hopcast";
   for (const std::string& argument : arguments) line += " " + shell_word(argument);
   const Json data = {{"format_version", input::kFormatVersion},

@@ -9,9 +9,11 @@
 namespace hopcast::tools {
 
 std::vector<Flag> fidelity_flags() {
-  return {{"no_shortcuts", "", "Simulate every micro-batch, flawed replica and jittered step"},
-          {"no_fold", "", "The same, and every rank rather than one of each kind"},
-          {"exact", "", "Simulate every rank, and all their traffic chunk by chunk; slow"}};
+  std::vector<Flag> flags = {{"no_shortcuts", "", "Simulate every micro-batch, flawed replica and jittered step"},
+                             {"no_fold", "", "The same, and every rank rather than one of each kind"},
+                             {"exact", "", "Simulate every rank, and all their traffic chunk by chunk; slow"}};
+  for (Flag& flag : flags) flag.group = "Fidelity";
+  return flags;
 }
 
 planner::Fidelity read_fidelity(const input::Object& flags) {

@@ -54,7 +54,7 @@ std::string both_routings_text(const std::vector<planner::Prediction>& plans, co
         "imbalance, with a step {} and {} GiB. {}",
         to_string(plans[0].step.time), peak_gib(plans[0].memory), step, peak_gib(skewed[0].memory), rule));
   }
-  std::vector<Row> rows = {{"#", "balanced step", "GiB", "learned step", "GiB"}};
+  std::vector<Row> rows = {{"#", "balanced step", "peak GiB", "learned step", "peak GiB"}};
   for (std::size_t index = 0; index < plans.size(); ++index) {
     const std::optional<sim::Duration>& step_time = skewed[index].step_time;
     rows.push_back({std::to_string(index + 1), to_string(plans[index].step.time), peak_gib(plans[index].memory),

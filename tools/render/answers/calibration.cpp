@@ -8,6 +8,7 @@
 namespace hopcast::tools {
 
 void add_constants(Answer& answer, const validate::Calibration& calibration) {
+  constexpr std::string_view kLegend = "+-: how unsure the new value is. `hopcast list constants` explains each.\n";
   std::vector<Row> rows = {{"Constant", "before", "after", "+-", ""}};
   answer.json["constants"] = Json::array();
   for (const validate::FittedConstant& fitted : calibration.constants) {
@@ -21,7 +22,8 @@ void add_constants(Answer& answer, const validate::Calibration& calibration) {
     rows.push_back({constant.name, fmt::format("{:.4g}", fitted.before), fmt::format("{:.4g}", fitted.after),
                     percent(fitted.uncertainty), at_bound ? "at its bound" : ""});
   }
-  answer.text += "\n" + (rows.size() > 1 ? table("<>>><", rows) : "These measurements determine no constant.\n");
+  answer.text += "\n" + (rows.size() > 1 ? table("<>>><", rows) + std::string(kLegend)
+                                         : "These measurements determine no constant.\n");
 }
 
 void add_points(Json& json, const validate::Observation& series, const std::vector<double>& before,
@@ -49,7 +51,9 @@ void add_errors(Answer& answer, const validate::Calibration& calibration,
     rows.push_back({(names_sources ? "  " : "") + series.id, grouped(series.points.size()), percent(before),
                     percent(after), left_out ? percent(*left_out) : "-"});
   }
-  answer.text += "\n" + table("<>>>>", rows);
+  answer.text +=
+      "\n" + table("<>>>>", rows) +
+      paragraph("left out of the fit: the error on points that a fit had not seen, which is the one to go by.");
 }
 
 }  // namespace hopcast::tools

@@ -10,6 +10,7 @@
 
 #include "hopcast/input/quantity.hpp"
 #include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/legends.hpp"
 #include "hopcast/tools/render/notes.hpp"
 #include "hopcast/tools/render/prediction.hpp"
 
@@ -240,8 +241,9 @@ Answer comparison_answer(Json json) {
     text += "\n" + paragraph(caveat);
     json["caveat"] = caveat;
   }
-  if (base.contains("strategy"))
-    text += "\n" + strategy_legend(notes, "Changes are from variant 1. exposed: communication that compute waits for.");
+  const std::string columns = fmt::format("change: in the step's time, from variant 1. {} {} {}", kExposedLegend,
+                                          kMfuLegend, kPeakMemoryLegend);
+  text += "\n" + (base.contains("strategy") ? strategy_legend(notes, columns) : paragraph(columns));
   json["summary"] = summary;
   return {std::move(json), std::move(text)};
 }

@@ -7,6 +7,7 @@
 
 #include "hopcast/cost_models/links/copy.hpp"
 #include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/legends.hpp"
 #include "hopcast/tools/render/terminal_plot.hpp"
 
 namespace hopcast::tools {
@@ -34,7 +35,8 @@ void add_hops(Answer& answer, const cost_models::Machine& machine, const CopyReq
                       to_string(wire), percent(1 / load.per_byte), percent(busy)});
     }
   }
-  answer.text += table("<>>>>>", rows);
+  answer.text += table("<>>>>>", rows) +
+                 paragraph(fmt::format("{} busy: the share of the copy's time that it is in use.", kWireLegend));
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 
 #include "hopcast/cost_models/links/traffic.hpp"
 #include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/legends.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -74,7 +75,8 @@ Answer traffic_answer(const cost_models::Machine& machine, const std::vector<cos
       paragraph(fmt::format("The last of {} finishes at {}. The median flow takes {}, and the 99th percentile {}.{}",
                             counted(flows.size(), "flow"), to_string(result.end), to_string(quantile(0.5)),
                             to_string(quantile(0.99)), result.exact ? "" : kInexact)) +
-      "\n" + flow_table(flows, result.finishes) + "\n" + table("<>>", links);
+      "\n" + flow_table(flows, result.finishes) + "\n" + table("<>>", links) +
+      paragraph(fmt::format("{} busy: the share of the whole time that the link is in use.", kWireLegend));
   return answer;
 }
 

@@ -8,6 +8,7 @@
 
 #include "hopcast/tools/render/format.hpp"
 #include "hopcast/tools/render/layer.hpp"
+#include "hopcast/tools/render/legends.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -30,7 +31,10 @@ void add_phases(Answer& answer, const LayerResult& result, const traces::ByPhase
                     alone[phase].limit, to_string(summary.latency.median), to_string(summary.latency.p99),
                     fmt::format("{:.2f}", summary.pcie_crossings)});
   }
-  answer.text += table("<<><>>>", rows);
+  answer.text += table("<<><>>>", rows) +
+                 paragraph(
+                     "dispatch: tokens going to their experts. combine: their way back. alone: the phase with no "
+                     "compute beside it. latency: of one token, and p99 is what 99 in 100 are within.");
 }
 
 void add_links(Answer& answer, const LayerResult& result) {
@@ -45,7 +49,8 @@ void add_links(Answer& answer, const LayerResult& result) {
     rows.push_back({link.kind, to_string(link.payload), to_string(link.wire), percent(link.payload / link.wire),
                     percent(link.utilisation)});
   }
-  answer.text += "\n" + table("<>>>>", rows);
+  answer.text += "\n" + table("<>>>>", rows) +
+                 paragraph(fmt::format("{} busiest: the time that the fullest such link is in use.", kWireLegend));
 }
 
 std::string message_table(const LayerResult& result) {

@@ -8,6 +8,7 @@
 #include "hopcast/planner/questions/uncertainty.hpp"
 #include "hopcast/planner/search/limits.hpp"
 #include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/legends.hpp"
 #include "hopcast/tools/render/notes.hpp"
 #include "hopcast/tools/render/prediction.hpp"
 
@@ -115,8 +116,10 @@ Answer plans_answer(const planner::Scenario& scenario, const planner::SearchResu
   for (const std::string& note : notes_on(best, scenario)) notes += paragraph(note);
   answer.text +=
       plan_table(result.plans, gpus, true) + "\n" +
-      strategy_legend(
-          names, "GiB: peak memory. After it: exposed traffic and the pipeline's idle time, in percent of the step.") +
+      strategy_legend(names,
+                      fmt::format("{} {} The columns after it are in percent of the step: the traffic that compute "
+                                  "waits for, and the time idle in the pipeline.",
+                                  kMfuLegend, kPeakMemoryLegend)) +
       "\n" + paragraph(fmt::format("The best plan is limited by {}.", what_limits(best))) +
       error_line(result.plans, scenario) + notes + safer_plan_line(result.plans) + rejection_line(result);
   return answer;
@@ -133,11 +136,11 @@ Answer no_fit_answer(const planner::Scenario& scenario, const SearchResult& resu
   answer.json["closest"] = {{"job", to_json(closest.job)}, {"short_by_gib", short_by.gibibytes()}};
   answer.json["would_fit"] = advice;
   answer.text += paragraph(fmt::format(
-                     "Nothing fits{}. The closest, {}, is {} short: it needs {} of a GPU's {}, with {} "
-                     "of weights, gradients and optimizer state.",
+                     "Nothing fits{}. The closest, {}, is {} short: it needs {} of a GPU's {}, with {} of {}.",
                      planner::assumes_balanced_routing(scenario) ? " under a real router's imbalance" : "", name,
                      to_string(short_by), to_string(memory.allocated() + memory.reserve), to_string(memory.capacity),
-                     to_string(memory.weights + memory.gradients + memory.optimizer))) +
+                     to_string(memory.weights + memory.gradients + memory.optimizer + memory.kv_cache),
+                     closest.job.serves() ? "weights and KV cache" : "weights, gradients and optimizer state")) +
                  paragraph(fmt::format("It would fit with {}.", listed(advice, "or"))) + strategy_legend(name) +
                  rejection_line(result);
   return answer;

@@ -35,7 +35,7 @@ void add_present(Answer& answer, const planner::Scenario& scenario, const planne
   json["gain"] = gain;
   json["changes"] = Json::array();
   answer.text += "\n" +
-                 table("<<>>><", {{"", "strategy", "step", "tokens/s", "GiB"},
+                 table("<<>>><", {{"", "strategy", "step", "tokens/s", "peak GiB"},
                                   setup_row("yours", present, gpus),
                                   setup_row("best", best, gpus)}) +
                  paragraph(gain_sentence(present, best, gain));

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/legends.hpp"
 #include "hopcast/tools/render/recorded.hpp"
 
 namespace hopcast::tools {
@@ -67,7 +68,8 @@ std::string summary_sentences(const Recording& recording, const Summary& summary
   const traces::RankTimes& mean = summary.mean;
   const sim::Duration step = mean.compute + mean.exposed + mean.exposed_late + mean.idle;
   if (recording.capture)
-    return "It has the shapes of one step and no times, so the step needs a cluster: use `hopcast simulate --trace`.";
+    return "This capture has the shapes of one step, and no times. To time it on a cluster, use `hopcast simulate "
+           "--trace`.";
   if (!recording.has_starts || step == sim::Duration()) {
     std::string text = recording.has_compute && mean.compute > sim::Duration()
                            ? fmt::format("Compute adds up to {}", to_string(mean.compute))
@@ -147,9 +149,13 @@ std::string recorded_message_table(const Recording& recording, const Summary& su
 }  // namespace
 
 Answer recording_answer(const traces::Recording& recording, const traces::Summary& summary) {
-  return {summary_json(recording, summary),
-          trace_line(recording) + "\n" + paragraph(summary_sentences(recording, summary)) +
-              rank_table(recording, summary) + recorded_message_table(recording, summary) + assumption_list(recording)};
+  const std::string sentences = summary_sentences(recording, summary);
+  Answer answer = {summary_json(recording, summary), trace_line(recording) + "\n" + paragraph(sentences)};
+  answer.json["summary"] = sentences;
+  answer.text += rank_table(recording, summary) + recorded_message_table(recording, summary);
+  if (summary.mean.communication > sim::Duration()) answer.text += "\n" + paragraph(kRecordedTimesLegend);
+  answer.text += assumption_list(recording);
+  return answer;
 }
 
 }  // namespace hopcast::tools

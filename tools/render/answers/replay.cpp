@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/legends.hpp"
 #include "hopcast/tools/render/recorded.hpp"
 #include "hopcast/tools/render/replayed_compute.hpp"
 
@@ -136,7 +137,7 @@ std::string replayed_message_table(const Replayed& replayed) {
   }
   const std::string rest =
       kinds.size() > kMostMessageRows ? fmt::format("--json has all {} kinds.\n", grouped(kinds.size())) : "";
-  return "\n" + table(replayed.captured ? "<>>>>><" : "<>>>>>><", rows) + rest;
+  return "\n" + table(replayed.captured ? "<>>>>><" : "<>>>>>><", rows) + rest + "\n" + paragraph(kRecordedTimesLegend);
 }
 
 }  // namespace

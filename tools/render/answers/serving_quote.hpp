@@ -7,6 +7,6 @@
 namespace hopcast::tools {
 
 Answer serving_answer(const std::vector<planner::Offer>& offers, const planner::ServingGoal& goal,
-                      const planner::ServingQuote& quote);
+                      const planner::ServingQuote& quote, bool is_interrupted);
 
 }  // namespace hopcast::tools

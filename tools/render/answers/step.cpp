@@ -7,6 +7,7 @@
 
 #include "hopcast/planner/search/limits.hpp"
 #include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/legends.hpp"
 #include "hopcast/tools/render/notes.hpp"
 #include "hopcast/tools/render/prediction.hpp"
 
@@ -40,7 +41,8 @@ std::string time_table(const planner::Replay& step) {
   const auto add = [&](const std::string& name, sim::Duration time) {
     rows.push_back({name, to_string(time), percent(time / step.time)});
   };
-  add("compute", step.split.compute);
+  add("arithmetic", step.arithmetic());
+  add("memory-bound", step.memory_bound());
   for (std::size_t axis = 0; axis < step.traffic.size(); ++axis) {
     const planner::AxisTraffic& traffic = step.traffic[axis];
     if (traffic.limit.empty()) continue;
@@ -52,7 +54,12 @@ std::string time_table(const planner::Replay& step) {
   }
   add("bubble", step.split.bubble);
   add("host launch", step.split.host);
-  return table("<>>>><<", rows);
+  return table("<>>>><<", rows) +
+         paragraph(
+             fmt::format("arithmetic, memory-bound: compute, in kernels that the GPU's FLOP/s limit and in those that "
+                         "its memory bandwidth does. {} busy: all the time that such traffic runs, hidden or not. "
+                         "bubble: waiting for other ranks. host launch: waiting for the CPU to issue kernels.",
+                         kExposedLegend));
 }
 
 std::string memory_table(const planner::Memory& memory, bool serves) {
@@ -82,13 +89,14 @@ std::string memory_table(const planner::Memory& memory, bool serves) {
     for (const auto& [title, part] : parts) add(use.*part);
     for (const sim::Bytes total : {use.allocated(), use.reserve, use.headroom()}) add(total);
   }
-  return table("<>>>>>>>>>", rows);
+  return table("<>>>>>>>>>", rows) +
+         paragraph("Each row is one GPU of a pipeline stage. reserve: CUDA's own needs, and fragmentation.");
 }
 
 std::string verdict(const Prediction& prediction, const planner::Scenario& scenario) {
   const planner::StageMemory& tightest = prediction.memory.tightest();
   const std::string rate = !prediction.job.serves()
-                               ? "MFU " + percent(prediction.mfu)
+                               ? fmt::format("MFU {} of the 16-bit peak", percent(prediction.mfu))
                                : fmt::format("or {} a GPU at a latency of {}",
                                              grouped(prediction.tokens_per_s / scenario.cluster.gpu_count()),
                                              to_string(prediction.latency()));
@@ -111,7 +119,7 @@ std::string critical_table(const planner::Replay& step) {
   std::ranges::sort(causes, std::greater());
   std::vector<Row> rows = {{"Critical path", "time", "share"}};
   for (const auto& [time, name] : causes) rows.push_back({name, to_string(time), percent(time / whole)});
-  return table("<>>", rows);
+  return table("<>>", rows) + "The critical path is the chain of work that the end of the step waits for.\n";
 }
 
 }  // namespace
@@ -154,7 +162,7 @@ void add_upgrades(Answer& answer, const planner::Prediction& prediction,
 }
 
 void add_batch_table(Answer& answer, const std::vector<planner::Prediction>& curve, const traces::Job& job, int gpus) {
-  std::vector<Row> rows = {{"Batch", "latency", "tokens/s a GPU", "KV GiB", "GiB"}};
+  std::vector<Row> rows = {{"Batch", "latency", "tokens/s a GPU", "KV cache GiB", "peak GiB"}};
   for (const planner::Prediction& point : curve) {
     const planner::StageMemory& memory = point.memory.fullest();
     answer.json["batch_curve"].push_back({{"global_batch", point.job.global_batch},

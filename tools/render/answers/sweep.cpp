@@ -43,7 +43,10 @@ std::string sweep_table(const Json& points) {
                     cell(point, "busbw_gb_s", 2), point["algorithm"], point["protocol"], point["channels"].dump(),
                     link.empty() ? point["limit"].get<std::string>() : input::printable(link)});
   }
-  return table(">>>><<><", rows);
+  return table(">>>><<><", rows) +
+         paragraph(
+             "algbw: size over time. busbw: that rate as each GPU's links see it, as in nccl-tests. channels: the "
+             "streams that share the message. limit: what sets the time.");
 }
 
 std::string comparison_table(const Json& points, std::string_view chooser) {

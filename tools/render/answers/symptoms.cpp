@@ -69,6 +69,8 @@ void add_symptoms(Answer& answer, const DoctorInput& machine, const validate::Di
   }
   if (rows.size() > 1) {
     answer.text += "\n" + table("<<>>>>", rows);
+    answer.text += paragraph(fmt::format("ratio: measured over expected; ! marks one that is far off.{}",
+                                         has_cause ? " with 1.: the time that the first cause below would give." : ""));
     if (left_out > 0) answer.text += fmt::format("{} more series are in --json.\n", left_out);
   } else if (left_out > 0) {
     answer.text += fmt::format("\nNone of the {} series is far from the model. --json lists them.\n", left_out);

@@ -53,10 +53,12 @@ Answer tenants_answer(const topology::Cluster& cluster, const std::vector<std::s
                     fmt::format("{:+.1f}%", 100 * change), fits ? "" : "does not fit"});
   }
   const std::string summary = sharing_summary(jobs, run.links);
+  const std::string table_text = table("<><>>><", rows);
   return {{{"jobs", jobs}, {"summary", summary}},
-          cluster_line(cluster) + "\n" + paragraph(summary) + "\n" + table("<><>>><", rows) + "\n" +
+          cluster_line(cluster) + "\n" + paragraph(summary) + "\n" + table_text + "\n" +
               paragraph("The jobs start at once, so jobs with equal steps send their gradients at the same time, which "
-                        "is the worst case.")};
+                        "is the worst case.") +
+              strategy_legend(table_text, "alone, together: the time of a step.")};
 }
 
 std::string tenants_csv(const Json& jobs) {

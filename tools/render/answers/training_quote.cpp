@@ -1,12 +1,17 @@
 #include "hopcast/tools/render/answers/training_quote.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include <fmt/core.h>
 
+#include "hopcast/planner/questions/bids.hpp"
 #include "hopcast/planner/questions/capacity.hpp"
 #include "hopcast/planner/questions/uncertainty.hpp"
+#include "hopcast/tools/render/answers/offers.hpp"
 #include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/legends.hpp"
+#include "hopcast/tools/render/money.hpp"
 #include "hopcast/tools/render/prediction.hpp"
 
 namespace hopcast::tools {
@@ -17,14 +22,17 @@ using planner::Offer;
 using planner::TrainingGoal;
 using planner::TrainingSize;
 
-std::string days_text(double days) { return days < 100 ? fmt::format("{:#.3g}", days) : grouped(days); }
+double error_of(const TrainingSize& size, const Offer& offer) {
+  return step_range(with_nodes(offer.scenario, size.nodes), size.plan).error;
+}
 
 Json size_json(const TrainingSize& size, const Offer& offer) {
-  const double error = step_range(offer.scenario, size.plan).error;
+  const double error = error_of(size, offer);
   return {{"gpus", size.gpus},
           {"days", size.days},
           {"job", to_json(size.plan.job)},
-          {"cluster", offer.name},
+          {"cluster", listing_of(offer).cluster},
+          {"offer", offer.name},
           {"nodes", size.nodes},
           {"strategy", strategy_name(size.plan.job, size.gpus)},
           {"days_range", {size.days / (1 + error), size.days * (1 + error)}},
@@ -75,51 +83,95 @@ std::string frontier_table(const Frontier& frontier, const Offer& offer, const T
   for (const TrainingSize& size : frontier.sizes) {
     rows.push_back({frontier.chosen == rows.size() - 1 ? ">" : "", grouped(size.gpus),
                     strategy_name(size.plan.job, size.gpus), to_string(size.plan.step.time), percent(size.plan.mfu),
-                    days_text(size.days), abbreviated(size.gpu_hours())});
-    if (const std::optional<double> cost = cost_of(size, offer)) rows.back().push_back(abbreviated(*cost));
+                    three_figures(size.days), abbreviated(size.gpu_hours())});
+    if (const std::optional<double> cost = cost_of(size, offer))
+      rows.back().push_back(short_money(*cost, offer.listing.pricing.currency));
     if (fails) rows.back().push_back(percent(1 - size.goodput.share));
   }
   return table("<><" + std::string(rows[0].size() - 3, '>'), rows);
 }
 
-std::string training_goal_line(const TrainingGoal& goal, std::optional<double> budget) {
+std::string training_goal_line(const TrainingGoal& goal, std::optional<double> budget, std::string_view currency) {
   return fmt::format("Goal     {} tokens{}{}\n", abbreviated(goal.tokens),
                      goal.days ? fmt::format(" within {:g} days", *goal.days) : "",
-                     budget ? " for at most " + grouped(*budget) : "");
+                     budget ? " for at most " + exact_money(*budget, currency) : "");
 }
 
-std::string choice_sentence(const TrainingSize& size, const Offer& offer, const TrainingGoal& goal) {
-  const double error = step_range(offer.scenario, size.plan).error;
-  const std::optional<double> cost = cost_of(size, offer);
-  std::string text = fmt::format(
-      "{} ({} of {}) take {} days and {} GPU-hours{}, as {}. Allowing for the model's usual error, that is {} to {} "
-      "days.",
-      counted(size.gpus, "GPU"), counted(size.nodes, "node"), offer.name, days_text(size.days),
-      abbreviated(size.gpu_hours()), cost ? ", which cost " + grouped(*cost) : "",
-      strategy_name(size.plan.job, size.gpus), days_text(size.days / (1 + error)), days_text(size.days * (1 + error)));
-  if (goal.reliability.failures_per_gpu_year == 0)
-    return text + " No time is counted for failures; --failure-rate adds it.";
-  return text + fmt::format(" With a failure every {} hours and a checkpoint every {} minutes, {} of the time is lost.",
-                            days_text(size.goodput.hours_between_failures),
-                            grouped(60 * size.goodput.hours_between_checkpoints), percent(1 - size.goodput.share));
+// The cheapest size need not be the smallest, which may be easier to get.
+std::string fewest_sentence(const Frontier& frontier, const TrainingSize& chosen, const TrainingGoal& goal) {
+  const auto fewest = std::ranges::find_if(frontier.sizes, &TrainingSize::meets_goal);
+  if (!goal.days || fewest->gpus == chosen.gpus) return "";
+  return fmt::format("As few as {} of these GPUs meet the deadline, in {} days, but take {} more GPU-hours.",
+                     grouped(fewest->gpus), three_figures(fewest->days),
+                     percent(fewest->gpu_hours() / chosen.gpu_hours() - 1));
 }
 
-std::string failure_sentence(const Json& sizes) {
-  if (sizes.empty()) return "No size has a plan.";
-  const auto least = [&](const char* key) {
-    return *std::ranges::min_element(sizes, {}, [&](const Json& size) { return size[key].get<double>(); });
-  };
-  const Json fastest = least("days");
-  const std::string cheapest =
-      fastest["cost"].is_null() ? "" : fmt::format(", and the cheapest costs {}", grouped(least("cost")["cost"]));
-  return fmt::format("No size meets the goal. The fastest takes {} days on {}{}.", days_text(fastest["days"]),
-                     counted(fastest["gpus"], "GPU"), cheapest);
+// Where the chosen size could be late, the cheapest that is in time even at the slow end of its range.
+std::string safer_sentence(const Frontier& frontier, const TrainingSize& chosen, const Offer& offer,
+                           const TrainingGoal& goal) {
+  const auto is_safe = [&](const TrainingSize& size) { return size.days * (1 + error_of(size, offer)) <= goal.days; };
+  if (!goal.days || is_safe(chosen)) return "";
+  const TrainingSize* safer = nullptr;
+  for (const TrainingSize& size : frontier.sizes) {
+    if (size.meets_goal && is_safe(size) && (safer == nullptr || size.gpu_hours() < safer->gpu_hours())) safer = &size;
+  }
+  if (safer == nullptr) return "";
+  const std::optional<double> cost = cost_of(*safer, offer);
+  return fmt::format("To be in time even then, take {} of these GPUs, which need {} days{}.", grouped(safer->gpus),
+                     three_figures(safer->days), cost ? " and " + money(*cost, offer.listing.pricing.currency) : "");
+}
+
+std::string failures_sentence(const TrainingSize& size, const TrainingGoal& goal) {
+  if (goal.reliability.failures_per_gpu_year == 0) return "No time is counted for failures; --failure-rate adds it.";
+  return fmt::format("With a failure every {} hours and a checkpoint every {} minutes, {} of the time is lost.",
+                     three_figures(size.goodput.hours_between_failures),
+                     grouped(60 * size.goodput.hours_between_checkpoints), percent(1 - size.goodput.share));
+}
+
+// How near the sizes of these offers come to the goal.
+std::string shortfall_sentence(std::span<const Offer> offers, std::span<const Frontier> frontiers) {
+  const TrainingSize* fastest = nullptr;
+  std::optional<double> cheapest;
+  for (std::size_t index = 0; index < offers.size(); ++index) {
+    for (const TrainingSize& size : frontiers[index].sizes) {
+      if (fastest == nullptr || size.days < fastest->days) fastest = &size;
+      if (const std::optional<double> cost = cost_of(size, offers[index]))
+        cheapest = std::min(*cost, cheapest.value_or(*cost));
+    }
+  }
+  if (fastest == nullptr) return "No size has a plan.";
+  return fmt::format(
+      "No size meets the goal. The fastest takes {} days on {}{}.", three_figures(fastest->days),
+      counted(fastest->gpus, "GPU"),
+      cheapest ? ", and the cheapest costs " + money(*cheapest, offers[0].listing.pricing.currency) : "");
+}
+
+Contest training_contest(const std::vector<Offer>& offers, const TrainingGoal& goal, std::optional<double> budget,
+                         const planner::TrainingQuote& quote) {
+  Contest contest = {.merit = merit_of(goal, budget.has_value()),
+                     .alike_error = planner::measured_errors().difference,
+                     .budget = budget,
+                     .deadline_days = goal.days};
+  for (std::size_t index = 0; index < offers.size(); ++index) {
+    contest.bids.push_back(training_bid(offers[index], quote.frontiers[index]));
+    contest.shortfalls.push_back(shortfall_sentence({&offers[index], 1}, {&quote.frontiers[index], 1}));
+  }
+  if (quote.winner) {
+    const Frontier& frontier = quote.frontiers[*quote.winner];
+    contest.safer_choice = safer_sentence(frontier, *quote.best(), offers[*quote.winner], goal);
+    contest.remarks = {fewest_sentence(frontier, *quote.best(), goal), failures_sentence(*quote.best(), goal)};
+    if (!goal.days && !budget && frontier.chosen != frontier.frugal)
+      contest.remarks[0] = "With no deadline or budget, this is the largest size at which scaling still pays.";
+  } else {
+    contest.remarks = {shortfall_sentence(offers, quote.frontiers)};
+  }
+  return contest;
 }
 
 }  // namespace
 
 Answer training_answer(const std::vector<planner::Offer>& offers, const planner::TrainingGoal& goal,
-                       std::optional<double> budget, const planner::TrainingQuote& quote) {
+                       std::optional<double> budget, const planner::TrainingQuote& quote, bool is_interrupted) {
   Json sizes = Json::array();
   Json clusters = Json::array();
   std::string details;
@@ -128,7 +180,8 @@ Answer training_answer(const std::vector<planner::Offer>& offers, const planner:
     const Frontier& frontier = quote.frontiers[index];
     for (const TrainingSize& size : frontier.sizes) sizes.push_back(size_json(size, offer));
     const std::string scaling = scaling_sentence(frontier);
-    clusters.push_back({{"cluster", offer.name},
+    clusters.push_back({{"cluster", listing_of(offer).cluster},
+                        {"offer", offer.name},
                         {"gpus", frontier.chosen ? Json(frontier.sizes[*frontier.chosen].gpus) : Json()},
                         {"knee_gpus", frontier.sizes.empty() ? Json() : Json(frontier.sizes[frontier.knee].gpus)},
                         {"scaling", scaling}});
@@ -139,13 +192,16 @@ Answer training_answer(const std::vector<planner::Offer>& offers, const planner:
   Answer answer = {.json = {{"gpus", nullptr}, {"days", nullptr}, {"job", nullptr}},
                    .verdict = quote.winner.has_value()};
   if (quote.winner) answer.json = size_json(*quote.best(), offers[*quote.winner]);
-  const std::string summary =
-      quote.winner ? choice_sentence(*quote.best(), offers[*quote.winner], goal) : failure_sentence(sizes);
-  answer.json.update({{"ok", answer.verdict}, {"summary", summary}, {"frontier", sizes}, {"clusters", clusters}});
-  answer.text = job_lines(offers[0].scenario) + training_goal_line(goal, budget) + "\n" + paragraph(summary) + details;
+  Contest contest = training_contest(offers, goal, budget, quote);
+  contest.is_interrupted = is_interrupted;
+  const std::string conclusion = add_contest(answer.json, contest);
+  answer.json.update({{"frontier", sizes}, {"clusters", clusters}});
+  answer.text = job_lines(offers[0].scenario) + training_goal_line(goal, budget, offers[0].listing.pricing.currency) +
+                "\n" + conclusion + details;
   const bool fails = goal.reliability.failures_per_gpu_year > 0;
-  if (!sizes.empty())
-    answer.text += "\n" + strategy_legend(answer.text, fails ? "lost: to failures and checkpoints." : "");
+  const std::string columns = fmt::format(">: the size chosen on that cluster. {}{}", kMfuLegend,
+                                          fails ? " lost: the time lost to failures and checkpoints." : "");
+  if (!sizes.empty()) answer.text += "\n" + strategy_legend(details, columns);
   return answer;
 }
 

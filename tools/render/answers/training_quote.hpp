@@ -7,6 +7,6 @@
 namespace hopcast::tools {
 
 Answer training_answer(const std::vector<planner::Offer>& offers, const planner::TrainingGoal& goal,
-                       std::optional<double> budget, const planner::TrainingQuote& quote);
+                       std::optional<double> budget, const planner::TrainingQuote& quote, bool is_interrupted);
 
 }  // namespace hopcast::tools

@@ -9,6 +9,7 @@
 #include "hopcast/planner/moe/tuning.hpp"
 #include "hopcast/tools/render/format.hpp"
 #include "hopcast/tools/render/layer.hpp"
+#include "hopcast/tools/render/legends.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -112,6 +113,10 @@ Answer tuned_layer_answer(const planner::MoeLayer& layer, const planner::Tuning&
   add_near_best(answer, tuning, options);
   add_curve(answer, tuning, options);
   add_ladder(answer, tuning);
+  answer.text +=
+      "\n" + paragraph(fmt::format("layer: its whole time. {} p99: what 99 tokens in 100 arrive within. gain: "
+                                   "over the row above.",
+                                   kExposedLegend));
   return answer;
 }
 

@@ -97,7 +97,7 @@ function drawNode({devices, links}, busiest) {
                }),
                svg("text", {x, y: yOf(id)}, name.length > room ? "\u2026" + name.slice(1 - room) : name));
   });
-  return svg("svg", {class: "machine", width, height, role: "img"}, wires,
+  return svg("svg", {class: "machine", width, height, viewBox: `0 0 ${width} ${height}`, role: "img"}, wires,
              boxes.filter((_, id) => devices[id].kind === "nvswitch"), ports,
              boxes.filter((_, id) => devices[id].kind !== "nvswitch"), loads);
 }

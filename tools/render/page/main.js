@@ -13,16 +13,17 @@ function setupList() {
 }
 
 {
-  const report = JSON.parse(document.getElementById("report").textContent);
-  const {answer, remarks = [], figures, sections, isNo = !report.verdict} =
+  const {answer, remarks = [], figures, sections, isNo = !report.verdict, hasOwnSetup} =
     (report.answer.workload === "serving" ? servingPages : pages)[report.command](report.answer, report.extras);
   document.title = `hopcast ${report.command}: ${answer}`;
   filled(document.querySelector("main"), {}, [
     html("header", {class: isNo && "no"}, html("div", {class: "command"}, `hopcast ${report.command}`),
          html("h1", {}, answer), remarks.filter(Boolean).map(remark => html("p", {class: "remark"}, remark)),
-         distinct(report.warnings).map(warning => html("p", {class: "warning"}, `Warning: ${warning}`)), setupList()),
-    html("div", {class: "figures"},
-         (figures || []).filter(Boolean).map(([value, label]) => html("div", {}, html("b", {}, value), label))),
+         distinct(report.warnings).map(warning => html("p", {class: "warning"}, `Warning: ${warning}`)),
+         !hasOwnSetup && setupList()),
+    figures &&
+      html("div", {class: "figures"},
+           figures.filter(Boolean).map(([value, label]) => html("div", {}, html("b", {}, value), label))),
     sections,
   ]);
   // Where scripts cannot run, the text is all that there is to see.

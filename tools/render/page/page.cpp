@@ -27,6 +27,8 @@ constexpr const char* kScripts =
 #include "compare.js.inc"
 #include "doctor.js.inc"
 #include "machine.js.inc"
+#include "offers.js.inc"
+#include "recordings.js.inc"
 #include "serving.js.inc"
 #include "steps.js.inc"
 #include "timeline.js.inc"

@@ -2,10 +2,11 @@
 "use strict";
 
 const BLUE = "#3b74d1", ORANGE = "#e8833a", GREEN = "#2f9e6e", RED = "#d1495b", PURPLE = "#8e62c9", TEAL = "#2ba8b8",
-      YELLOW = "#e3b52f", BROWN = "#9c7157", GREY = "#c3cad4", SLATE = "#66748a";
+      YELLOW = "#e3b52f", BROWN = "#9c7157", GREY = "#c3cad4", SLATE = "#66748a", PALE_BLUE = "#8fb3ea";
 const PALETTE = [BLUE, ORANGE, GREEN, PURPLE, RED, TEAL, YELLOW, BROWN, SLATE];
 const colourAt = index => PALETTE[index % PALETTE.length];
 
+const report = JSON.parse(document.getElementById("report").textContent);
 // The paragraphs of what the command printed.
 const printed = document.getElementById("printed").textContent.split("\n\n");
 
@@ -87,7 +88,7 @@ const partsBar = (parts, values, show, longest) =>
         longest);
 
 // Tables. A column has a `title`, the `value` of a row, by which it sorts and which CSV gets in `unit`s, and
-// perhaps how to `show` that value.
+// perhaps how to `show` that value. One that `isCsvOnly` is not on the page.
 
 // A spreadsheet would run a cell that begins like a formula.
 function csvCell(value) {
@@ -107,7 +108,8 @@ function saveCsv(shown, rows) {
 
 function table(givenColumns, givenRows, {isBest = () => false, key = []} = {}) {
   const rows = [...givenRows];
-  const columns = givenColumns.filter(column => column && rows.some(row => column.value(row) != null));
+  const saved = givenColumns.filter(column => column && rows.some(row => column.value(row) != null));
+  const columns = saved.filter(column => !column.isCsvOnly);
   const styles =
     columns.map(column => column.style ?? (rows.some(row => typeof column.value(row) === "number") && "number"));
   const body = html("tbody");
@@ -131,7 +133,7 @@ function table(givenColumns, givenRows, {isBest = () => false, key = []} = {}) {
   fill();
   return [
     html("div", {class: "scroll"}, html("table", {}, html("thead", {}, html("tr", {}, headers)), body)),
-    key.length > 0 && legend(key), html("button", {class: "csv", onclick: () => saveCsv(columns, rows)}, "CSV")
+    key.length > 0 && legend(key), html("button", {class: "csv", onclick: () => saveCsv(saved, rows)}, "CSV")
   ];
 }
 
@@ -146,6 +148,10 @@ Object.assign(Chart.defaults.plugins.legend, {position: "bottom", align: "start"
 Object.assign(Chart.defaults.plugins.legend.labels,
               {usePointStyle: true, boxWidth: 7, boxHeight: 7, padding: 14, filter: item => item.text});
 
+// A canvas does not follow the paper's width by itself.
+for (const event of ["beforeprint", "afterprint"])
+  addEventListener(event, () => Object.values(Chart.instances).forEach(each => each.resize()));
+
 function chart(height, description, config) {
   const canvas = html("canvas", {role: "img", "aria-label": description});
   // Chart.js sizes a canvas by its parent, which is in the document once the page has been built.
@@ -155,7 +161,11 @@ function chart(height, description, config) {
 
 // With `base`, it is logarithmic, and has its ticks at the powers of that.
 function axis(title, show, {base, ...rest} = {}) {
-  const common = {title: {display: Boolean(title), text: title}, ticks: {callback: show, maxRotation: 0}, show};
+  const common = {
+    title: {display: Boolean(title), text: title},
+    ticks: {callback: show, maxRotation: 0, autoSkipPadding: 16},
+    show
+  };
   if (!base) return {...common, type: "linear", beginAtZero: true, ...rest};
   const afterBuildTicks = scale => {
     const [low, high] = [scale.min, scale.max].map(end => Math.log(end) / Math.log(base));

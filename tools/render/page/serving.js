@@ -5,7 +5,7 @@ const servingPages = {};
 const milliseconds = ms => microseconds(ms * 1e3);
 const latencyAxis = (title, more) => axis(title, ms => exactMicroseconds(ms * 1e3), more);
 const tokensAxis = () => axis("Output tokens/s a GPU", grouped);
-const servingLegend = "TTFT is the time to the first token, and TPOT that of each later one.";
+const servingLegend = () => [report.extras.layout_legend, " p90, p99: what 90 or 99 requests in 100 are within."];
 
 const latencyColumns = ending => ["ttft", "tpot"].map(name => ({
                                                         title: name.toUpperCase() + ending.replace("_", " "),
@@ -76,7 +76,7 @@ servingPages.serving = answer => {
                          ({label: part, colour: colourAt(index), values: pools.map(pool => pool.step_shares[part])})))),
         curve.length > 1 &&
           section(
-            "Every load", servingLegend,
+            "Every load", servingLegend(),
             table(
               [
                 {title: "Clients", value: run => run.concurrency, show: grouped},
@@ -91,7 +91,7 @@ servingPages.serving = answer => {
 
 function deploymentsPage(answer, best) {
   const {plans, frontier} = answer;
-  const clusters = distinct(plans.map(plan => plan.cluster));
+  const offers = distinct(plans.map(plan => plan.offer));
   const pointOf = run => ({x: run.tpot_ms ?? run.ttft_ms, y: run.output_tokens_per_s_per_gpu, note: run.layout});
   return {
     ...sentences(answer.summary),
@@ -100,12 +100,12 @@ function deploymentsPage(answer, best) {
       best.cost_per_million_tokens && [threeFigures(best.cost_per_million_tokens), "for a million tokens"],
     ],
     sections: best && [
-      section("The deployments", servingLegend, table([
-        clusters.length > 1 && {title: "Cluster", value: plan => plan.cluster}, RUN_COLUMNS.layout, RUN_COLUMNS.gpus,
+      section("The deployments", servingLegend(), table([
+        offers.length > 1 && {title: "Offer", value: plan => plan.offer}, RUN_COLUMNS.layout, RUN_COLUMNS.gpus,
         {title: "Most requests/s", value: plan => plan.most_requests_per_s, show: threeFigures},
         RUN_COLUMNS.tokens, ...latencyColumns("_p90"), RUN_COLUMNS.cost], plans, {isBest: plan => plan === best})),
       frontier.length > 1 && section("The frontier", "The deployments that were simulated, under lighter loads too.", plot(360, latencyAxis("Mean TPOT"), tokensAxis(), [
-        ...clusters.map((cluster, index) => line(clusters.length > 1 ? cluster : "frontier", colourAt(index), frontier.filter(run => run.cluster === cluster).map(pointOf))),
+        ...offers.map((offer, index) => line(offers.length > 1 ? offer : "frontier", colourAt(index), frontier.filter(run => run.offer === offer).map(pointOf))),
         ring("chosen", pointOf(best))])),
       assumedSection(answer),
     ],
@@ -113,7 +113,8 @@ function deploymentsPage(answer, best) {
 }
 
 servingPages.plan = answer => deploymentsPage(answer, answer.plans[0]);
-servingPages.capacity = answer => deploymentsPage(answer, answer.plans.find(plan => plan.cluster === answer.cluster));
+servingPages.capacity = answer =>
+  buyersPage(answer, deploymentsPage(answer, answer.plans.find(plan => plan.offer === answer.offer)).sections);
 
 servingPages.compare = ({summary, variants}) => {
   if (variants.length === 0) return {answer: "This part of the grid has no variants.", sections: []};
@@ -126,7 +127,7 @@ servingPages.compare = ({summary, variants}) => {
   return {
     ...sentences(summary),
     sections: [
-      section("The variants", servingLegend,
+      section("The variants", servingLegend(),
               table(
                 [
                   number, ...values, RUN_COLUMNS.layout, RUN_COLUMNS.tokens, ...latencyColumns(""),

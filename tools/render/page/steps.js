@@ -52,7 +52,8 @@ function stepFigures(step) {
     [seconds(step.step_time_s), "a step"],
     step.job.phase === "prefill" && [seconds(step.latency_s), "latency"],
     step.tokens_per_s && [grouped(step.tokens_per_s), "tokens/s"],
-    step.latency_s ? [grouped(step.tokens_per_s_per_gpu), "tokens/s a GPU"] : [percent(step.mfu), "MFU"],
+    step.latency_s ? [grouped(step.tokens_per_s_per_gpu), "tokens/s a GPU"] :
+                     [percent(step.mfu), "MFU, of the 16-bit peak"],
     [percent(step.exposed_comm_s / step.step_time_s), "exposed communication"],
     step.peak_memory_gib && [gibibytes(step.peak_memory_gib), "peak memory"],
   ];
@@ -60,20 +61,27 @@ function stepFigures(step) {
 
 function timeSection(step) {
   const traffic = cause => step.traffic[cause] ?? {};
-  const longest = Math.max(...Object.values(step.breakdown_s));
+  const {compute, ...others} = step.breakdown_s;
+  const times = {...(step.compute_split_s ?? {compute}), ...others};
+  const causes = {
+    arithmetic: {label: "arithmetic", colour: BLUE},
+    memory_bandwidth: {label: "memory-bound kernels", colour: PALE_BLUE},
+    ...CAUSES
+  };
+  const longest = Math.max(...Object.values(times));
   return section(
     "Where the time goes",
-    "On the mean GPU. Traffic costs only the time that compute waits for it; the rest is hidden. In flight adds up all its operations.",
+    "On the mean GPU. The bubble is waiting for other ranks, and host launch for the CPU. Traffic costs only the time that compute waits for it; the rest is hidden. In flight adds up all its operations.",
     table(
       [
-        {title: "Cause", value: cause => CAUSES[cause].label},
-        {title: "Time", unit: "s", value: cause => step.breakdown_s[cause], show: seconds},
-        {title: "Share", value: cause => step.breakdown_s[cause] / step.step_time_s, show: percent},
+        {title: "Cause", value: cause => causes[cause].label},
+        {title: "Time", unit: "s", value: cause => times[cause], show: seconds},
+        {title: "Share", value: cause => times[cause] / step.step_time_s, show: percent},
         {
           title: "",
           style: "wide",
-          value: cause => step.breakdown_s[cause],
-          show: (value, cause) => stack([{...CAUSES[cause], value}], longest)
+          value: cause => times[cause],
+          show: (value, cause) => stack([{...causes[cause], value}], longest)
         },
         {title: "In flight", unit: "s", value: cause => traffic(cause).busy_s, show: seconds},
         {title: "Sent", unit: "bytes", value: cause => traffic(cause).bytes_per_gpu, show: bytes},
@@ -84,7 +92,7 @@ function timeSection(step) {
         },
         {title: "Limit", value: cause => traffic(cause).limit},
       ],
-      Object.keys(CAUSES).filter(cause => step.breakdown_s[cause] > 0 || cause in step.traffic)));
+      Object.keys(causes).filter(cause => times[cause] > 0 || cause in step.traffic)));
 }
 
 function memorySection(stages) {
@@ -156,95 +164,6 @@ function stepSections(step, {timeline, nodes}) {
   ];
 }
 
-const operatorSection = operators => section(
-  "Operators", "Matrix products, convolutions and attention are priced by their shapes, and the rest by their bytes.",
-  table(
-    [
-      {title: "Operator", value: each => each.name},
-      {title: "Of compute", value: each => each.share, show: percent},
-      {title: "Priced by its", value: each => each.priced_by},
-      {
-        title: "",
-        style: "wide",
-        value: each => each.share,
-        show: value => stack([{value, colour: BLUE}], operators[0].share)
-      },
-    ],
-    operators));
-
-// Of `simulate --trace`.
-function recordingPage(step, {timeline}) {
-  const parts = {
-    compute_s: CAUSES.compute,
-    exposed_comm_s: {label: "exposed transfer", colour: RED},
-    exposed_late_s: {label: "waiting for late ranks", colour: ORANGE},
-    idle_s: {label: "idle", colour: GREY}
-  };
-  const runs = [["predicted", step], ["recorded", step.recorded]].filter(([, run]) => run.step_time_s);
-  const longest = Math.max(...runs.map(([, run]) => run.step_time_s));
-  const against = step.recorded.step_time_s ? `, against ${seconds(step.recorded.step_time_s)} as recorded` : "";
-  const spent = message => message.calls_per_step * (message.transfer_us + message.late_us);
-  const isCaptured = Boolean(step.operators);
-  const pace = `${step.compute_basis ? "A step takes" : "One after another, the calls take"} ${
-    seconds(step.step_time_s)} on ${counted(step.gpus, "GPU")}${against}.`;
-  return {
-    isNo: step.fits === false,
-    answer: step.fits === false ?
-      `This job does not fit: it needs ${gibibytes(-step.headroom_gib)} more than a GPU has.` :
-      pace,
-    remarks: [step.compute_basis, ...(step.assumptions ?? []).map(each => `The capture assumes that ${each}.`)],
-    figures: isCaptured &&
-      [
-        [seconds(step.step_time_s), "a step"],
-        [percent(step.exposed_comm_s / step.step_time_s), "exposed communication"],
-        [gibibytes(step.peak_memory_gib), "peak memory"],
-      ],
-    sections:
-      [
-        timeline && timelineSection(timeline),
-        runs.length > 0 &&
-          section("Where the time goes", "On the mean GPU.",
-                  table(
-                    [
-                      {title: "Run", value: ([name]) => name},
-                      {title: "Step", unit: "s", value: ([, run]) => run.step_time_s, show: seconds},
-                      {title: "Exposed transfer", unit: "s", value: ([, run]) => run.exposed_comm_s, show: seconds},
-                      {
-                        title: "",
-                        style: "wide",
-                        value: ([, run]) => run.step_time_s,
-                        show: (_, [, run]) => partsBar(parts, run, seconds, longest)
-                      },
-                    ],
-                    runs, {key: Object.values(parts)})),
-        step.messages.length > 0 &&
-          section("Messages", "The times are those of one call.",
-                  table(
-                    [
-                      {title: "Operation", value: message => message.op},
-                      {title: "Size", unit: "bytes", value: message => message.bytes, show: bytes},
-                      {title: "Ranks", value: message => message.ranks},
-                      {
-                        title: "Calls a GPU",
-                        value: message => message.calls_per_step,
-                        show: calls => String(+calls.toFixed(2))
-                      },
-                      {title: "Transfer", unit: "us", value: message => message.transfer_us, show: microseconds},
-                      {title: "Wait", unit: "us", value: message => message.late_us, show: microseconds},
-                      {
-                        title: "Best recorded",
-                        unit: "us",
-                        value: message => message.recorded_fastest_us,
-                        show: microseconds
-                      },
-                      {title: "Limit", value: message => message.limit},
-                    ],
-                    [...step.messages].sort((a, b) => spent(b) - spent(a)))),
-        isCaptured && operatorSection(step.operators),
-      ],
-  };
-}
-
 pages.simulate = (step, extras) => {
   if (step.recorded) return recordingPage(step, extras);
   const need = stage => stage.allocated_gib + stage.reserve_gib - stage.capacity_gib;
@@ -262,10 +181,8 @@ pages.simulate = (step, extras) => {
   };
 };
 
-// What the abbreviations in the names of strategies mean, without the rest about the terminal's table.
-const strategyLegend = () => printed.find(paragraph => paragraph.startsWith("mb: "))
-                               ?.replaceAll("\n", " ")
-                               .split(/ (GiB:|Changes|lost:|per 1M)/)[0];
+const strategyLegend = () => report.extras.strategy_legend;
+const MFU_LEGEND = " MFU: the model's FLOP/s as a share of the GPUs' 16-bit peak.";
 
 function searchSection({candidates, rejected}) {
   const rows = Object.entries(rejected).filter(([, count]) => count > 0);
@@ -301,7 +218,10 @@ pages.plan = (answer, extras) => {
     figures: stepFigures(best),
     sections: [
       section("Ranked plans",
-              [strategyLegend(), answer.plans.some(plan => plan.tie) && " =: too close to the best to tell apart."],
+              [
+                strategyLegend(), MFU_LEGEND,
+                answer.plans.some(plan => plan.tie) && " =: too close to the best to tell apart."
+              ],
               stepTable(
                 [
                   {

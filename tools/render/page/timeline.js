@@ -78,7 +78,17 @@ function timelineSection({rows, labels, length_us: length}, job) {
       events: [],
       layout: {padding: {left: 62}},
       scales: {
-        x: {...view, ticks: {callback: tick, includeBounds: false, maxRotation: 0, maxTicksLimit: 10, align: "inner"}},
+        x: {
+          ...view,
+          ticks: {
+            callback: tick,
+            includeBounds: false,
+            maxRotation: 0,
+            maxTicksLimit: 10,
+            autoSkipPadding: 24,
+            align: "inner"
+          }
+        },
         y: {display: false},
       },
     },

@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "hopcast/serving/simulation/usual_errors.hpp"
+#include "hopcast/tools/render/answers/offers.hpp"
 #include "hopcast/tools/render/format.hpp"
+#include "hopcast/tools/render/money.hpp"
 #include "hopcast/tools/render/prediction.hpp"
 #include "hopcast/tools/render/serving/run_answer.hpp"
 #include "hopcast/tools/render/serving/wording.hpp"
@@ -34,11 +37,12 @@ std::vector<ServingPlan> shown_plans(const SearchedOffer& offer, int top) {
 
 Json plan_json(const ServingPlan& plan, const SearchedOffer& offer) {
   Json json = serving_figures(plan.outcome, plan.deployment, plan.load.limits);
-  json.update({{"cluster", offer.name},
+  json.update({{"cluster", offer.listing.cluster},
+               {"offer", offer.name},
                {"disaggregated", plan.deployment.is_disaggregated()},
                {"most_requests_per_s", plan.most_requests_per_s},
-               {"cost_per_hour", offer.price ? Json(*offer.price * plan.deployment.gpus()) : Json()},
-               {"cost_per_million_tokens", json_of(cost_per_million_tokens(plan, offer.price))},
+               {"cost_per_hour", json_of(cost_per_hour(plan, offer))},
+               {"cost_per_million_tokens", json_of(cost_per_million_tokens(plan, cost_per_hour(plan, offer)))},
                {"confirmed", plan.is_confirmed},
                {"simulated_in_part", plan.is_simulated_in_part},
                {"deployment", to_json(plan.deployment)}});
@@ -55,7 +59,7 @@ std::string deployment_table(const std::vector<ServingPlan>& plans, const Search
   const bool is_closed = offer.scenario.load.concurrency > 0;
   std::vector<Row> rows = {{"layout", "GPUs", is_frontier || is_closed ? "req/s" : "most req/s", "tok/s/GPU",
                             is_frontier ? "TTFT" : "TTFT p90", is_frontier ? "TPOT" : "TPOT p90"}};
-  if (offer.price) rows[0].emplace_back("per 1M");
+  if (offer.price()) rows[0].emplace_back("per 1M");
   for (const ServingPlan& plan : plans) {
     const serving::Outcome& outcome = plan.outcome;
     const auto time = is_frontier ? &serving::Latencies::mean : &serving::Latencies::p90;
@@ -63,8 +67,8 @@ std::string deployment_table(const std::vector<ServingPlan>& plans, const Search
                     rate_text(is_frontier ? outcome.requests_per_s : plan.most_requests_per_s),
                     grouped(outcome.output_tokens_per_s / plan.deployment.gpus()), to_string(outcome.ttft.*time),
                     outcome.tpot ? to_string(*outcome.tpot.*time) : "-"});
-    if (const std::optional<double> cost = cost_per_million_tokens(plan, offer.price))
-      rows.back().push_back(fmt::format("{:#.3g}", *cost));
+    if (const std::optional<double> cost = cost_per_million_tokens(plan, cost_per_hour(plan, offer)))
+      rows.back().push_back(money(*cost, offer.listing.pricing.currency));
   }
   return table("<" + std::string(rows[0].size() - 1, '>'), rows);
 }
@@ -73,8 +77,9 @@ std::string why_no_plan(const SearchedOffer& offer) {
   const serving::ServingSearch& found = offer.found;
   if (found.layouts == 0) return fmt::format("No layout can run. For the largest, {}.", found.obstacle);
   return fmt::format(
-      "No deployment keeps within the limits. For a lone request of the mean length, the least TTFT of any "
+      "No deployment{} keeps within the limits. For a lone request of the mean length, the least TTFT of any "
       "layout is {}, and the least TPOT {}.",
+      offer.listing.most_gpus ? " of at most " + counted(*offer.listing.most_gpus, "GPU") : "",
       to_string(found.least_ttft), to_string(found.least_tpot));
 }
 
@@ -98,8 +103,8 @@ std::string disaggregation_verdict(const SearchedOffer& offer, bool by_gpus) {
 }
 
 std::string cost_sentence(const ServingPlan& plan, const SearchedOffer& offer) {
-  const std::optional<double> cost = cost_per_million_tokens(plan, offer.price);
-  return cost ? fmt::format(" A million output tokens cost {:#.3g}.", *cost) : "";
+  const std::optional<double> cost = cost_per_million_tokens(plan, cost_per_hour(plan, offer));
+  return cost ? fmt::format(" A million output tokens cost {}.", money(*cost, offer.listing.pricing.currency)) : "";
 }
 
 std::string question_lines(const serving::Scenario& scenario) {
@@ -113,10 +118,33 @@ void add_frontier_text(std::string& text, const SearchedOffer& offer) {
 }
 
 std::string search_legend(std::string_view text, const SearchedOffer& offer) {
-  std::string more = "tok/s/GPU: output tokens.";
+  std::string more = "p90: what nine requests in ten are within. tok/s/GPU: output tokens a second for each GPU.";
   if (offer.scenario.load.concurrency == 0) more += " most req/s: the highest rate within the limits.";
-  if (offer.price) more += " per 1M: the cost of a million of them.";
+  if (offer.price()) more += " per 1M: the cost of a million output tokens.";
   return "\n" + layout_legend(text, more);
+}
+
+std::string deployment_sentences(const SearchedOffer& offer) {
+  const ServingPlan& best = offer.found.plans[0];
+  std::string text;
+  if (const int paid = paid_gpus(best, offer); paid > best.deployment.gpus())
+    text += fmt::format(" Whole nodes are bought, and {} of their {} are in use.", grouped(best.deployment.gpus()),
+                        counted(paid, "GPU"));
+  if (best.load.concurrency == 0)
+    text +=
+        fmt::format(" The deployment keeps within the limits up to {} requests/s, with nothing spare for a failure.",
+                    rate_text(best.most_requests_per_s));
+  text += cost_sentence(best, offer) + disaggregation_verdict(offer, true);
+  return text.empty() ? text : text.substr(1);
+}
+
+Contest fleet_contest(const std::vector<SearchedOffer>& offers, const cost_models::Profile& profile) {
+  Contest contest = {.serves = true, .alike_error = serving::usual_errors().throughput};
+  for (const SearchedOffer& offer : offers) {
+    contest.bids.push_back(bid_of(offer, profile));
+    contest.shortfalls.push_back(offer.found.plans.empty() ? why_no_plan(offer) : "");
+  }
+  return contest;
 }
 
 }  // namespace
@@ -150,36 +178,34 @@ Answer deployments_answer(const SearchedOffer& offer, int top) {
   return answer;
 }
 
-Answer fleet_answer(const std::vector<SearchedOffer>& offers, int top) {
-  const std::optional<std::size_t> winner = cheapest_offer(offers);
+Answer fleet_answer(const std::vector<SearchedOffer>& offers, const cost_models::Profile& profile, int top,
+                    bool is_interrupted) {
+  const std::optional<std::size_t> winner = cheapest_offer(offers, profile);
   Answer answer = {.json = {{"gpus", nullptr}}, .verdict = winner.has_value()};
-  std::string summary = offers.size() > 1 ? "No cluster has a deployment within the limits." : why_no_plan(offers[0]);
+  Contest contest = fleet_contest(offers, profile);
+  contest.is_interrupted = is_interrupted;
   if (winner) {
-    const SearchedOffer& offer = offers[*winner];
-    const ServingPlan& best = offer.found.plans[0];
-    answer.json = plan_json(best, offer);
-    summary = fmt::format("It takes {} of {}, as {}.", counted(best.deployment.gpus(), "GPU"), offer.name,
-                          layout_name(best.deployment));
-    if (best.load.concurrency == 0)
-      summary += fmt::format(" That is within the limits up to {} requests/s, with nothing spare for a failure.",
-                             rate_text(best.most_requests_per_s));
-    summary += cost_sentence(best, offer) + disaggregation_verdict(offer, true);
+    answer.json = plan_json(offers[*winner].found.plans[0], offers[*winner]);
+    contest.remarks = {deployment_sentences(offers[*winner])};
+  } else {
+    contest.remarks = {offers.size() > 1 ? "No cluster has a deployment within the limits." : contest.shortfalls[0]};
   }
-  answer.json.update({{"workload", "serving"}, {"ok", answer.verdict}, {"summary", summary}});
+  answer.json["workload"] = "serving";
+  const std::string conclusion = add_contest(answer.json, contest);
   std::string tables;
   for (const SearchedOffer& offer : offers) {
     const std::vector<ServingPlan> plans = shown_plans(offer, top);
     add_plans(answer.json["plans"], plans, offer);
     add_plans(answer.json["frontier"], offer.found.frontier, offer);
-    tables += "\n" + offer_line(offer.name, offer.scenario.cluster, offer.price);
+    tables += "\n" + offer_line(offer.name, offer.scenario.cluster, offer.listing.pricing);
     if (!plans.empty()) tables += deployment_table(plans, offer, false);
-    if (plans.empty() && offers.size() > 1) tables += paragraph(why_no_plan(offer));
+    if (plans.empty() && offers.size() > 1 && !is_interrupted) tables += paragraph(why_no_plan(offer));
   }
   if (winner) {
     add_frontier_text(tables, offers[*winner]);
     tables += search_legend(tables, offers[*winner]);
   }
-  answer.text = question_lines(offers[0].scenario) + "\n" + paragraph(summary) + tables;
+  answer.text = question_lines(offers[0].scenario) + "\n" + conclusion + tables;
   return answer;
 }
 

@@ -10,6 +10,7 @@ namespace hopcast::tools {
 Answer deployments_answer(const serving::SearchedOffer& offer, int top);
 
 // The same for the fewest GPUs of each offer.
-Answer fleet_answer(const std::vector<serving::SearchedOffer>& offers, int top);
+Answer fleet_answer(const std::vector<serving::SearchedOffer>& offers, const cost_models::Profile& profile, int top,
+                    bool is_interrupted);
 
 }  // namespace hopcast::tools

@@ -74,6 +74,8 @@ std::string layout_name(const serving::Deployment& deployment) {
 
 std::string layout_legend(std::string_view text, std::string_view more) {
   std::string legend = "TTFT: time to the first token. TPOT: time of each later one. N x: replicas.";
+  if (text.find("prefill ") != std::string_view::npos)
+    legend += " prefill, decode: GPUs that only read prompts, and GPUs that only write answers.";
   for (const auto& [letters, meaning] : {std::pair(" TP", "tensor parallelism"),
                                          {" DP", "attention data parallelism"},
                                          {" EP", "expert parallelism"},
@@ -157,9 +159,7 @@ std::vector<std::string> serving_assumptions(const serving::Service& service, co
     const std::string note =
         fmt::format("No published serving run is on the generation of the {}, so its times are less sure.",
                     input::printable(gpu.name));
-    if (basis_of("serving.weights_share", name_of(gpu.generation)) == cost_models::Basis::guessed &&
-        note != notes.back())
-      notes.push_back(note);
+    if (serving::is_guessed(gpu, profile) && note != notes.back()) notes.push_back(note);
   }
   if (!load.shares_prefixes()) notes.emplace_back("No two prompts begin alike.");
   if (!load.trace && !load.natural_lengths && load.length_spread == 0)
