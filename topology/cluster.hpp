@@ -53,11 +53,11 @@ struct ClusterSpec {
   int whole_nvlink_domain = 0;  // of which a scheduler gives the job `nvlink_domain`
 };
 
-// Each is a share of the usual speed.
+// The values of both maps are shares of the usual speed.
 struct Flaws {
   std::map<Rank, double> gpu_speeds;
   std::map<WireId, double> wire_shares;
-  int links = 0;
+  int links = 0;  // how many are degraded
 
   bool operator==(const Flaws&) const = default;
 };

@@ -19,6 +19,7 @@ namespace {
 
 constexpr std::size_t kMostNodeTypes = 1024;
 constexpr double kMostLinks = 1 << 23;
+constexpr int kLargestNvlinkDomain = 4096;
 constexpr int kLeafPorts = 32;  // the downward half of a 64-port switch
 
 using input::KeyType;
@@ -29,7 +30,7 @@ constexpr auto kClusterKeysRows = std::to_array<input::FileKey>({
      KeyType::count,
      "GPUs that share NVLink across nodes, such as 72 in an NVL72 rack; 0 if NVLink stays within a node (default: that "
      "of the GPU's usual machine)",
-     {0, 4096}},
+     {0, kLargestNvlinkDomain}},
     {"network",
      KeyType::text,
      "The kind of network between the nodes (default: that of the GPU's usual machine, or else infiniband)",
@@ -253,7 +254,7 @@ int read_nvlink_domain(const input::Object& file, const std::vector<NodeGroup>& 
   const auto fills_nodes = [&](std::int64_t size) { return size % gpus == 0; };
   if (!fills_nodes(domain)) {
     file.fail("nvlink_domain", fmt::format("a domain holds whole nodes of {} GPUs; {}", gpus,
-                                           input::nearest_counts(domain, 4096, fills_nodes)));
+                                           input::nearest_counts(domain, kLargestNvlinkDomain, fills_nodes)));
   }
   return domain;
 }
@@ -306,8 +307,8 @@ input::Object open_cluster(const std::string& argument, const std::string& gpu, 
   if (!opened.imported) return opened.file;
   require_model(*opened.imported);
   warnings.insert(warnings.end(), opened.imported->warnings.begin(), opened.imported->warnings.end());
-  warnings.push_back(
-      fmt::format("{}: what it does not say is assumed; `hopcast topology` lists that", opened.file.source()));
+  warnings.push_back(fmt::format("{}: what it does not say is assumed; `hopcast topology` lists the assumptions",
+                                 opened.file.source()));
   return opened.file;
 }
 
@@ -326,7 +327,7 @@ Cluster read_cluster(const input::Object& file) {
     file.allow_only(kClusterKeys.names());
     nodes = file.objects("node_types");
     if (nodes.empty() || nodes.size() > kMostNodeTypes)
-      file.fail("node_types", fmt::format("list 1 to {}", kMostNodeTypes));
+      file.fail("node_types", fmt::format("list 1 to {} types of node", kMostNodeTypes));
     // The first type's usual machine gives the defaults of the network.
     filled = file.over(add_group(spec, nodes[0], {"name"}, catalogue));
     for (std::size_t i = 1; i < nodes.size(); ++i) add_group(spec, nodes[i], {"name"}, catalogue);

@@ -1,6 +1,5 @@
 #include "hopcast/topology/flaws.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <sstream>
 

@@ -76,6 +76,7 @@ Incident read_incident(const input::Object& keys, const Cluster& cluster) {
   Incident incident;
   read_subject(incident, keys, cluster);
   incident.speed = keys.number("speed", {0, 1});
+  // Any speed but 0 must also be in the range of a flaw's.
   if (incident.speed > 0) keys.number("speed", kFlawedSpeeds);
   incident.start = sim::seconds(keys.number("start_s", {0, kLatestSeconds}, 0));
   if (keys.has("for_s")) incident.length = sim::seconds(keys.number("for_s", kSpans));

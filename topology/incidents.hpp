@@ -17,7 +17,7 @@ struct Incident {
   sim::Duration period;
   int times = 1;
 
-  // Of its last time.
+  // When its last repeat ends.
   std::optional<sim::Duration> end() const;
 };
 

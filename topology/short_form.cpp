@@ -1,7 +1,6 @@
 #include "hopcast/topology/short_form.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include <fmt/core.h>
 
@@ -71,7 +70,7 @@ constexpr auto kShortFormKeysRows = std::to_array<input::FileKey>({
 });
 constexpr input::KeyTable kShortFormKeys(kShortFormKeysRows);
 
-// For a GPU described from nothing.
+// The usual machine of a GPU whose description gives none.
 input::Object plain_machine(const Gpu& gpu) {
   return input::Object::parse(
       fmt::format(R"({{"gpus_per_node": 8, "intra_node": "{}", "pcie": "gen5 x16", "gpus_per_switch": 1,
@@ -115,6 +114,7 @@ void add_nvlinks(NodeSpec& spec, const input::Object& node, const Gpu& gpu, int 
       join_all(first, first + count, gpu.nvlinks / (count - 1));
     }
   } else if (gpu.nvlinks == 6 && gpus > 4 && gpus <= 8) {
+    // Six links are a V100's, which are too few to join every pair of a DGX-1.
     for (int a = 0; a < gpus; ++a) {
       for (int b = a + 1; b < gpus; ++b) join(a, b, cube_mesh_links(a, b));
     }

@@ -1,6 +1,5 @@
 #include "hopcast/topology/wirings.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "hopcast/topology/cluster_file.hpp"

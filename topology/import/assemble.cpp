@@ -41,7 +41,7 @@ std::vector<Json> models_of(const NodeSurvey& node, const std::string& given, Im
     const Gpu gpu = read_gpu(gpu_entry(flag, gpu_catalogue()));
     if (node.is_amd && !is_amd(gpu.generation))
       throw input::Error(
-          "--gpu", fmt::format("{} is of AMD's GPUs, and {} is not one", node.source, input::printable(gpu.name)));
+          "--gpu", fmt::format("{} shows AMD's GPUs, and {} is not one", node.source, input::printable(gpu.name)));
     if (!named.empty() && commonest != gpu.name) {
       imported.warnings.push_back(fmt::format("{}: it names the GPU {}, but --gpu {} is used", node.source,
                                               commonest.get<std::string>(), input::printable(gpu.name)));

@@ -86,7 +86,10 @@ void complete_uplinks(NodeSurvey& node, const Usual& usual, Notes& notes) {
       best = link;
     }
   }
-  if (best.generation == 0) best = {read_pcie(usual.machine).generation, read_pcie(usual.machine).lanes};
+  if (best.generation == 0) {
+    const Pcie slot = read_pcie(usual.machine);
+    best = {slot.generation, slot.lanes};
+  }
   const int generation = std::max(best.generation, best.best_generation);
   const int lanes = std::max(best.lanes, best.best_lanes);
   int unknown = 0;
@@ -250,7 +253,7 @@ NodeSurvey repaired(NodeSurvey node, const Usual& usual) {
   }
   repair_nvlinks(*node.nvlinks, usual, node.count(DeviceKind::gpu));
   const bool has_p2p = usual.machine.flag("p2p", true);
-  for (auto& [pair, factory] : node.peer_access) factory = factory || has_p2p || node.nvlinks->joins(pair);
+  for (auto& [pair, works] : node.peer_access) works = works || has_p2p || node.nvlinks->joins(pair);
   if (node.gpudirect && usual.machine.flag("gpudirect", true)) node.gpudirect = true;
   node.acs = false;
   node.on_sockets = false;

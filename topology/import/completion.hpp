@@ -14,8 +14,8 @@ struct Usual {
 // NCCL uses plain Ethernet only where there is nothing better.
 void drop_idle_nics(NodeSurvey& node, std::vector<std::string>& notes);
 
-// Afterwards every part that matters has its link and its socket, and the NVLinks are known. `notes` says what that
-// took.
+// Afterwards every part that matters has its link and its socket, and the NVLinks are known. `notes` gets what had to
+// be assumed.
 void complete_node(NodeSurvey& node, const Usual& usual, const FabricSurvey& fabric, std::vector<std::string>& notes);
 
 // A complete node as it would be without its faults.

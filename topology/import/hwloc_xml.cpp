@@ -15,6 +15,7 @@ std::string info_of(pugi::xml_node object, const char* name) {
 }
 
 // hwloc gives only GB/s, so gen4 x8 is read as gen3 x16, which is as fast.
+// The tolerance is wider for gen6, whose line_rate leaves out the flit's CRC and error correction.
 Uplink link_at(double gb_s) {
   for (const int lanes : {16, 8, 4, 2, 1}) {
     for (int generation = 1; generation <= std::ssize(kGigatransfers); ++generation) {
@@ -93,7 +94,7 @@ class HwlocReader {
     if (!std::regex_search(type, ids, pci_type_)) xml_.fail(object, "expected a pci_type such as \"0302 [10de:1db1]\"");
     const int pci_class = leading_number(ids.str(1), 16);
     const bool is_gpu = is_gpu_class(pci_class, ids[2]);
-    if (!is_gpu && pci_class >> 8 != 0x02) return;
+    if (!is_gpu && !is_network_class(pci_class)) return;
     Part part = part_of(object, is_gpu ? DeviceKind::gpu : DeviceKind::nic, here);
     part.pci_id = ids[2];
     part.product = info_of(object, "PCIDevice");

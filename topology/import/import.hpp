@@ -12,7 +12,7 @@ inline constexpr sim::Bytes kLargestTopologyFile = sim::mebibytes(64);
 // Tells the formats apart by their contents; one text may hold several. False if it holds none.
 bool add_to_survey(Survey& survey, std::string_view text, const std::string& source);
 
-// For a file that holds none. `others` is what else would have done.
+// Throws input::Error for a file that holds none. `others` names any other formats that the caller accepts.
 [[noreturn]] void refuse_format(const std::string& source, std::string_view others);
 
 // By running nvidia-smi and lspci.
@@ -20,7 +20,7 @@ Survey survey_this_machine();
 
 struct ImportOptions {
   std::string gpu;  // a catalogue name or a JSON object; wins over the files
-  int nodes = 0;    // the same
+  int nodes = 0;    // wins over the files too, unless it is zero
 };
 
 struct Imported {

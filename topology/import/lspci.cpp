@@ -91,6 +91,7 @@ void read_field(PciFunction& function, const Paste& paste, std::size_t at) {
   if (function.section == "DevCtl:") {
     set(link.max_payload, "MaxPayload ");
     set(link.max_read_request, "MaxReadReq ");
+    // A tag has 5 bits, or 8 if it is extended. Of 10-bit tags, the first 256 are not used.
     if (has("ExtTag-")) link.tags = 32;
   }
   if (function.section == "DevCtl2:" && has("10BitTagReq+")) link.tags = 768;
@@ -172,14 +173,14 @@ void read_lspci(Survey& survey, const Paste& paste) {
       bridge_to[fmt::format("{}:{:02x}", id.substr(0, id.find(':')), function.secondary_bus)] = &function;
   }
   const bool has_real_nic = std::ranges::any_of(functions, [](const PciFunction& function) {
-    return function.part.pci_id.starts_with("15b3") && function.pci_class >> 8 == 0x02 && !function.is_virtual();
+    return function.part.pci_id.starts_with("15b3") && is_network_class(function.pci_class) && !function.is_virtual();
   });
   NodeSurvey node = {paste.source, Format::lspci};
   int idle = 0;
   int unread = 0;
   for (const PciFunction& function : functions) {
     const bool is_gpu = is_gpu_class(function.pci_class, function.part.pci_id);
-    if (!is_gpu && (function.pci_class >> 8 != 0x02 || (has_real_nic && function.is_virtual()))) continue;
+    if (!is_gpu && (!is_network_class(function.pci_class) || (has_real_nic && function.is_virtual()))) continue;
     Part part = with_bridges(node, function, is_gpu ? DeviceKind::gpu : DeviceKind::nic, bridge_to);
     Uplink& link = part.uplink;
     if (is_gpu && link.lanes == 0) ++unread;

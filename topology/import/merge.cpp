@@ -79,8 +79,7 @@ void fill_node(NodeSurvey& node, const NodeSurvey& other, Survey& survey) {
                        fmt::format("its NVLinks differ from those of {}; give files of one machine", node.source));
   }
   if (!node.nvlinks || (other.nvlinks && !other.nvlinks->may_be_switched)) node.nvlinks = other.nvlinks;
-  for (const auto& [pair, factory] : other.peer_access)
-    node.peer_access.try_emplace(pair, true).first->second &= factory;
+  for (const auto& [pair, works] : other.peer_access) node.peer_access.try_emplace(pair, true).first->second &= works;
   fill_in(node.socket_of_numa, other.socket_of_numa);
   fill_in(node.cpu_vendor, other.cpu_vendor);
   fill_in(node.gpudirect, other.gpudirect);

@@ -49,7 +49,8 @@ class NcclReader {
     }
   }
 
-  // NCCL records the most that the link's two ends can do, so an idle link does not mislead.
+  // NCCL records the most that the link's two ends can do, so an idle link does not mislead. Linux gives a width
+  // of 255 for one that it does not know.
   Uplink read_uplink(pugi::xml_node pci) const {
     const std::string_view speed = pci.attribute("link_speed").value();
     return {generation_at(input::parse_number(speed.substr(0, speed.find("GT/s"))).value_or(0)),
@@ -70,7 +71,7 @@ class NcclReader {
       if (gpu.attribute("gdr").value() == std::string_view("0")) node_.gpudirect = false;
     } else if (pci.child("nic").child("net")) {
       for (const pugi::xml_node net : pci.child("nic").children("net")) add_port(part, net);
-    } else if (pci_class >> 8 == 0x02 || (pci_class < 0 && !pci.child("pci") && parent >= 0)) {
+    } else if (is_network_class(pci_class) || (pci_class < 0 && !pci.child("pci") && parent >= 0)) {
       if (pci_class < 0) note("PCI devices without a class are taken to be NICs.");
       if (pci_class < 0) part.network = Network::infiniband;
       part.kind = DeviceKind::nic;

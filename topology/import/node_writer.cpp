@@ -135,7 +135,7 @@ class NodeWriter {
 // A cluster file has one switch for P2P over PCIe, and one for NVLink.
 void add_p2p(Json& file, const NodeSurvey& node, const Usual& usual, std::vector<std::string>& notes) {
   std::array<std::set<bool>, 2> states;  // over PCIe, and over NVLink
-  for (const auto& [pair, factory] : node.peer_access) states.at(node.nvlinks->joins(pair) ? 1 : 0).insert(factory);
+  for (const auto& [pair, works] : node.peer_access) states.at(node.nvlinks->joins(pair) ? 1 : 0).insert(works);
   const bool over_nvlink = states[1].empty() || states[1].contains(true);
   const bool over_pcie = states[0].empty() ? over_nvlink && usual.machine.flag("p2p", true) : states[0].contains(true);
   file["p2p"] = over_pcie;

@@ -17,6 +17,9 @@ void read_lspci(Survey& survey, const Paste& paste);
 void read_slurm(Survey& survey, const Paste& paste);
 void read_ibnetdiscover(Survey& survey, const Paste& paste);
 
+// The upper byte of a PCI class is 0x02 for every kind of network controller.
+constexpr bool is_network_class(int pci_class) { return pci_class >> 8 == 0x02; }
+
 // The XML that was parsed from a paste's lines, from `first_line` on.
 struct XmlPaste {
   const Paste& paste;

@@ -83,7 +83,8 @@ void read_entry(SlurmEntries& entries, HostLists& lists, const Paste& paste, std
     const std::string key = word.substr(0, word.find('='));
     const auto known = std::ranges::find_if(keys, [&](std::string_view each) { return boost::iequals(each, key); });
     if (known == keys.end() || key == word)
-      paste.fail(at, fmt::format("'{}' is no KEY=VALUE; {}", input::printable(word), input::suggestion(key, keys)));
+      paste.fail(
+          at, fmt::format("'{}' is not a known KEY=VALUE; {}", input::printable(word), input::suggestion(key, keys)));
     const std::string value = word.substr(key.size() + 1);
     if (known->ends_with("Name")) name = value;
     if (*known == "Nodes") entry.nodes = lists.expand(value, at);

@@ -61,7 +61,7 @@ struct NodeSurvey {
   std::vector<Part> parts;
   std::map<int, int> socket_of_numa;
   std::optional<Nvlinks> nvlinks;
-  std::map<GpuPair, bool> peer_access;
+  std::map<GpuPair, bool> peer_access;  // whether P2P works
   std::optional<CpuVendor> cpu_vendor;
   std::optional<bool> gpudirect;
   std::optional<bool> acs;

@@ -24,7 +24,7 @@ std::vector<double> numbers_in(const nlohmann::json& entry) {
 
 sim::Bytes checked_size(std::int64_t size, const ChakraNode& node, const std::string& path) {
   if (size >= 0 && static_cast<double>(size) < kLargestMessage) return sim::Bytes(static_cast<double>(size));
-  throw input::Error(path, fmt::format("node {} has a tensor of {} bytes, which cannot be", node.id, size));
+  throw input::Error(path, fmt::format("node {} has a tensor of {} bytes, so the file is damaged", node.id, size));
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 #include <queue>
-#include <tuple>
 #include <utility>
 
 #include <fmt/core.h>

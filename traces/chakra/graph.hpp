@@ -20,7 +20,7 @@ class NodeGraph {
   struct Node {
     std::uint64_t id = 0;
     std::uint64_t start_us = 0;
-    std::size_t end_dep = 0;  // its own begin where those of the node before it end
+    std::size_t end_dep = 0;  // in deps_; its dependencies begin where those of the node before it end
     sim::Duration time;
     int name = 0;
     int message = -1;

@@ -44,7 +44,7 @@ std::vector<double> normal_sample(int count, double deviation) {
   return sample;
 }
 
-// Fisher and Yates's, since std::shuffle differs between libraries.
+// The Fisher-Yates shuffle, since std::shuffle differs between libraries.
 void shuffle(std::vector<double>& values, std::uint64_t stream) {
   for (std::size_t left = values.size(); left > 1; --left)
     std::swap(values[left - 1], values[sim::blend(stream, left) % left]);
@@ -157,7 +157,7 @@ double mean_kept(double tokens, double chance, double capacity) {
 }  // namespace
 
 RoutingSpec read_routing(const input::Object& keys) {
-  // All but a learned skew have a key of their own, which implies them.
+  // By Skew: the key that implies it. A balanced skew and a learned one have none.
   constexpr std::array<std::string_view, 4> kOwnKeys = {"", "zipf", "hot_share", "expert_load"};
   RoutingSpec spec;
   for (std::size_t kind = 1; kind < kOwnKeys.size(); ++kind) {

@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <map>
 #include <numeric>
-#include <span>
 #include <utility>
 
 #include "hopcast/sim/symmetry.hpp"
@@ -16,6 +14,7 @@ namespace {
 constexpr int kSampleTokens = 8192;
 constexpr int kRakingRounds = 6;
 
+// The top 53 bits of a hash fill a double from 0 up to 1.
 double uniform(std::uint64_t stream, std::uint64_t index) {
   return static_cast<double>(sim::blend(stream, index) >> 11) * 0x1p-53;
 }

@@ -27,6 +27,7 @@ void keep_scores(Tensor& statistics, const Job& job, const Batch& batch) {
     pairs += group.count * group.new_tokens * keys;
   }
   statistics.width *= pairs / batch.tokens();
+  // Each output has two bytes, and the mask one.
   statistics.bytes = has_dropout(job) ? 2 + 1 + 2 : 2;
 }
 

@@ -154,8 +154,8 @@ boost::container::small_vector<KeptTensor, 8> kept_by(const LayerGraph& graph, c
   const auto is_wide = [&](TensorId id) { return graph.tensors[id].bytes >= 2; };
 
   if (const auto* linear = operation.as<ops::Linear>()) {
-    // Only a gradient of weights needs the input. A narrow GEMM keeps just its own copy, but an adapter's is in 16
-    // bits.
+    // Only a gradient of weights needs the input.
+    // A narrow GEMM keeps just its own copy, but an adapter's is in 16 bits.
     if (linear->is_frozen && adapters_of(graph, operation).count == 0) return kept;
     const TensorId input = operation.inputs[0];
     if (is_narrow(linear->precision) && !linear->is_frozen && is_wide(input)) {

@@ -124,7 +124,7 @@ int Job::shards(ModelState state, int gpus, Family family) const {
 }
 
 bool Job::has_native_state() const {
-  const auto is_plain = [](const StateSharding& plane) { return plane.shards == 0 && !plane.offload; };
+  const auto is_plain = [](const StateSharding& state) { return state.shards == 0 && !state.offload; };
   const bool defers_gradients = options.sync.by_deadline && zero == 0;
   return framework.fully_shard != FullyShard::never && !serves() && zero != 1 &&
          std::ranges::all_of(options.sharding.planes, is_plain) && options.sharding.cold_experts == 0 &&

@@ -47,7 +47,7 @@ struct SupportedOptions {
 // in pipelines uses the first FSDP elsewhere.
 enum class FullyShard { never, in_pipelines, always };
 
-// Jobs of inference have the constants of a serving engine in the place of a framework's. `--phase` has this one's.
+// A job of inference has the constants of a serving engine in place of a framework's. `--phase` uses this engine.
 inline constexpr std::string_view kUsualEngine = "vllm";
 
 // What a framework does, unless a job's switches say otherwise.
@@ -120,7 +120,7 @@ struct Job {
   std::shared_ptr<const RoutingSpec> routing = std::make_shared<RoutingSpec>();
   JobOptions options;
   Workload phase = Workload::train;
-  int expert_waves = 1;  // these two are of serving
+  int expert_waves = 1;  // this and kv_dtype are only for serving
   Precision kv_dtype = Precision::bf16;
 
   // Two jobs have the same routing only if they share it.
@@ -137,8 +137,8 @@ struct Job {
   // Those that one rank holds between the tensor-parallel blocks, and those that it routes to experts.
   double local_tokens() const { return tokens() / (splits_sequence() ? tp : 1); }
   double routed_tokens() const { return tokens() / tp; }
-  // The forward pass of one micro-batch runs beside the backward pass of another, or in serving, beside its forward
-  // one.
+  // The forward pass of one micro-batch runs beside the backward pass of another, or in serving, beside the
+  // other's forward pass.
   bool pairs_passes() const { return overlap_ep && ep > 1; }
 
   // DualPipe is two V-shaped pipelines that mirror each other, each of half the ranks and half the micro-batches.

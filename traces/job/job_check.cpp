@@ -8,6 +8,9 @@ namespace hopcast::traces {
 
 namespace {
 
+// The embedding and the loss may each take a slot of their own.
+constexpr int kSlotsWithoutLayers = 2;
+
 // The first kind of state whose shards do not divide those of the state before it, or for the first, the replicas.
 std::optional<ModelState> ill_sharded(const Job& job, int gpus) {
   int before = job.replicas(gpus);
@@ -33,8 +36,7 @@ std::optional<Rule> broken_degree(const Model& model, const Job& job, int gpus) 
   if (gpus / job.tp % job.cp != 0) return Rule::cp_divides_gpus;
   if (indivisible_heads(model, job)) return Rule::cp_divides_heads;
   if (gpus / job.tp / job.cp % job.pp != 0) return Rule::pp_divides_gpus;
-  // The embedding and the loss may each take a slot of their own.
-  if (job.pp > model.layers + model.mtp_layers + 2) return Rule::pp_has_layers;
+  if (job.pp > model.layers + model.mtp_layers + kSlotsWithoutLayers) return Rule::pp_has_layers;
   const int experts = model.experts.count > 0 ? model.experts.count + job.routing->redundant_experts : 1;
   if (job.ep > experts || std::max(1, model.experts.ffn_hidden) % job.expert_tp != 0) return Rule::experts_divide_model;
   if (gpus / job.pp % (job.ep * job.expert_tp) != 0) return Rule::experts_divide_stage;
@@ -99,7 +101,7 @@ std::optional<Rule> broken_rule(const Model& model, const Job& job, int gpus) {
   if (job.virtual_stages > 1 && job.pp == 1) return Rule::chunks_need_pipeline;
   if (job.pp % job.halves() != 0) return Rule::dualpipe_needs_halves;
   const int layers = model.layers + model.mtp_layers;
-  if (job.slots() > layers + 2) return Rule::chunks_have_layers;
+  if (job.slots() > layers + kSlotsWithoutLayers) return Rule::chunks_have_layers;
   const std::vector<int>& split = job.layer_split;
   if (!split.empty() && (std::ssize(split) != job.slots() || std::reduce(split.begin(), split.end()) != layers))
     return Rule::split_fits_slots;
@@ -124,7 +126,7 @@ Complaint explain(Rule rule, const Model& model, const Job& job, int gpus) {
     });
     return Complaint{key, nearest.empty() ? cause : cause + "; " + nearest};
   };
-  const int slots = model.layers + model.mtp_layers + 2;
+  const int slots = model.layers + model.mtp_layers + kSlotsWithoutLayers;
   const int most_batch = 2 * (job.global_batch + std::min(gpus, 1 << 16) * job.pp);
   switch (rule) {
     case Rule::tp_divides_model:
@@ -147,7 +149,8 @@ Complaint explain(Rule rule, const Model& model, const Job& job, int gpus) {
     case Rule::dualpipe_needs_halves:
       return complain("pp", &Job::pp, slots, rule, "dualpipe needs an even number of stages");
     case Rule::split_fits_slots:
-      return {"layer_split", fmt::format("expected {} counts that add up to {} layers", job.slots(), slots - 2)};
+      return {"layer_split",
+              fmt::format("expected {} counts that add up to {} layers", job.slots(), slots - kSlotsWithoutLayers)};
     case Rule::frozen_layers_exist:
       return {"frozen_layers", fmt::format("the model has {} layers; use at most that", model.layers)};
     case Rule::pairs_have_micro_batches:

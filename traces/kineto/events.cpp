@@ -87,8 +87,8 @@ class EventReader {
     if (keys_.size() == 1 && key == "hopcast") fail("this is a timeline that hopcast predicted, not a recording");
     if (keys_.size() == 1 && key == "nodes")
       fail(
-          "this is PyTorch's execution trace, which has no times; give the profiler's trace, or convert both to "
-          "Chakra");
+          "this is PyTorch's execution trace, which has no times; "
+          "give the profiler's trace, or convert both to Chakra");
     if (keys_.size() == 1 && key == "traceEvents") has_events_ = true;
     keys_.back() = key;
     return true;
@@ -255,6 +255,7 @@ class EventReader {
 
   // Before PyTorch 1.12 the categories were capitalised.
   void keep_event() {
+    constexpr std::string_view kStepPrefix = "ProfilerStep#";
     const std::string_view category = fields_.category;
     const std::string_view name = fields_.name;
     const bool is_kernel = category == "kernel" || category == "Kernel";
@@ -272,8 +273,8 @@ class EventReader {
                                                           as_id(fields_.recorded_at)};
     } else if (category == "gpu_user_annotation") {
       return;
-    } else if (name.starts_with("ProfilerStep#")) {
-      if (const auto step = whole_number(name.substr(13)); step && *step < (1U << 31))
+    } else if (name.starts_with(kStepPrefix)) {
+      if (const auto step = whole_number(name.substr(kStepPrefix.size())); step && *step < (1U << 31))
         file_.steps[static_cast<int>(*step)] = interval();
     } else if (name == "record_param_comms" || name.starts_with("nccl:")) {
       if (name.starts_with("nccl:")) {
@@ -335,10 +336,12 @@ class EventReader {
 }  // namespace
 
 std::string_view nccl_operation(std::string_view kernel) {
-  const std::size_t mark = kernel.find("Kernel_");
+  constexpr std::string_view kMark = "Kernel_";
   if (!kernel.starts_with("nccl")) return "";
+  const std::size_t mark = kernel.find(kMark);
   if (mark == std::string_view::npos) return kernel;
-  const std::string_view operation = kernel.substr(mark + 7, kernel.find('_', mark + 7) - mark - 7);
+  const std::string_view rest = kernel.substr(mark + kMark.size());
+  const std::string_view operation = rest.substr(0, rest.find('_'));
   return operation.empty() ? kernel : operation;
 }
 

@@ -38,7 +38,7 @@ struct GpuEvent {
 };
 
 enum class CallKind : std::uint8_t { launch, copy, device_sync, stream_sync, event_sync, stream_wait };
-// The rest wait for work.
+// The other kinds of call wait for work.
 constexpr bool issues_work(CallKind kind) { return kind == CallKind::launch || kind == CallKind::copy; }
 
 // Of CUDA's runtime or driver.

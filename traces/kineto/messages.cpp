@@ -42,8 +42,8 @@ void fill_in(CallDetail& detail, const CallDetail& more) {
   }
 }
 
-// A long list is cut to "[0, 8, ..., 504]" (torch/csrc/profiler/util.cpp), and can be restored if it is even.
-// Empty if it cannot.
+// A long list is cut to "[0, 8, ..., 504]" (torch/csrc/profiler/util.cpp), and can be restored if its ranks are
+// evenly spaced. Empty if it cannot.
 std::vector<Rank> ranks_listed(std::string text, std::optional<int> size) {
   std::ranges::replace_if(
       text, [](char letter) { return letter == '[' || letter == ']' || letter == ','; }, ' ');
@@ -129,8 +129,8 @@ int KernelMessages::message_of(const GpuEvent& kernel, const HostCall* launch) {
     if (message.op == CollectiveOp::all_to_all || message.role == Role::receive)
       elements = std::max(elements, detail.out_elements.value_or(0));
     if (!(elements >= 0 && elements * *bytes < kLargestMessage))
-      throw input::Error(file_.path,
-                         fmt::format("a call of {} has {} elements, which cannot be", name_of(message), elements));
+      throw input::Error(
+          file_.path, fmt::format("a call of {} has {} elements, so the file is damaged", name_of(message), elements));
     message.bytes = sim::Bytes(elements * *bytes);
   }
   if (!message.bytes && !detail.group_size && detail.group_name.empty()) return recording_.messages.add(message);
@@ -153,8 +153,8 @@ void KernelMessages::add_warnings() const {
     warn("the trace does not list each call's group; neighbouring ranks are assumed, or without a size, all of them");
   if (has_misnamed_)
     warn(
-        "some SendRecv kernels were launched by other collectives, as in a trace that was edited; the calls are "
-        "believed");
+        "some SendRecv kernels were launched by other collectives, as in a trace that was edited; "
+        "the collective that the host called is used");
 }
 
 }  // namespace hopcast::traces

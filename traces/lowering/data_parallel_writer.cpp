@@ -1,7 +1,6 @@
 #include "hopcast/traces/lowering/data_parallel_writer.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "hopcast/traces/graph/counts.hpp"

@@ -1,7 +1,5 @@
 #include "hopcast/traces/lowering/generator.hpp"
 
-#include <algorithm>
-
 #include <fmt/core.h>
 
 #include "hopcast/traces/graph/counts.hpp"
@@ -53,14 +51,15 @@ class Generator {
     for (int stage = 0; stage < job_.stages(); ++stage) {
       std::vector<std::vector<Part>> chunks;
       for (int chunk = 0; chunk < job_.chunks(); ++chunk) chunks.push_back(parts_[slot_of(job_, stage, chunk)]);
-      Stage state = {stage, {sharded_, builder_, std::move(chunks), arrangement_.gpus_per_node, arrangement_.deferred}};
+      Stage current = {stage,
+                       {sharded_, builder_, std::move(chunks), arrangement_.gpus_per_node, arrangement_.deferred}};
       std::map<int, int> by_count;
       for (const Rank rank : layout.ranks_of(stage)) {
         const int count = arrangement_.micro_batches.empty()
                               ? job_.micro_batches(builder_.gpus())
                               : arrangement_.micro_batches[layout.coordinate(rank, kData)];
         const auto [known, is_new] = by_count.try_emplace(count, programs.size());
-        if (is_new) programs.push_back(program(state, count / job_.halves()));
+        if (is_new) programs.push_back(program(current, count / job_.halves()));
         program_of_rank[rank] = known->second;
       }
     }

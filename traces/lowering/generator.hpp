@@ -18,6 +18,8 @@ struct Arrangement {
 Trace generate_trace(const Model& model, const Job& job, int gpus, const Arrangement& arrangement = {});
 
 // The forward and backward pass of one of the model's commonest layers, on the ranks of the first stage alone.
+// In serving it is the forward pass, timed by the compute stream, since a pair's last exchange runs on into the next
+// layer.
 Trace layer_trace(const Model& model, const Job& job, int gpus);
 
 }  // namespace hopcast::traces

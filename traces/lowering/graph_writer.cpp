@@ -17,7 +17,8 @@ struct Overloaded : Cases... {
 // The aggregated back end sends each buffer as soon as it is full, while the rest are still being packed.
 bool sends_while_packing(const Job& job) { return job.exchange.backend == Backend::aggregated; }
 
-// A CUDA graph needs them. From the packing of tokens until their sum, they follow the router unless they are padded.
+// A CUDA graph needs fixed shapes. From the packing of tokens until their sum, the router decides the shapes unless the
+// tokens are padded.
 bool has_fixed_shapes(const Operation& operation, const Job& job) {
   return job.routing->pad_to_capacity || operation.section < Section::pack || operation.section > Section::sum;
 }

@@ -6,7 +6,7 @@
 
 namespace hopcast::traces {
 
-// From one section to another in forward order, with both. By default, all of them.
+// From one section to another in forward order, both included. By default, all of them.
 struct Sections {
   Section first = Section::mixer_inputs;
   Section last = Section::residual;

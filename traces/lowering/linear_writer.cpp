@@ -174,7 +174,7 @@ void LinearWriter::column_backward(const Linear& linear) {
   out_.join(kTensorStream);
 }
 
-// Pipelined, a GEMM runs rank's slice by rank's slice. Only the last to arrive, or the first to leave, waits.
+// Pipelined, a GEMM runs on one rank's slice at a time. Only the last to arrive, or the first to leave, waits.
 Gemm LinearWriter::slices(Gemm gemm, int count) const {
   gemm.m *= static_cast<double>(count) / job_.tp;
   return gemm;

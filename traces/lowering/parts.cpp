@@ -12,7 +12,7 @@ namespace {
 // A last stage may be this much heavier than the mean before layers are taken from it.
 constexpr double kTolerableImbalance = 1.15;
 
-// The loss weighs as many layers as its GEMM has times their parameters.
+// The loss's work in layers: its matrix's parameters over the active ones of a mean layer.
 double loss_in_layers(const Model& model) {
   const double table = 1.0 * model.vocab * model.hidden;
   const double in_layers = active_parameter_count(model) - (model.tied_embeddings ? table : 2 * table);

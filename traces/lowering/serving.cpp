@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "hopcast/traces/lowering/end_of_step.hpp"
-#include "hopcast/traces/lowering/generator.hpp"
 #include "hopcast/traces/lowering/linear_writer.hpp"
 #include "hopcast/traces/lowering/serving_layers.hpp"
 
@@ -18,8 +17,6 @@ int served_micro_batch(const Job& job, int gpus) {
 }
 
 int serving_rounds(const Job& job, int gpus) { return job.micro_batches(gpus) / (job.pairs_passes() ? 2 : 1); }
-
-Trace serving_layer_trace(const Model& model, const Job& job, int gpus) { return layer_trace(model, job, gpus); }
 
 Trace serving_trace(const Model& model, const Job& job, int gpus) {
   TraceBuilder builder(job, gpus);

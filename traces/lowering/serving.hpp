@@ -10,10 +10,6 @@ namespace hopcast::traces {
 
 Trace serving_trace(const Model& model, const Job& job, int gpus);
 
-// One layer of one round, on rank 0 alone. Its time is that of the compute stream, since a pair's last exchange runs on
-// into the next layer.
-Trace serving_layer_trace(const Model& model, const Job& job, int gpus);
-
 // The largest micro-batch that leaves one, or a pair, for every stage. A prefill takes at most 16,384 tokens at a time,
 // which already fill the GPU.
 int served_micro_batch(const Job& job, int gpus);

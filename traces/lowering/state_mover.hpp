@@ -32,11 +32,12 @@ class StateMover {
   int shards(ModelState state) const { return shards_[state]; }
   bool offloads(ModelState state) const { return job_.options.sharding.planes[state].offload; }
 
+  // The four steps at the top of this file, in their order.
   OpList fetch(sim::Bytes stored);
   OpList scatter(double parameters);
   OpList finish(double parameters);
   OpList refresh(double parameters);
-  // With the optimizer's shard, in its chunks.
+  // A transfer or an update on the host, in `pieces`, or if that is zero, in the chunks of `state`.
   OpList with_host(ModelState state, HostWork work, sim::Bytes each_rank, int pieces = 0);
   // Muon needs whole matrices, so each one's shards go to one rank and back.
   OpList regroup(double parameters);

@@ -18,7 +18,7 @@ enum Stream {
   kForwardStream,
   kBackwardStream,
   kInputStream,
-  kCombineStream,  // only where combines_beside_dispatch(), or where the next two are
+  kCombineStream,  // only where combines_beside_dispatch(), or to keep the next two in their places
   kOffloadStream,  // only where activations are offloaded
   kReloadStream
 };

@@ -25,7 +25,7 @@ void orthogonalise(BlockBuilder& out, const Model& model, Family family, double 
   }
 }
 
-// Chunk by chunk, gradients go up, the CPU updates, and the new weights come down.
+// Chunk by chunk, gradients go to the host, the CPU updates, and the new weights come back.
 void update_on_host(BlockBuilder& out, const Job& job, StateMover& mover, double owned, bool has_gradients) {
   const double gradient = job.gradient_bytes();
   const int pieces = pieces_of(job, kOptimizerState, Bytes(owned * optimizer_bytes(job)));

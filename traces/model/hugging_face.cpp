@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <sstream>
 
 #include <fmt/format.h>
 
+#include "hopcast/input/paste.hpp"
 #include "hopcast/input/quantity.hpp"
 #include "hopcast/traces/model/config_arithmetic.hpp"
 #include "hopcast/traces/model/config_layers.hpp"
@@ -15,11 +15,6 @@ namespace hopcast::traces {
 namespace {
 
 constexpr input::Range kAnyCount = {0, 1e9};
-
-std::vector<std::string> split_words(const std::string& text) {
-  std::istringstream stream(text);
-  return {std::istream_iterator<std::string>(stream), {}};
-}
 
 // Builds the model file key by key, starting from the defaults of the family's class.
 class ShapeReader {
@@ -35,7 +30,7 @@ class ShapeReader {
     for (const bool takes_products : {false, true}) {
       for (const std::string& key : spellings.keys()) {
         const std::string names = spellings.text(key);
-        if ((names.find('=') != std::string::npos) == takes_products) spell(key, split_words(names));
+        if ((names.find('=') != std::string::npos) == takes_products) spell(key, input::split_words(names));
       }
     }
     if (const std::optional<int> layers = listed_layer_count(config)) set("layers", std::to_string(*layers), "layers");

@@ -561,7 +561,7 @@ std::vector<OptionalKeys> optional_keys(const Model& model) {
         "node_limit", "expert_weights", "expert_bits", "router_score", "router_normalises", "router_scale",
         "router_bias"},
        has_experts,
-       "experts over 1"},
+       "2 or more experts"},
       {{"router_groups"}, model.experts.node_limit > 0, "node_limit"},
       {{"rope_base", "rope_share", "rope_scaling"}, model.learned_positions == 0, "rotary embeddings"},
       {{"rope_factor"}, model.arithmetic.rope.scaling != RopeScaling::none, "rope_scaling"},

@@ -25,7 +25,7 @@ bool opens_workload(std::string_view head) {
     const std::size_t end = std::min(head.find('\n'), head.size() - 1) + 1;
     const std::string text = plain_text(std::string(head.substr(0, end)));
     const std::vector<std::string_view> words = words_in(text);
-    if (!words.empty() && (words[0].starts_with("HYBRID_") || words[0] == "MICRO" || words[0] == "DATA")) return true;
+    if (!words.empty() && is_simai_policy(words[0])) return true;
     head.remove_prefix(end);
   }
   return false;
@@ -35,13 +35,14 @@ std::optional<Format> format_of(const std::string& path) {
   // Each file is opened once to tell its format and again to read it.
   if (std::error_code error; fs::is_other(path, error))
     throw input::Error(path, "a trace cannot come from a pipe or a device; save it as a file");
-  // A look at its first bytes does not make an input of a report that was saved in the folder.
+  // This look must not count as reading an input, or a report that was saved in the folder could not be overwritten.
   const input::FileScope unnoted(nullptr);
   input::Stream stream(path);
   const std::string_view head = stream.ahead();
   if (head.starts_with("\xff\xfe") || head.starts_with("\xfe\xff"))
     throw input::Error(path, "the file is in UTF-16; save it as UTF-8");
-  if (head.substr(std::min<std::size_t>(257, head.size())).starts_with("ustar") || head.starts_with("PK\x03\x04"))
+  constexpr std::size_t kTarMagicOffset = 257;
+  if (head.substr(std::min(kTarMagicOffset, head.size())).starts_with("ustar") || head.starts_with("PK\x03\x04"))
     throw input::Error(path, "this is an archive; unpack it and give the folder");
   if (path.ends_with(".et") || path.ends_with(".et.gz")) return Format::chakra;
   if (head.find("NCCL INFO") != std::string_view::npos) return Format::nccl_log;
@@ -119,8 +120,8 @@ Recording load_recording(const Paths& arguments, std::optional<int> step) {
       // NCCL's first line can come late in a log.
       const Format its = found.format.value_or(Format::nccl_log);
       if (!files.empty() && its != format) {
-        throw input::Error(found.path, fmt::format("it is not of the same format as {} ({}); give the files of one "
-                                                   "recording",
+        throw input::Error(found.path, fmt::format("it is not of the same format as {} ({}); "
+                                                   "give the files of one recording",
                                                    files[0], name_of(format)));
       }
       if (std::ranges::find(files, found.path) != files.end()) throw input::Error(found.path, "it is given twice");

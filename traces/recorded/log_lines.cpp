@@ -45,8 +45,8 @@ class LogReader {
   LogLines finish(const Paths& files) {
     if (!has_entries_) {
       throw input::Error(files[0],
-                         "expected a PyTorch profiler trace, a Chakra trace, a SimAI workload, or a log "
-                         "with NCCL INFO lines");
+                         "expected a PyTorch profiler trace, a Chakra trace, a SimAI workload, "
+                         "or a log with NCCL INFO lines");
     }
     if (lines_.calls.empty())
       throw input::Error(files[0], "the log has no calls; record it with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,COLL");

@@ -76,7 +76,7 @@ class Matcher {
     const auto party = std::ranges::lower_bound(meeting.parties, record, {}, &Party::record);
     if (party == meeting.parties.end() || party->record != record) {
       throw input::Error(recording_.ranks[record].file,
-                         fmt::format("rank {} calls {} in the group '{}', of which it is no member", own,
+                         fmt::format("rank {} calls {} in the group '{}', of which it is not a member", own,
                                      name_of(message), input::printable(recording_.groups[message.group].name)));
     }
     party->calls.push_back(&activity);
@@ -117,7 +117,7 @@ class Matcher {
     return dropped - common * meeting.parties.size();
   }
 
-  std::string told(const Party& party, const Message& message) const {
+  std::string described(const Party& party, const Message& message) const {
     return fmt::format("{}{} on rank {}", name_of(message),
                        message.bytes ? fmt::format(" of {:.0f} bytes", message.bytes->count()) : "",
                        recording_.ranks[party.record].rank);
@@ -134,7 +134,7 @@ class Matcher {
       if (differs && recording_.conflict.empty()) {
         recording_.conflict = fmt::format("the ranks disagree: call {} in the group '{}' is {}, but {}", call + 1,
                                           input::printable(recording_.groups[first.group].name),
-                                          told(meeting.parties[0], first), told(party, own));
+                                          described(meeting.parties[0], first), described(party, own));
       }
       bytes = std::max(bytes, own.bytes);
     }

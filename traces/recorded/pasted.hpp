@@ -14,7 +14,7 @@ namespace hopcast::traces {
 
 using input::plain_text;
 
-// Parted by any white space.
+// Any white space separates them.
 std::vector<std::string_view> words_in(std::string_view line);
 // All of `word`, and not negative.
 std::optional<std::uint64_t> whole_number(std::string_view word, int base = 10);

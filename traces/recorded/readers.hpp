@@ -15,5 +15,7 @@ Recording read_kineto(const Paths& paths, std::optional<int> step);
 Recording read_chakra(const Paths& files);
 Recording read_nccl_log(const Paths& files);
 Recording read_simai(const std::string& file);
+// Whether a SimAI workload may begin with this word, which names its kind of parallelism.
+bool is_simai_policy(std::string_view word);
 
 }  // namespace hopcast::traces

@@ -84,11 +84,11 @@ struct Activity {
   sim::Duration late;   // the part of `time` that it waited for other ranks
   int name = 0;
   int message = -1;
-  int agreed = -1;  // the message as all its parties have it, if it can be predicted
-  std::uint32_t sequence = 0;
+  int agreed = -1;             // the message as all its parties have it, if it can be predicted
+  std::uint32_t sequence = 0;  // NCCL's opCount, in a log
   std::int16_t stream = 0;
-  bool queued = false;
-  int call = -1;  // the operator that launched it, if its shapes are known
+  bool queued = false;  // it waited for the GPU, and not for its launch
+  int call = -1;        // the operator that launched it, if its shapes are known
 
   sim::Duration end() const { return start + time; }
 };

@@ -16,7 +16,7 @@ class WorkloadReader {
 
   Recording read() {
     // What comes before the policy is a prompt.
-    while (next_line() && !words_[0].starts_with("HYBRID_") && words_[0] != "MICRO" && words_[0] != "DATA") {
+    while (next_line() && !is_simai_policy(words_[0])) {
     }
     read_header();
     if (!next_line() || words_.size() != 1) fail("expected the number of rows, alone on its line");
@@ -172,6 +172,8 @@ class WorkloadReader {
 };
 
 }  // namespace
+
+bool is_simai_policy(std::string_view word) { return word.starts_with("HYBRID_") || word == "MICRO" || word == "DATA"; }
 
 Recording read_simai(const std::string& file) { return WorkloadReader(file).read(); }
 

@@ -46,7 +46,7 @@ struct MessageKind {
 // Over all steps and ranks.
 struct MessageTimes {
   double calls = 0;
-  double seconds = 0;  // which for a whole cluster would overflow the clock
+  double seconds = 0;  // not a Duration, which a whole cluster's sum would overflow
   double late_seconds = 0;
   sim::Duration fastest;
 
