@@ -77,7 +77,7 @@ KernelTime KernelModel::time_and_limit(const traces::Kernel& kernel) const {
   return std::visit([&](const auto& shape) { return time_of(shape); }, kernel);
 }
 
-// Over `rate`, which is of 16-bit operands. Tensor cores take TF32 at half of that.
+// The speed of that precision over `rate`, which is of 16-bit operands. Tensor cores take TF32 at half of that.
 double KernelModel::gain_of(traces::Precision precision, const NarrowGains& gains, double rate) const {
   using traces::Precision;
   if (precision == Precision::tf32 && has_tf32_) return 0.5;

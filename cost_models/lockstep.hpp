@@ -11,7 +11,7 @@ namespace hopcast::cost_models {
 // The time that the slowest of so many GPUs takes for some work, over that of the mean one.
 double slowest_gpu_factor(const Profile& profile, const topology::Gpu& gpu, int gpus);
 
-// What lays an operation open to waits within a job.
+// What an operation's delay within a job depends on.
 struct Waits {
   int ranks = 1;
   double queue_seconds_per_mib = 0;  // over all the steps that it takes through the network, one after another

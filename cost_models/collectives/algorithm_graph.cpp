@@ -35,7 +35,7 @@ class ResourceIndex {
 
 bool is_close(double a, double b) { return std::abs(a - b) <= 1e-9 * a; }
 
-// Returns its index.
+// Returns the stage's index. It is added only if no known stage takes as long.
 int add_stage(std::vector<Stage>& stages, const Stage& stage) {
   const auto known = std::ranges::find_if(stages, [&](const Stage& other) {
     return other.transport == stage.transport && other.latency == stage.latency &&

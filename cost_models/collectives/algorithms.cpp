@@ -1,7 +1,6 @@
 #include "hopcast/cost_models/collectives/algorithms.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "hopcast/cost_models/collectives/pat_rounds.hpp"
@@ -207,6 +206,12 @@ void add_pat(AlgorithmGraph& graph, const Platform& platform, const Communicator
   }
 }
 
+std::vector<Rank> all_ranks(const CommunicatorLayout& comm) {
+  std::vector<Rank> ranks;
+  for (const Domain& domain : comm.domains) ranks.insert(ranks.end(), domain.ranks.begin(), domain.ranks.end());
+  return ranks;
+}
+
 // The distances in rank at which each rank sends, with the number of peers that each stands for.
 std::vector<std::pair<int, double>> peer_offsets(const CommunicatorLayout& comm, CollectiveOp op, bool every_pair) {
   constexpr int kAffordable = 1 << 17;  // connections
@@ -232,8 +237,7 @@ std::vector<std::pair<int, double>> peer_offsets(const CommunicatorLayout& comm,
 
 void add_direct(AlgorithmGraph& graph, const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op,
                 bool every_pair) {
-  std::vector<Rank> ranks;
-  for (const Domain& domain : comm.domains) ranks.insert(ranks.end(), domain.ranks.begin(), domain.ranks.end());
+  const std::vector<Rank> ranks = all_ranks(comm);
   const std::vector<std::pair<int, double>> offsets = peer_offsets(comm, op, every_pair);
   const int peers = op == CollectiveOp::send_recv ? 1 : comm.size - 1;
   graph.volume = bus_factor(op, comm.size);
@@ -258,8 +262,7 @@ void add_direct(AlgorithmGraph& graph, const Platform& platform, const Communica
 // In each shot every GPU exchanges a part with every other. For a one-shot all-reduce that part is the whole buffer.
 void add_shots(AlgorithmGraph& graph, const Platform& platform, const CommunicatorLayout& comm, CollectiveOp op,
                int shots) {
-  std::vector<Rank> ranks;
-  for (const Domain& domain : comm.domains) ranks.insert(ranks.end(), domain.ranks.begin(), domain.ranks.end());
+  const std::vector<Rank> ranks = all_ranks(comm);
   const int peers = comm.size - 1;
   const double part = op == CollectiveOp::all_reduce && shots == 1 ? 1 : 1.0 / comm.size;
   graph.volume = shots * peers * part;
@@ -354,13 +357,13 @@ std::string_view obstacle(const Platform& platform, const CommunicatorLayout& co
     return are_whole_nodes_alike ? holds(comm.domains[0]) : std::ranges::all_of(comm.domains, holds);
   };
   const std::size_t local = comm.domains[0].ranks.size();
-  const topology::FabricSpec& fabric = platform.cluster().spec().fabric;
+  const topology::FabricSpec& fabric = cluster.spec().fabric;
   const bool spans_sites =
-      fabric.has_sites() && platform.cluster().place(comm.first()).node / fabric.nodes_per_pod !=
-                                platform.cluster().place(comm.domains.back().ranks.back()).node / fabric.nodes_per_pod;
+      fabric.has_sites() && cluster.place(comm.first()).node / fabric.nodes_per_pod !=
+                                cluster.place(comm.domains.back().ranks.back()).node / fabric.nodes_per_pod;
   const bool has_sharp = fabric.in_network_reduction && platform.machine().network() != topology::Network::tcp;
   const bool has_nvls = all_domains([&](const Domain& domain) {
-    const topology::Generation generation = platform.cluster().gpu(domain.ranks[0]).generation;
+    const topology::Generation generation = cluster.gpu(domain.ranks[0]).generation;
     return domain.on_nvswitch && compute_capability(generation) >= 90 && !is_amd(generation);
   });
   if (traits_of(algorithm).maps_peers) return obstacle_to_mapped(platform, comm, op, algorithm, has_nvls);

@@ -8,7 +8,7 @@
 namespace hopcast::cost_models {
 namespace {
 
-// NCCL is blind to case here.
+// NCCL ignores case here.
 std::string plain(std::string_view text) {
   std::string letters = boost::to_lower_copy(std::string(text));
   std::erase_if(letters, [](char letter) { return letter == '_' || letter == ' '; });

@@ -111,7 +111,7 @@ void find_gateways(const Platform& platform, Domain& domain) {
   }
 }
 
-// Each ring takes the next ring that lets it leave by a GPU which no other ring leaves by.
+// Each lane takes the next of the domain's rings that lets it leave by a GPU which no other lane leaves by.
 void deal_rings(const CommunicatorLayout& comm, Domain& domain) {
   const auto count = static_cast<int>(domain.rings.size());
   std::vector<Rank> exits;

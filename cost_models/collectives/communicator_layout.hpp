@@ -35,7 +35,7 @@ struct CommunicatorLayout {
   Rank first() const { return domains[0].ranks[0]; }
 };
 
-// At least two ranks.
+// There must be at least two ranks.
 CommunicatorLayout lay_out_communicator(const Platform& platform, std::span<const Rank> ranks);
 
 // What a send moves in one step.

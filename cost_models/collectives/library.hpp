@@ -15,7 +15,6 @@ class Platform;
 class Tuner;
 struct CommunicatorLayout;
 
-// Looked up once. data/constants.json says what each means.
 // What a calibration found of an operation that the shared constants could not explain, by operation. All are 1 until
 // then.
 struct OwnScales {
@@ -23,6 +22,7 @@ struct OwnScales {
   std::array<double, traces::kCollectiveOpNames.size()> bytes;
 };
 
+// The profile's constants for collectives, looked up once. data/constants.json says what each means.
 struct NcclConstants {
   ByProtocol base_us;
   ByProtocol nvlink_step_us;
@@ -72,7 +72,7 @@ class CollectiveLibrary {
  public:
   virtual ~CollectiveLibrary() = default;
 
-  // As answers call it.
+  // The name that answers and messages give it.
   virtual std::string_view name() const { return "NCCL"; }
   // Whether its one-shot and two-shot schedules pass through its usual queues, and not straight to mapped buffers.
   virtual bool queues_shots() const { return false; }

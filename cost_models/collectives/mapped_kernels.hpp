@@ -1,4 +1,4 @@
-// Who picks the kernels that work on mapped peer memory: NCCL, for buffers in symmetric memory, and serving engines.
+// The choice of kernels that work on mapped peer memory: by NCCL for symmetric buffers, and by serving engines.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// Parallel aggregated trees: in round d each rank sends 2^d parts to the rank that many from the farthest.
+// Parallel aggregated trees: each round sends twice as many parts as the one before, over half the distance in rank.
 #pragma once
 
 #include <algorithm>

@@ -3,7 +3,6 @@
 #include "hopcast/cost_models/collectives/rccl.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include <nlohmann/json.hpp>
 

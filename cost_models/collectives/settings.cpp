@@ -248,8 +248,8 @@ NcclSettings settings_on(const topology::Cluster& cluster) {
   NcclSettings settings = read_nccl_settings(with_assumed_settings(cluster), defaults);
   if (needs_p2p_level(cluster))
     settings.warnings.emplace_back(
-        "P2P between GeForce cards needs a patched driver, and NCCL_P2P_LEVEL=SYS for NCCL to use it; both are "
-        "assumed");
+        "P2P between GeForce cards needs a patched driver, and NCCL_P2P_LEVEL=SYS for NCCL to use it; "
+        "both are assumed");
   if (network_in_use(cluster, settings) != topology::Network::tcp) return settings;
   // The ports of an RDMA fabric seldom have IP addresses, so sockets find only the interface that the job started over.
   const int usual = cluster.spec().fabric.network == topology::Network::tcp ? kEveryNic : 1;

@@ -39,7 +39,7 @@ struct NcclSettings {
   bool collnet = false;
   bool multi_node_nvlink = true;
   bool rdma = true;
-  int most_nics = 1 << 20;
+  int most_nics = 1 << 20;  // of each node that NCCL may use; by default more than any has
   int queue_pairs = 1;
   int channels_per_net_peer = 0;  // NCCL's own rule if zero
   std::optional<sim::Bytes> net_chunk;

@@ -20,6 +20,7 @@ bool is_mostly_latency(const Timing& timing) { return timing.latency / timing.al
 Bytes chunk_size(const Platform& platform, const CommunicatorLayout& comm, const AlgorithmGraph& graph, Choice choice,
                  Bytes per_channel) {
   const NcclSettings& settings = platform.library().settings();
+  // Of the eight slots of a channel's buffer, a ring's chunk takes four and any other takes one.
   Bytes chunk = settings.buffer / (graph.ring_steps > 0 ? 2 : 8);
   if (choice.protocol == Protocol::ll) chunk = sim::kibibytes(32);
   if (choice.protocol == Protocol::ll128) chunk = sim::kibibytes(562.5);

@@ -48,7 +48,7 @@ Timing time_collective(const Platform& platform, const CommunicatorLayout& comm,
 
 // Whether the graph's bottleneck takes most of the time of a collective alone.
 bool is_held_by_link(const Timing& timing);
-// What does: a kind of link, kLatencyLimit, or what sets its cap.
+// What takes most of that time: a kind of link, kLatencyLimit, or what sets its cap.
 std::string limit_of(const Platform& platform, const AlgorithmGraph& graph, const Timing& timing);
 
 }  // namespace hopcast::cost_models

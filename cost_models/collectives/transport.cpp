@@ -80,6 +80,7 @@ Path network_strand(const Platform& platform, const Place& sender, const Network
   } else if (sender.node != from.gpu.node || sender.gpu != from.gpu.gpu) {
     add_nvlink(path, machine, sender, from.gpu, kByKernel);
   }
+  // A message is one of the eight slots of a channel's buffer.
   add_network(path, machine, from, to, platform.library().settings().buffer / 8, flow);
   if (!to.direct) add_download(path, machine, to.gpu, nic(to), kByKernel);
   return path;

@@ -18,7 +18,7 @@ using sim::Bytes;
 using sim::Duration;
 
 constexpr double kMostPieces = 2e6;
-constexpr std::size_t kBuffers = 2;
+constexpr std::size_t kBuffers = 2;  // between two legs, so that one fills while the other drains
 
 constexpr input::Range kSizes = {1, 1e12};
 
@@ -71,7 +71,7 @@ class Direction {
 
  private:
   sim::WorkId work(std::size_t leg, Bytes size) {
-    const auto [known, is_new] = factory_.try_emplace({leg, size});
+    const auto [known, is_new] = works_.try_emplace({leg, size});
     const Leg& part = route_.legs[leg];
     if (is_new) known->second = graph_.define({"copy", part.setup + part.path.latency, demands_[leg], size.count()});
     return known->second;
@@ -83,7 +83,7 @@ class Direction {
   std::vector<sim::DemandId> demands_;
   std::vector<sim::TaskId> last_;  // by stream
   std::vector<sim::TaskId> last_on_leg_;
-  std::map<std::pair<std::size_t, Bytes>, sim::WorkId> factory_;
+  std::map<std::pair<std::size_t, Bytes>, sim::WorkId> works_;
 };
 
 // The resource that is busy longest, unless more of the time goes on fixed costs than on it.

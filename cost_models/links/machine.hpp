@@ -1,4 +1,4 @@
-// A cluster as things that can saturate: every wire, and each GPU's copy engines.
+// A cluster as things that can saturate: every wire, and each GPU's copy engines, staging and proxy thread.
 #pragma once
 
 #include <array>
@@ -82,7 +82,7 @@ class Machine {
   ResourceId resource(Rank rank, GpuResource kind) const;
   // In bytes per second, or for `staging` and `proxy` in seconds per second.
   double capacity(ResourceId id) const;
-  // "NVLink", "copy engines"
+  // "NVLink", "sending copy engines"
   std::string_view kind(ResourceId id) const;
   // "NVLink gpu0 > nvswitch"
   std::string name(ResourceId id) const;
