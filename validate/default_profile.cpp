@@ -57,7 +57,7 @@ void hold_those_of_one_source(std::vector<Observation>& observations) {
     std::erase_if(observation.depends_on.value(), [&](std::size_t index) { return sources[index].size() < 2; });
 }
 
-// Those that have been so treated already are left as they are.
+// An observation whose dependencies are known is a linear response already, and is left as it is.
 void take_linear_responses(std::vector<Observation>& observations, const cost_models::Profile& profile) {
   tbb::parallel_for(std::size_t(), observations.size(), [&](std::size_t i) {
     if (!observations[i].depends_on)

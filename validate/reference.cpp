@@ -29,7 +29,7 @@ std::shared_ptr<const topology::Cluster> cluster_of(const Json& entry) {
   return std::make_shared<topology::Cluster>(topology::read_cluster(part(entry, "cluster")));
 }
 
-// The owner of the repository, or else the unit.
+// The owner of a GitHub repository, or the host of another address, or else the source as it is written.
 std::string source_of(const Json& entry) {
   const std::string source = entry["source"];
   std::smatch match;
@@ -134,7 +134,7 @@ std::vector<Observation> grouped_gemm_observations(const std::string& folder) {
     up.is_grouped = held > 1;
     traces::Gemm down = up;
     std::tie(down.n, down.k) = std::pair(hidden, width);
-    // Eight kernels more choose, count and sort. The rows are copied into the experts' order, activated, and summed
+    // Eight more kernels choose, count and sort. The rows are copied into the experts' order, activated, and summed
     // into the tokens' order.
     const traces::MemoryBound around = {sim::Bytes(2 * (held * rows * (3 * hidden + 3 * width) + number(9) * hidden)),
                                         8};

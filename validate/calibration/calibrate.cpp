@@ -104,6 +104,8 @@ std::vector<Observation> with_protocols_held(std::vector<Observation> observatio
 
 // A trial fit shows which constants the data narrow down or clearly move. The fit is then made with those alone.
 std::vector<FittedConstant> fit_determined(Profile& profile, const std::vector<Observation>& measured) {
+  constexpr double kLeastMove = 0.25;           // of a constant's uncertainty
+  constexpr double kMostUncertaintyLeft = 0.7;  // of what it was without the data
   std::vector<Observation> observations = measured;
   find_dependencies(profile, observations, {.is_free = [](const Constant&) { return true; }});
   const std::vector<std::optional<double>> roughnesses = roughnesses_of(profile, observations);
@@ -125,8 +127,8 @@ std::vector<FittedConstant> fit_determined(Profile& profile, const std::vector<O
   Profile trial = profile;
   std::set<std::string> determined;
   for (const FittedConstant& constant : fit(trial, observations, options)) {
-    const bool is_moved = std::abs(std::log(constant.after / constant.before)) > 0.25 * constant.uncertainty;
-    if (constant.uncertainty < 0.7 * constant.prior || is_moved)
+    const bool is_moved = std::abs(std::log(constant.after / constant.before)) > kLeastMove * constant.uncertainty;
+    if (constant.uncertainty < kMostUncertaintyLeft * constant.prior || is_moved)
       determined.insert(profile.constants()[constant.index].name);
   }
   const auto is_undetermined = [&](const Constant& constant) { return !determined.contains(constant.name); };

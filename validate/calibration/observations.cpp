@@ -9,6 +9,7 @@
 #include "hopcast/cost_models/links/copy.hpp"
 #include "hopcast/planner/predict.hpp"
 #include "hopcast/planner/search/bound.hpp"
+#include "hopcast/validate/spans_network.hpp"
 
 namespace hopcast::validate {
 namespace {
@@ -65,9 +66,8 @@ std::vector<double> predict_all(const std::vector<Measurement>& series, const to
 }
 
 Observation as_sweep(Observation observation, traces::CollectiveOp op, const topology::Cluster& cluster) {
-  const bool is_networked = cluster.domain(cluster.place(cluster.gpu_count() - 1)) > 0;
   observation.operation = name_of(op);
-  observation.may_depend_on = is_networked ? is_of_network : is_of_collectives;
+  observation.may_depend_on = spans_network(cluster) ? is_of_network : is_of_collectives;
   return observation;
 }
 

@@ -28,7 +28,7 @@ std::vector<Observation> observations_of(const Recording& recording, const topol
 
 traces::Trace trace_of(const planner::Scenario& scenario);
 
-// Measured step times of one job, in seconds.
+// Measured step times of one job, in seconds. `start` is not used, and stays because the signature was released.
 Observation step_observation(const planner::Scenario& given, const cost_models::Profile& start,
                              std::vector<Point> points);
 

@@ -72,7 +72,8 @@ double misfit(const std::vector<Observation>& runs, const RunTimes& times) {
   return sum;
 }
 
-// Each line goes through the simulated times at `profile`, with the slopes that it had.
+// A line is a run's linear response. Each is moved to go through the simulated times at `profile`, with the slopes that
+// it had.
 std::vector<Observation> moved_through(std::vector<Observation> lines, const cost_models::Profile& profile,
                                        const RunTimes& times) {
   for (std::size_t run = 0; run < lines.size(); ++run) {

@@ -47,7 +47,7 @@ std::set<std::string> facts_of(const Recordings& recordings) {
   return facts;
 }
 
-// Where to look first.
+// What only one of the two states is where to look first.
 void note_what_changed(DoctorInput& taken, const Recordings& now, const Recordings& before) {
   const auto note_only = [&](const Recordings& some, const Recordings& others, std::string_view subject) {
     std::vector<std::string> only;
@@ -69,7 +69,7 @@ void add_all(DoctorInput& taken, const TimingComparison& comparison, const std::
   }
 }
 
-// Of so many runs, one is slower by chance unless the slow-down must be this share.
+// Among many runs one is slower by chance, so a slow-down counts only from this share.
 constexpr double kDoubtOfMany = 0.05;
 
 void refuse_other_gpu(const Baseline& baseline, const Recordings& recordings) {
@@ -124,7 +124,7 @@ void add_many(DoctorInput& taken, const std::vector<ComparedRun>& slower, const 
 }
 
 void compare_with_baseline(DoctorInput& taken, const Baseline& baseline, const Recordings& recordings) {
-  // Such a profile may not have been calibrated on this test at all.
+  // A profile that keeps no timings may not have been calibrated on this test at all.
   constexpr double kDoubtOfConstants = 0.1;
   constexpr std::size_t kMostListed = 3;
   refuse_other_gpu(baseline, recordings);

@@ -10,6 +10,7 @@
 #include "hopcast/topology/short_form.hpp"
 #include "hopcast/validate/doctor/suspects.hpp"
 #include "hopcast/validate/logs/machine.hpp"
+#include "hopcast/validate/spans_network.hpp"
 
 namespace hopcast::validate {
 namespace {
@@ -82,13 +83,14 @@ void add_slower_slots(std::vector<Build>& builds, const topology::NodeType& node
   const topology::Link& link =
       node.link(node.host_route(node.gpu_device(0), node.memory_of(node.gpu_device(0))).hops[0]);
   constexpr int kOldestGeneration = 3;
+  constexpr double kPrior = 0.03;
   if (link.kind != topology::LinkKind::pcie) return;
   const int generation = link.pcie.generation;
   const std::string half_width = fmt::format("gen{} x{}", generation, std::max(1, link.pcie.lanes / 2));
-  builds.push_back({fmt::format("PCIe slots of {}", half_width), {{"pcie", half_width}}, 0.03});
+  builds.push_back({fmt::format("PCIe slots of {}", half_width), {{"pcie", half_width}}, kPrior});
   for (int older = generation - 1; older >= kOldestGeneration; --older) {
     const std::string slot = fmt::format("gen{} x{}", older, link.pcie.lanes);
-    builds.push_back({fmt::format("a host with PCIe {}", slot), {{"pcie", slot}}, 0.03});
+    builds.push_back({fmt::format("a host with PCIe {}", slot), {{"pcie", slot}}, kPrior});
   }
 }
 
@@ -103,8 +105,7 @@ std::vector<Build> builds_for(const std::vector<Log>& logs, bool keeps_stated) {
   const Log& largest = *std::ranges::max_element(logs, {}, [](const Log& log) { return log.cluster.gpu_count(); });
   const topology::Cluster& cluster = largest.cluster;
   const topology::NodeType& node = cluster.type({});
-  if (cluster.domain(cluster.place(cluster.gpu_count() - 1)) > 0 && has_collectives(largest.recording))
-    add_networks(builds, logs, cluster);
+  if (spans_network(cluster) && has_collectives(largest.recording)) add_networks(builds, logs, cluster);
   if (node.gpu_count() > 1) {
     add_nvlink_wirings(builds, node);
     const std::string wiring =

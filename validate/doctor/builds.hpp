@@ -11,7 +11,7 @@
 namespace hopcast::validate {
 
 struct Build {
-  std::string what;                                       // "200 Gb/s NICs"
+  std::string what;                                       // "8 NICs of 200 Gb/s in each node"
   std::vector<std::pair<std::string, std::string>> keys;  // of a cluster file, with their values
   double prior = 1;                                       // as against 1 for each cause of a fault
 };

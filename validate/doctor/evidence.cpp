@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "hopcast/validate/calibration/observations.hpp"
+#include "hopcast/validate/spans_network.hpp"
 
 namespace hopcast::validate {
 namespace {
@@ -33,6 +34,7 @@ constexpr double kToleratedLatency = 4;
 // Likewise, large ones must be this many times as fast for another machine to be looked for.
 constexpr double kToleratedSpeedUp = 1.5;
 
+// Minus the logarithm of the density of Student's t with 4 degrees of freedom, over that at zero.
 double surprise(double residual, double scale) { return 2.5 * std::log1p(residual * residual / (4 * scale * scale)); }
 
 // A sweep's last sizes are where the links limit it, and so where a fault shows most.
@@ -50,8 +52,8 @@ Way way_of(const Measurement& measurement, const topology::Cluster& cluster) {
     if (copy.from && copy.to) return on_nvlink(*copy.from, *copy.to) ? kDirectCopy : kPcieCopy;
     return copy.duplex ? kPcieCopy : kDirectCopy;
   }
+  if (spans_network(cluster)) return kOverNetwork;
   const int last = cluster.gpu_count() - 1;
-  if (cluster.domain(cluster.place(last)) > 0) return kOverNetwork;
   return on_nvlink(0, 1) && on_nvlink(0, std::min(last, 2)) ? kOverNvlink : kOverPcie;
 }
 

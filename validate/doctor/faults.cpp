@@ -1,7 +1,6 @@
 #include "hopcast/validate/doctor/faults.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include <fmt/format.h>
 
@@ -213,61 +212,75 @@ std::string describe(const Fault& fault, std::string_view peer_links) {
 // After the troubleshooting chapters of NCCL's user guide.
 Remedy remedy_for(Cause cause) {
   constexpr std::array<Remedy, kCauseNames.size()> kRemedies = {{
+      // Cause::p2p_off
       {"`nvidia-smi topo -p2p r` shows OK for every pair that has P2P, and NCCL_DEBUG=INFO shows \"via P2P\".",
        "Unset NCCL_P2P_DISABLE, boot with iommu=pt, and on an NVSwitch board start nvidia-fabricmanager. GeForce cards "
        "have no P2P over PCIe with the stock driver."},
+      // Cause::missing_nvlink
       {"`nvidia-smi nvlink --status` lists each link, and marks any that is inactive. For AMD's xGMI links, see "
        "`rocm-smi --showtopo`.",
        "Reset the GPU and read the kernel log for Xid errors. Reseat a bridge; if a board's link stays down, have it "
        "serviced."},
-      {"`sudo lspci -vv` under load: LnkSta should match LnkCap. nvbandwidth's host_to_device_memcpy_ce shows each "
-       "GPU's rate.",
+      // Cause::slow_pcie
+      {"`sudo lspci -vv` under load: LnkSta should match LnkCap. "
+       "nvbandwidth's host_to_device_memcpy_ce shows each GPU's rate.",
        "Reseat the card and its riser, and check the slot's width and generation in the BIOS. If it was built so, say "
        "that with --set cluster.pcie."},
+      // Cause::acs
       {"`sudo lspci -vv | grep ACSCtl` shows ReqRedir+ on a switch's ports.",
        "Turn ACS off in the BIOS, or with `setpci -s PORT ECAP_ACS+0x6.w=0000` on each switch port. A virtual machine "
        "needs it, so enable ATS on the NICs there."},
+      // Cause::gpudirect_off
       {"NCCL_DEBUG=INFO shows GDRDMA on each network channel that uses it.",
        "Load nvidia-peermem, or use a driver and kernel with DMA-BUF. Set NCCL_NET_GDR_LEVEL if the NIC is not on the "
        "GPU's switch."},
+      // Cause::tcp
       {"NCCL_DEBUG=INFO shows \"Using network Socket\".",
        "Give the job the RDMA devices (/dev/infiniband) and the network's NCCL plugin, and unset NCCL_IB_DISABLE. If "
        "there is only Ethernet, say that with --set cluster.network=tcp."},
+      // Cause::few_nics
       {"NCCL_DEBUG=INFO lists the NICs after \"NET/IB : Using\", and `ibstat` shows which are active.",
        "Name every NIC in NCCL_IB_HCA, or unset it; pass them all into the container, and bring up any port that is "
        "down."},
+      // Cause::slow_node
       {"Run the same test on pairs of nodes, and give all the logs: only those with that node are slow.",
        "Check its ports' rates and error counters (ibstat, mlxlink), its cables and its NICs' PCIe links, and leave it "
        "out of jobs until then."},
+      // Cause::slow_pair
       {"Measure each of the two with a third: only the pair itself is slow.",
        "Between nodes, check the switch links on their route (ibdiagnet). Between GPUs, check Resizable BAR, the IOMMU "
        "and ACS."},
+      // Cause::iommu
       {"`sudo dmesg | grep -i iommu` shows \"Default domain type: Translated\", and `sudo lspci -vv | grep ACSCtl` "
-       "shows "
-       "SrcValid+.",
+       "shows SrcValid+.",
        "On bare metal, turn off VT-d or AMD-Vi and ACS in the BIOS, or boot with iommu=pt. A virtual machine needs "
        "ATS. Until then, NCCL_P2P_DISABLE=1 goes round it between GPUs."},
+      // Cause::latency
       {"`mpirun --report-bindings` or `srun --cpu-bind=verbose` should give each GPU two or more cores near it, and "
        "`cpupower frequency-info` the performance governor. `ib_write_lat` shows whether the network is at fault.",
        "Launch with --bind-to numa or none, or srun's --cpus-per-task; lift the container's CPU limit, keep other "
        "work off those cores, and turn off deep sleep states."},
+      // Cause::fabric_manager
       {"`systemctl status nvidia-fabricmanager`; from Hopper on, `nvidia-smi -q` shows Fabric State: Completed.",
        "Install the fabric manager of exactly the driver's version. Stop it, reset the GPUs with `nvidia-smi -r`, and "
        "start it again."},
+      // Cause::slow_leaf
       {"Pairs within the group are fast, and pairs that leave it are slow. `ibdiagnet` shows the switch's uplinks.",
        "Check that switch's uplinks for ports that are down or counting errors, and its routing."},
+      // Cause::wrong_values
       {"Run it again with NCCL_P2P_DISABLE=1, then with NCCL_PROTO=Simple, and on each node alone, to see which path "
        "corrupts the data.",
        "Train nothing here until it passes. Turn off the IOMMU and ACS, unset NCCL_PROTO, look for Xid and ECC errors "
        "(`dmesg`, `dcgmi diag -r 3`), and update NCCL and the driver."},
+      // Cause::regression
       {"Run both again on an idle machine, with NCCL_DEBUG=INFO. nvbandwidth, or logs of pairs of nodes, would show "
        "which link it is.",
        "Compare the driver, NCCL, the firmware and the clocks with what they were, and look at `nvidia-smi nvlink "
        "--status`, `lspci -vv` and `ibstat`."},
+      // Cause::nccl_error
       {"The first NCCL WARN line of any rank, and `dmesg` on its host, show where it began.",
-       "Run it on each node alone, and then on pairs, to find the node or the path. `ib_write_bw` between the two "
-       "hosts "
-       "tests a path without NCCL."},
+       "Run it on each node alone, and then on pairs, to find the node or the path. "
+       "`ib_write_bw` between the two hosts tests a path without NCCL."},
   }};
   return kRemedies.at(static_cast<int>(cause));
 }

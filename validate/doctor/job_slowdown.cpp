@@ -8,6 +8,7 @@
 #include "hopcast/topology/cluster_file.hpp"
 #include "hopcast/traces/recorded/to_trace.hpp"
 #include "hopcast/validate/doctor/medians.hpp"
+#include "hopcast/validate/spans_network.hpp"
 
 namespace hopcast::validate {
 namespace {
@@ -26,9 +27,7 @@ std::optional<Fault> fault_like(const Regression& regression, const std::vector<
     }
     if (calls.empty()) continue;
     const double wanted_us = regression.ratio * predict_log(one, profile, nullptr)[0];
-    const topology::Cluster& cluster = log.cluster;
-    Fault fault = {.cause = Cause::regression,
-                   .is_of_network = cluster.domain(cluster.place(cluster.gpu_count() - 1)) > 0};
+    Fault fault = {.cause = Cause::regression, .is_of_network = spans_network(log.cluster)};
     double low = 0.1 / regression.ratio;
     double high = 1;
     for (int step = 0; step < kBisections; ++step) {

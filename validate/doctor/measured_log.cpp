@@ -49,7 +49,7 @@ Log measured_log(const MachineFiles& files, const std::string& path, const Recor
     if (gpus == 0)
       throw input::Error(path, fmt::format("it was measured on {} GPUs, but the cluster has {} nodes", recording.gpus,
                                            cluster.node_count()));
-    warnings.push_back(fmt::format("the logs with {} of a node's GPUs are taken to be of its first", gpus));
+    warnings.push_back(fmt::format("the logs with {} of a node's GPUs are taken to be of the lowest-numbered", gpus));
     cluster = with_first_gpus(cluster, gpus);
   }
   const bool knows_acs =

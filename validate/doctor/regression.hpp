@@ -52,7 +52,8 @@ struct TimingComparison {
   std::vector<Regression> regressions;
 };
 
-// `doubt` is how far off the earlier times may be, as a share, if they are not measurements.
+// `doubt` is the least slow-down that counts, as a share. It allows for earlier times that are only predicted, or for
+// chance among many runs.
 TimingComparison compare_timings(const Timings& now, const Timings& before, double doubt = 0);
 
 }  // namespace hopcast::validate

@@ -5,9 +5,9 @@
 
 #include <fmt/core.h>
 
-#include "hopcast/topology/cluster_file.hpp"
 #include "hopcast/validate/calibration/observations.hpp"
 #include "hopcast/validate/doctor/medians.hpp"
+#include "hopcast/validate/spans_network.hpp"
 
 namespace hopcast::validate {
 namespace {
@@ -102,8 +102,7 @@ class FaultReader {
 
   void read_network() {
     const bool is_ethernet = machine_ != nullptr && machine_->spec().fabric.network == topology::Network::tcp;
-    const bool is_one_domain = machine_ != nullptr && machine_->node_count() > 1 &&
-                               machine_->domain(machine_->place(machine_->gpu_count() - 1)) == 0;
+    const bool is_one_domain = machine_ != nullptr && machine_->node_count() > 1 && !spans_network(*machine_);
     if (is_ethernet || is_one_domain) return;
     if (recording_.on_sockets) return add(Fault{Cause::tcp});
     const bool is_timed = machine_ != nullptr && has_collectives(recording_);

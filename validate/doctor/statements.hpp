@@ -20,14 +20,14 @@ std::vector<StatedFault> stated_faults(const Recording& recording, const topolog
 struct SettingCost {
   std::string name;
   std::string value;
-  double ratio = 1;            // of the time of the log's largest collective, to that without the setting
+  double ratio = 1;            // of the time of the log's collective at 1 GiB, to that without the setting
   std::optional<Cause> cause;  // if it turns off something that the machine has
 };
 
 // The settings of the log that slow it. `given` are those that the user's description has anyway.
 std::vector<SettingCost> costly_settings(const Log& log, const input::Object& given);
 
-// Phrases such as "NCCL 2.28.9" and "GPUDirect RDMA".
+// Phrases such as "NCCL 2.28.9" and "GPUDirect is on".
 std::vector<std::string> stated_facts(const Recording& recording);
 
 }  // namespace hopcast::validate

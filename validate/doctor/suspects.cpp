@@ -5,6 +5,8 @@
 #include <map>
 #include <set>
 
+#include "hopcast/validate/spans_network.hpp"
+
 namespace hopcast::validate {
 namespace {
 
@@ -80,8 +82,7 @@ class Lineup {
     for (const Log& log : evidence.logs()) {
       const topology::Cluster& cluster = log.cluster;
       if (cluster.type({}).gpu_count() > node_->gpu_count()) node_ = &cluster.type({});
-      if (log.recording.gpus > cluster.type({}).gpu_count() &&
-          cluster.domain(cluster.place(cluster.gpu_count() - 1)) > 0)
+      if (log.recording.gpus > cluster.type({}).gpu_count() && spans_network(cluster))
         network_ = cluster.spec().fabric.network;
     }
   }

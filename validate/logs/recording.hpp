@@ -41,7 +41,7 @@ struct Statements {
   int nics_found = 0;                                // by NCCL, on the host that has most
   int nics_used = 0;                                 // by the channels that are shown, on the host that uses most
   double nic_gbps = 0;                               // the commonest rate
-  std::vector<std::string> odd_hosts;                // "NCCL finds 7 NICs on b, and 8 on other hosts"
+  std::vector<std::string> odd_hosts;                // "NCCL finds 7 NICs on b, and 8 on another host"
   std::vector<std::string> hosts_without_gpudirect;  // if others have it
   bool has_sockets_on_infiniband = false;
   int channels = 0;

@@ -25,12 +25,12 @@ std::size_t aligned_bytes(std::size_t bytes, int ranks);
 void start_collective(const std::string& op, const Communicator& group, const char* from, char* to, std::size_t bytes,
                       const Stream& stream);
 
-// As frameworks call it: in place, unless it is made of sends and receives. The first gives the buffer's size.
+// As frameworks call it: in place, unless it is made of sends and receives. in_place_bytes sizes the buffer.
 std::size_t in_place_bytes(const std::string& op, std::size_t bytes);
 void start_in_place(const std::string& op, const Communicator& group, char* buffer, std::size_t bytes,
                     const Stream& stream);
 
-// Throws if that operation gives a wrong result. The first gives the size of `scratch`.
+// Throws if that operation gives a wrong result. verification_bytes gives the size of `scratch`.
 std::size_t verification_bytes(int ranks);
 void verify_collective(const std::string& op, const Communicator& group, char* scratch, const Stream& stream);
 

@@ -43,9 +43,9 @@ int most_inboxes(const traces::Trace& trace) {
   return static_cast<int>(most);
 }
 
-class Stager {
+class PlayableWriter {
  public:
-  Stager(const traces::Trace& trace, int ranks, std::set<std::string>& unconfirmed)
+  PlayableWriter(const traces::Trace& trace, int ranks, std::set<std::string>& unconfirmed)
       : whole_(trace), ranks_(ranks), sixteen_bit_(sixteen_bit_type(trace)), unconfirmed_(unconfirmed) {}
 
   // Has no members if any group that begins among the ranks reaches beyond them.
@@ -147,10 +147,10 @@ class Stager {
 }  // namespace
 
 traces::Trace playable_part(const traces::Trace& trace, int ranks, std::set<std::string>& unconfirmed) {
-  Stager stager(trace, ranks, unconfirmed);
+  PlayableWriter writer(trace, ranks, unconfirmed);
   traces::Trace part = {trace.framework, trace.streams};
   for (const traces::Communicator& communicator : trace.communicators)
-    part.communicators.push_back(stager.cut(communicator));
+    part.communicators.push_back(writer.cut(communicator));
   std::map<int, int> programs;
   std::map<int, int> blocks;
   for (traces::Rank rank = 0; rank < ranks; ++rank) {
@@ -161,7 +161,7 @@ traces::Trace playable_part(const traces::Trace& trace, int ranks, std::set<std:
       const auto [block, is_first] = blocks.try_emplace(call.block, blocks.size());
       if (is_first) part.blocks.emplace_back();
       for (const Op& op : is_first ? std::span(trace.blocks[call.block].ops) : std::span<const Op>())
-        stager.add(part.blocks.back().ops, op, part);
+        writer.add(part.blocks.back().ops, op, part);
       call.block = block->second;
     }
   }
