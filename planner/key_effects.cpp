@@ -9,7 +9,7 @@
 #include "hopcast/planner/idle_keys.hpp"
 #include "hopcast/planner/key_conditions.hpp"
 #include "hopcast/planner/search/candidates.hpp"
-#include "hopcast/traces/lowering/parts.hpp"
+#include "hopcast/traces/experts/load.hpp"
 #include "hopcast/traces/model/model_file.hpp"
 
 namespace hopcast::planner {
@@ -45,11 +45,17 @@ bool is_default(std::string_view key, const traces::Job& job) {
   return defaults.contains(key) && own.contains(key) && defaults[std::string(key)] == own[std::string(key)];
 }
 
+// `given` is a value as the job file has it: it may be text whatever its key's type, or a list.
+bool turns_off(const nlohmann::ordered_json& given) {
+  return given == false || given == 0 ||
+         (given.is_string() && is_among(given.get_ref<const std::string&>(), {"false", "0", "none"}));
+}
+
 // A job file lists its defaults and what is off, as `plan` writes it, and so does the command that `plan` prints. Such
 // values ask for nothing, so none of them is ignored.
-bool asks_for_nothing(std::string_view key, const input::Object& file, const traces::Job& job) {
+bool asks_for_nothing(std::string_view key, const input::Object& file, const traces::Job& job, bool is_given_off) {
   const nlohmann::ordered_json value = to_json(job).value(key, nlohmann::ordered_json());
-  const bool is_off = value == false || value == 0 || is_among(file.text(key, ""), {"false", "0", "none"});
+  const bool is_off = value == false || value == 0 || is_given_off;
   const bool is_listed = !is_typed(file, key) || is_among(key, searched_keys());
   return is_listed ? is_off || is_default(key, job) : is_off && (value.is_null() || is_default(key, job));
 }
@@ -94,11 +100,15 @@ bool is_typed(const input::Object& file, std::string_view key) {
 KeyEffects job_key_effects(const Scenario& scenario, const traces::Job& job) {
   KeyEffects effects;
   const input::Object& file = scenario.job_file;
+  const nlohmann::ordered_json given = nlohmann::ordered_json::parse(file.dump());
   for (const std::string& key : file.keys()) {
     if (!file.has(key)) continue;
     std::string why = why_job_key_is_idle(key, scenario, job);
-    if (why.empty() || !asks_for_nothing(key, file, job))
-      effects.push_back({"job." + key, file.where(key), std::move(why)});
+    const bool is_off = turns_off(given.at(key));
+    if (!why.empty() && asks_for_nothing(key, file, job, is_off)) continue;
+    // A launch script turns a switch off by leaving its flag out, and so has not asked for anything.
+    const bool is_asked_for = !is_off || is_typed(file, key);
+    effects.push_back({"job." + key, file.where(key), std::move(why), is_asked_for});
   }
   return effects;
 }

@@ -13,7 +13,7 @@ struct KeyEffect {
   std::string key;           // as --set names it, such as "job.prefetch"; a command's own flag has no part
   std::string where;         // "--prefetch", or "job.json: prefetch"
   std::string why_none;      // completes "has no effect"; empty if no rule says so
-  bool is_asked_for = true;  // and not just a part of the description of a machine or a model
+  bool is_asked_for = true;  // and not just describing a machine or a model, or turned off in a file
 };
 
 using KeyEffects = std::vector<KeyEffect>;

@@ -83,6 +83,25 @@ TEST_CASE("The warning names only the ignored settings that could change speed o
              contains("written for 16 GPUs"));
 }
 
+TEST_CASE("A switch that a script leaves out is not said to have no effect") {
+  const testing::TempFolder folder;
+  // For so small a model, the answer is the same with --overlap-grad-reduce as without it.
+  const std::string command =
+      "simulate --cluster dgx-h100 --job " +
+      folder.write("a.sh",
+                   "torchrun pretrain_gpt.py --num-layers 2 --hidden-size 512 --num-attention-heads 8 --bf16 "
+                   "--seq-length 512 --vocab-size 1024 --micro-batch-size 1 --tensor-model-parallel-size 4");
+  CHECK(json_of(command)["warnings"].empty());
+}
+
+TEST_CASE("A list in a job file that has no effect is warned of, and not refused") {
+  const testing::TempFolder folder;
+  const Outcome outcome = hopcast("simulate --cluster dgx-h100 --model gpt2 --seq-len 128 --global-batch 32 --job " +
+                                  folder.write("job.json", R"({"recompute_modules": ["mlp"]})"));
+  CHECK(outcome.status == 0);
+  CHECK_THAT(outcome.err, contains("recompute_modules has no effect without recompute selective"));
+}
+
 TEST_CASE("A flag stands in for a value that cannot be worked out, and nothing else does") {
   const testing::TempFolder folder;
   const std::string command =
