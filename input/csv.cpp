@@ -1,7 +1,6 @@
 // Tables as spreadsheets save them. libcsv cuts the text into cells, and this finds the wanted columns among them.
 #include <algorithm>
 #include <cctype>
-#include <functional>
 #include <optional>
 
 #include <csv.h>

@@ -36,12 +36,16 @@ KeyConditions layout_conditions(const Job& job, int gpus) {
   };
 }
 
+// The parameters whose sharding says whether a key has an effect. The experts decide where they alone have replicas.
+traces::Family deciding_family(const traces::Model& model, const Job& job, int gpus) {
+  return job.replicas(gpus) == 1 && model.experts.count > 0 ? traces::kRouted : traces::kCommon;
+}
+
 // What becomes of the optimizer's state, the gradients and the parameters.
 KeyConditions state_conditions(const traces::Model& model, const Job& job, int gpus) {
   const traces::Sharding& sharding = job.options.sharding;
   const traces::GradientSync& sync = job.options.sync;
-  // The experts decide where they alone have replicas.
-  const traces::Family family = job.replicas(gpus) == 1 && model.experts.count > 0 ? traces::kRouted : traces::kCommon;
+  const traces::Family family = deciding_family(model, job, gpus);
   const int replicas = job.replicas(gpus, family);
   const auto shards = [&](traces::ModelState state) { return job.shards(state, gpus, family); };
   const auto offloads = [&](traces::ModelState state) { return sharding.planes[state].offload; };
@@ -91,7 +95,7 @@ KeyConditions software_conditions(const traces::Model& model, const Job& job, in
   using traces::RecomputedModule;
   const traces::Software& software = job.options.software;
   const bool is_narrow = traces::is_narrow(job.precision);
-  const traces::Family family = job.replicas(gpus) == 1 && model.experts.count > 0 ? traces::kRouted : traces::kCommon;
+  const traces::Family family = deciding_family(model, job, gpus);
   const bool gathers = job.shards(job.uses_fsdp() ? kOptimizerState : kParameterState, gpus, family) > 1 ||
                        job.options.sharding.planes[kParameterState].offload;
   const bool refreshes = !job.has_native_state() && !gathers && job.shards(kOptimizerState, gpus, family) > 1;

@@ -61,9 +61,10 @@ void settle(Scenario& scenario) {
     if (!job_file.has("overlap_ep") && job.global_batch / replicas / job.micro_batch % 2 == 1) job.overlap_ep = false;
     if (!job_file.has("micro_batch")) job.micro_batch = served_micro_batch(job, cluster.gpu_count());
   }
-  if (job.exchange.sms > 0.9 * cluster.gpu(0).sms)
+  constexpr double kMostShareOfSms = 0.9;
+  if (job.exchange.sms > kMostShareOfSms * cluster.gpu(0).sms)
     job_file.fail("sms", fmt::format("compute needs some of the GPU's {} SMs; use at most {}", cluster.gpu(0).sms,
-                                     static_cast<int>(0.9 * cluster.gpu(0).sms)));
+                                     static_cast<int>(kMostShareOfSms * cluster.gpu(0).sms)));
   job = with_feasible_overlap(scenario, job);
   scenario.job_as_read = job;
 }

@@ -48,7 +48,7 @@ class TaskGraph {
   // Set before the last release.
   void on_finish(TaskId task, Callback callback);
 
-  // With so many after it; kNone if there is none.
+  // The stream's last task, or the one that has `after` tasks behind it. kNone if there is none.
   TaskId last_on(StreamId stream, std::size_t after = 0) const;
 
   // Runs the engine to its end, and hands over the timeline. Throws Deadlock if tasks remain.

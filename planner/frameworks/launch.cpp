@@ -24,6 +24,9 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+// The two keys without which no job can be read, for where their values do not matter.
+input::Object any_batch() { return input::Object::parse(R"({"seq_len": 1, "global_batch": 1})", ""); }
+
 // Facts of the data and the machine, and choices that are made in the model's code: no setting could hold these.
 bool belongs_in_note(Dialect dialect, std::string_view key) {
   const auto is = [&](const input::Names& names) { return std::ranges::count(names, key) > 0; };
@@ -216,9 +219,8 @@ input::Object read_launch_job(LaunchFile& file, const traces::Model& model, int 
   if (!job.has("layer_split") || noted.contains("layer_split")) return job;
   // A split that the job would have anyway is left out, so that other degrees can be tried on the same file.
   const input::Object plain = job.with("layer_split", "null", "");
-  const input::Object any_batch = input::Object::parse(R"({"seq_len": 1, "global_batch": 1})", "");
-  const bool is_usual =
-      layer_split(model, traces::read_job(plain.over(any_batch))) == traces::read_job(job.over(any_batch)).layer_split;
+  const bool is_usual = layer_split(model, traces::read_job(plain.over(any_batch()))) ==
+                        traces::read_job(job.over(any_batch())).layer_split;
   return is_usual ? plain : job;
 }
 
@@ -280,8 +282,7 @@ Settings nccl_variables(const input::Object& cluster) {
 
 traces::Framework framework_for(Dialect dialect, const traces::Job& job) {
   if (dialect == Dialect::nccl_env || job.framework.name == framework_of(dialect)) return job.framework;
-  const input::Object any_batch = input::Object::parse(R"({"seq_len": 1, "global_batch": 1})", "");
-  return traces::read_job(any_batch.with_text("framework", framework_of(dialect), "")).framework;
+  return traces::read_job(any_batch().with_text("framework", framework_of(dialect), "")).framework;
 }
 
 std::vector<std::string> lost_of_model(Dialect dialect, const traces::Model& model, std::string_view version) {

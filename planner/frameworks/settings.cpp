@@ -12,6 +12,13 @@ bool is_same_name(std::string_view a, std::string_view b) {
   return std::ranges::equal(a, b, {}, plain, plain);
 }
 
+// Null if there is none.
+const Setting* last_named(const std::vector<Setting>& list, std::string_view name) {
+  const auto last =
+      std::find_if(list.rbegin(), list.rend(), [&](const Setting& each) { return is_same_name(each.name, name); });
+  return last == list.rend() ? nullptr : &*last;
+}
+
 void add_leaves(Settings& settings, const nlohmann::ordered_json& json, const std::string& prefix) {
   const auto is_text = [](const nlohmann::ordered_json& item) { return item.is_string(); };
   for (const auto& [key, value] : json.items()) {
@@ -58,9 +65,8 @@ std::string Settings::doubt(std::string_view name) const {
 }
 
 std::optional<std::string> Settings::peek(std::string_view name) const {
-  const auto last =
-      std::find_if(list_.rbegin(), list_.rend(), [&](const Setting& each) { return is_same_name(each.name, name); });
-  if (last == list_.rend()) return std::nullopt;
+  const Setting* last = last_named(list_, name);
+  if (last == nullptr) return std::nullopt;
   return last->values.empty() ? "true" : last->values[0];
 }
 
@@ -71,9 +77,8 @@ std::optional<std::string> Settings::take(std::string_view name) {
 
 std::vector<std::string> Settings::take_all(std::string_view name) {
   read_.insert(canonical_name(name));
-  const auto last =
-      std::find_if(list_.rbegin(), list_.rend(), [&](const Setting& each) { return is_same_name(each.name, name); });
-  return last == list_.rend() ? std::vector<std::string>() : last->values;
+  const Setting* last = last_named(list_, name);
+  return last == nullptr ? std::vector<std::string>() : last->values;
 }
 
 bool Settings::take_flag(std::string_view name, bool fallback) {

@@ -1,7 +1,6 @@
 #include "hopcast/planner/replay/folding.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "hopcast/planner/replay/exchanges.hpp"
 #include "hopcast/planner/replay/group_graph.hpp"

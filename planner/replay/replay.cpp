@@ -89,7 +89,6 @@ Folding checked_fold(const traces::Trace& trace, PriceBook& book, Fidelity fidel
   double total = 0;
   for (const RankClass& ranks : folding.ranks) total += tasks[trace.program_of_rank[ranks.first]];
   refuse_past(total, kMostOperations, "operations", fidelity);
-
   return folding;
 }
 

@@ -11,15 +11,11 @@ bool assumes_balanced_routing(const Scenario& scenario) {
          scenario.job.routing->skew == traces::Skew::balanced && !scenario.job_file.has("routing");
 }
 
-traces::Job with_learned_routing(traces::Job job) {
-  traces::RoutingSpec routing = *job.routing;
-  routing.skew = traces::Skew::learned;
-  job.routing = std::make_shared<traces::RoutingSpec>(std::move(routing));
-  return job;
-}
-
 RoutingToFit::RoutingToFit(const Scenario& scenario) {
-  if (assumes_balanced_routing(scenario)) learned_ = with_learned_routing(scenario.job).routing;
+  if (!assumes_balanced_routing(scenario)) return;
+  traces::RoutingSpec routing = *scenario.job.routing;
+  routing.skew = traces::Skew::learned;
+  learned_ = std::make_shared<traces::RoutingSpec>(std::move(routing));
 }
 
 traces::Job RoutingToFit::applied_to(traces::Job job) const {

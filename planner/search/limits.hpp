@@ -8,7 +8,6 @@ namespace hopcast::planner {
 
 // Whether the job has experts whose load nobody has stated, so that it is taken to be even.
 bool assumes_balanced_routing(const Scenario& scenario);
-traces::Job with_learned_routing(traces::Job job);
 
 // Where even routing was assumed, a plan must still fit in memory under a real router's imbalance.
 class RoutingToFit {

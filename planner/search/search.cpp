@@ -7,7 +7,6 @@
 #include <mutex>
 #include <numeric>
 #include <queue>
-#include <tuple>
 
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>

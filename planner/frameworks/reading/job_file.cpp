@@ -10,10 +10,15 @@
 namespace hopcast::planner {
 namespace {
 
+// Skips a byte-order mark and blanks.
+std::string_view from_first_word(std::string_view text) {
+  return text.substr(std::min(text.find_first_not_of("\xEF\xBB\xBF \t\r\n"), text.size()));
+}
+
 // The first that is neither blank nor a comment.
 std::string_view first_line(std::string_view text) {
   while (!text.empty()) {
-    text.remove_prefix(std::min(text.find_first_not_of("\xEF\xBB\xBF \t\r\n"), text.size()));
+    text = from_first_word(text);
     const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
     if (!line.starts_with('#')) return line;
     text.remove_prefix(line.size());
@@ -59,8 +64,7 @@ std::optional<LaunchFile> open_launch_file(const std::string& text, const std::s
 std::variant<input::Object, LaunchFile> open_job_file(const std::string& path) {
   if (input::is_inline(path)) return input::Object::load(path);
   const std::string text = input::read_file(path, sim::mebibytes(256));
-  const std::size_t first = text.find_first_not_of("\xEF\xBB\xBF \t\r\n");
-  const std::string_view start = std::string_view(text).substr(std::min(first, text.size()));
+  const std::string_view start = from_first_word(text);
   if (start.empty() || start.starts_with('{') || start.starts_with("//") || start.starts_with("/*") ||
       path.ends_with(".json")) {
     constexpr sim::Bytes kLargestJson = sim::mebibytes(4);

@@ -40,7 +40,7 @@ std::vector<int> read_layout(Settings& settings) {
   return split;
 }
 
-// Empty for an even one.
+// The layers in each chunk of the pipeline, or empty if they are split evenly. Also sets `chunks`, those of a stage.
 std::vector<int> read_split(Settings& settings, const traces::Model& model, int pp, int& chunks) {
   if (settings.peek("--pipeline-model-parallel-layout")) {
     std::vector<int> split = read_layout(settings);
@@ -176,7 +176,7 @@ void read_megatron_kernels(Settings& settings, input::Object& job) {
   settings.take_if(kBackend, "auto");
 }
 
-// Forks and NeMo have these.
+// Megatron-LM itself has no flags for LoRA, but its forks and NeMo have these.
 void read_megatron_adapters(Settings& settings, input::Object& job) {
   const bool has_lora = settings.take("--peft-scheme").value_or("lora") == "lora";
   if (has_lora) settings.copy("--lora-rank", job, "lora_rank");

@@ -6,6 +6,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "hopcast/planner/frameworks/reading/shell_values.hpp"
+
 namespace hopcast::planner::shell {
 namespace {
 
@@ -94,7 +96,6 @@ class Calculator {
       const double inner = conditional();
       return take(")") ? inner : spoil();
     }
-    const auto is_of_name = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
     const std::string_view name(text_.begin(), std::ranges::find_if_not(text_, is_of_name));
     text_.remove_prefix(name.size());
     const bool is_name = !name.empty() && std::isdigit(static_cast<unsigned char>(name[0])) == 0;

@@ -18,7 +18,6 @@ std::size_t name_length(std::string_view text, bool is_in_braces) {
   if (text.empty()) return 0;
   if (std::string_view("@*#?$!").find(text[0]) != std::string_view::npos) return 1;
   if (std::isdigit(static_cast<unsigned char>(text[0])) != 0 && !is_in_braces) return 1;
-  const auto is_of_name = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
   return std::ranges::find_if_not(text, is_of_name) - text.begin();
 }
 

@@ -143,8 +143,8 @@ void note_assumptions(Settings& settings, const shell::Outcome& outcome, const W
   assume("its command has {}, which cannot be worked out and may hold more settings", lists);
   if (!outcome.launches.empty() && !outcome.loose_flags.empty())
     assume(
-        "{} begins a line that its command does not continue onto; such flags were counted, though bash would drop "
-        "them",
+        "{} begins a line that its command does not continue onto; "
+        "such flags were counted, though bash would drop them",
         {outcome.loose_flags[0]});
 }
 

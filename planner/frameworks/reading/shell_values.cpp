@@ -1,6 +1,7 @@
 #include "hopcast/planner/frameworks/reading/shell_values.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <iterator>
 #include <set>
 #include <sstream>
@@ -62,6 +63,8 @@ std::optional<std::string> with_nothing_set(std::string_view text) {
   }
   return plain;
 }
+
+bool is_of_name(unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; }
 
 bool is_flag(std::string_view word) {
   if (word.starts_with(kDoubtful)) word.remove_prefix(1);

@@ -26,6 +26,8 @@ std::string without_marks(std::string_view text);
 // What it is when the script's caller sets nothing. Empty if that is not known either.
 std::optional<std::string> with_nothing_set(std::string_view text);
 
+// Whether a variable's name may have this character.
+bool is_of_name(unsigned char letter);
 bool is_flag(std::string_view word);
 Words split_at_blanks(std::string_view text);
 

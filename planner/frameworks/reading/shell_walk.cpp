@@ -1,12 +1,9 @@
 #include "hopcast/planner/frameworks/reading/shell_walk.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <memory>
 #include <span>
 #include <utility>
-
-#include <fmt/core.h>
 
 #include "hopcast/input/error.hpp"
 #include "hopcast/planner/frameworks/reading/shell_conditions.hpp"
@@ -19,7 +16,6 @@ bool is_among_words(std::string_view word, const input::Names& names) { return s
 
 // The place of the equals sign in NAME=value or NAME+=value. Zero for any other word.
 std::size_t place_of_equals(std::string_view word) {
-  const auto is_of_name = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
   const std::size_t length = std::ranges::find_if_not(word, is_of_name) - word.begin();
   const std::size_t equals = word.substr(length).starts_with('+') ? length + 1 : length;
   return length > 0 && word.substr(equals).starts_with('=') ? equals : 0;
