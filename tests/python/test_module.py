@@ -191,4 +191,4 @@ def test_capturing_without_pytorch_says_what_to_install(root, tmp_path):
     script = root / "examples/capture/llama.py"
     command = [sys.executable, "-m", "hopcast.capture", "--ranks", "8", "--output", tmp_path, script]
     result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 2 and "pip install 'hopcast[capture]'" in result.stderr
+    assert result.returncode == 2 and "pip install '.[capture]'" in result.stderr

@@ -36,7 +36,7 @@ def main() -> int:
     job = read_job()
     try:
         if not all(importlib.util.find_spec(name) for name in ("torch", "google", "google.protobuf")):
-            raise CaptureError("capturing needs PyTorch and protobuf; run: pip install 'hopcast[capture]'")
+            raise CaptureError("capturing needs PyTorch and protobuf; in hopcast's clone, run pip install '.[capture]'")
         # A real GPU must stay out of it, so this comes before PyTorch is loaded.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         from .launcher import capture
