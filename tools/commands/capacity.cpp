@@ -14,6 +14,7 @@
 #include "hopcast/tools/commands/support/idle_input.hpp"
 #include "hopcast/tools/commands/support/learned_routing.hpp"
 #include "hopcast/tools/commands/support/listed_offers.hpp"
+#include "hopcast/tools/commands/support/search_flags.hpp"
 #include "hopcast/tools/commands/support/shared_flags.hpp"
 #include "hopcast/tools/render/answers/assumptions.hpp"
 #include "hopcast/tools/render/answers/serving_quote.hpp"
@@ -34,7 +35,7 @@ Offer load_offer(Request& request, const planner::NamedListing& listed) {
   const int per_node = cluster.type({}).gpu_count();
   if (listed.listing.most_gpus.value_or(per_node) < per_node)
     throw input::Error(listed.origin, fmt::format("one node has {} GPUs, which is more than max_gpus", per_node));
-  if (request.flags.count("max_gpus", {1, topology::kMostGpus}, per_node) < per_node)
+  if (read_max_gpus(request.flags, per_node) < per_node)
     request.warnings.push_back(
         fmt::format("one node of {} has {} GPUs, so it is tried though --max-gpus is less", listed.name, per_node));
   warn_of_node_count(request, cluster);
@@ -59,8 +60,7 @@ std::vector<Offer> load_offers(Request& request, const std::vector<planner::Name
 }
 
 planner::TrainingGoal read_training_goal(const input::Object& flags) {
-  planner::TrainingGoal goal = {.tokens = read_token_count(flags, "tokens"),
-                                .most_gpus = flags.count("max_gpus", {1, topology::kMostGpus}, 1 << 17)};
+  planner::TrainingGoal goal = {.tokens = read_token_count(flags, "tokens"), .most_gpus = read_max_gpus(flags)};
   goal.wants_cheapest = flags.has("offers");
   if (flags.has("days")) goal.days = flags.number("days", {1e-3, 1e5});
   for (const char* key : {"checkpoint_s", "restart_s"}) {
@@ -132,7 +132,7 @@ std::string with_node_count(const std::string& cluster, int nodes) {
 }
 
 planner::SearchOptions capacity_search(const Request& request, std::size_t index, std::size_t count) {
-  planner::SearchOptions options = {.threads = request.flags.count("threads", {1, 4096}, 0),
+  planner::SearchOptions options = {.threads = read_threads(request.flags, 0),
                                     .interrupted = request.interrupted,
                                     .keeps_to_framework = keeps_to_framework(request)};
   if (request.progress)
@@ -162,7 +162,7 @@ Command capacity_command() {
                 {"restart_s", "X", "Time from a failure until steps run again (600)"},
                 {"tokens_per_s", "COUNT", "The token rate to serve, with --phase prefill or decode"},
                 {"max_latency_ms", "X", "With --phase, the limit on the first token or on each later one"},
-                {"threads", "N", "Cores to use (all)"},
+                kThreadsFlag,
                 no_limits_flag(),
                 kOffersFlag},
       .takes_job = true,
@@ -206,7 +206,7 @@ Answer training_capacity(Request& request, const std::vector<Offer>& offers) {
 Answer serving_capacity(Request& request, const std::vector<Offer>& offers, bool holds_batch) {
   const input::Object flags = request.flags;
   planner::ServingGoal goal = {.tokens_per_s = read_token_count(flags, "tokens_per_s"),
-                               .most_gpus = flags.count("max_gpus", {1, topology::kMostGpus}, 512),
+                               .most_gpus = read_max_gpus(flags, 512),
                                .holds_batch = holds_batch};
   if (flags.has("max_latency_ms")) goal.latency = sim::microseconds(1000 * flags.number("max_latency_ms", {1e-3, 1e9}));
   const auto announce = [&](const Offer& offer, const planner::Fleets& fleets) {

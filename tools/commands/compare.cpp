@@ -13,6 +13,7 @@
 #include "hopcast/tools/commands/support/idle_input.hpp"
 #include "hopcast/tools/commands/support/job_loading.hpp"
 #include "hopcast/tools/commands/support/replaying.hpp"
+#include "hopcast/tools/commands/support/search_flags.hpp"
 #include "hopcast/tools/commands/support/shards.hpp"
 #include "hopcast/tools/commands/support/shared_flags.hpp"
 #include "hopcast/tools/render/answers/comparison.hpp"
@@ -195,7 +196,7 @@ Answer run_compare(Request& request) {
   if (!jobs.empty()) request.flags = request.flags.with_text("job", jobs[0], "--job");
   if (!is_recorded && std::ranges::any_of(jobs, names_its_nodes)) return compare_tenants(request);
   const Grid grid = read_grid(request);
-  const int threads = request.flags.count("threads", {1, 4096}, tbb::this_task_arena::max_concurrency());
+  const int threads = read_threads(request.flags, tbb::this_task_arena::max_concurrency());
   input::CommandFiles* files = input::files_in_scope();
   Json json = tbb::task_arena(std::min(threads, tbb::this_task_arena::max_concurrency())).execute([&] {
     if (serves) return run_variants<ServingVariants>(request, grid, files);
@@ -217,7 +218,7 @@ Command compare_command() {
                              output_flag("csv", "Also write the table here"),
                              {"shard", "I/N", "Run only every Nth variant, from the Ith"},
                              {"merge", "", "Put together the files that the shards wrote with --json"},
-                             {"threads", "N", "Cores to use (all)"}};
+                             kThreadsFlag};
   for (const Flag& flag : recording_flags()) flags.push_back(flag);
   for (const Flag& flag : fidelity_flags()) flags.push_back(flag);
   for (const Flag& flag : serving_flags()) flags.push_back(flag);

@@ -13,6 +13,7 @@
 #include "hopcast/tools/commands/support/idle_input.hpp"
 #include "hopcast/tools/commands/support/job_loading.hpp"
 #include "hopcast/tools/commands/support/learned_routing.hpp"
+#include "hopcast/tools/commands/support/search_flags.hpp"
 #include "hopcast/tools/commands/support/shared_flags.hpp"
 #include "hopcast/tools/render/answers/assumptions.hpp"
 #include "hopcast/tools/render/answers/plans.hpp"
@@ -27,8 +28,8 @@ using planner::SearchResult;
 
 planner::SearchOptions search_options(const Request& request) {
   const input::Object& flags = request.flags;
-  return {.top = flags.count("top", {1, 10'000}, 10),
-          .threads = flags.count("threads", {1, 4096}, 0),
+  return {.top = read_top(flags),
+          .threads = read_threads(flags, 0),
           .lossy = flags.flag("allow_lossy", false),
           .fidelity = read_fidelity(flags),
           .progress = request.progress,
@@ -161,7 +162,7 @@ Command plan_command() {
   std::vector<Flag> flags = {{"top", "N", "How many plans to show (10)"},
                              output_flag("output", "Write the best plan here, for --job or --deployment"),
                              {"allow_lossy", "", "May choose 8-bit gradients, or to drop tokens"},
-                             {"threads", "N", "Cores to use (all)"},
+                             kThreadsFlag,
                              no_limits_flag(),
                              emit_flag(),
                              launcher_flag()};

@@ -12,6 +12,7 @@
 #include "hopcast/tools/commands/serving/launching.hpp"
 #include "hopcast/tools/commands/serving/loading.hpp"
 #include "hopcast/tools/commands/support/listed_offers.hpp"
+#include "hopcast/tools/commands/support/search_flags.hpp"
 #include "hopcast/tools/render/format.hpp"
 #include "hopcast/tools/render/serving/search_answer.hpp"
 #include "hopcast/tools/render/serving/wording.hpp"
@@ -23,8 +24,6 @@ namespace {
 using serving::SearchedOffer;
 using serving::ServingPlan;
 
-constexpr int kUsualTop = 10;
-
 SearchedOffer search_offer(Request& request, const planner::NamedListing& listed, const cost_models::Profile& profile,
                            serving::ServingSearchOptions options) {
   const input::Object& flags = request.flags;
@@ -33,9 +32,9 @@ SearchedOffer search_offer(Request& request, const planner::NamedListing& listed
   add_warnings(request, cost_models::Platform(offer.scenario.cluster, profile));
   options.interrupted = request.interrupted;
   // Half of those shown are of each kind.
-  options.finalists = std::max(options.finalists, flags.count("top", {1, 10'000}, kUsualTop) / 2);
+  options.finalists = std::max(options.finalists, read_top(flags) / 2);
   const int cores = tbb::this_task_arena::max_concurrency();
-  tbb::task_arena arena(std::min(cores, flags.count("threads", {1, 4096}, cores)));
+  tbb::task_arena arena(std::min(cores, read_threads(flags, cores)));
   offer.found = arena.execute([&] { return search_serving(offer.scenario, profile, options); });
   return offer;
 }
@@ -101,7 +100,7 @@ Answer plan_deployment(Request& request) {
   take_engine_from_emit(request);
   const cost_models::Profile profile = load_profile(request);
   const SearchedOffer offer = search_offer(request, lone_offer(request), profile, {.progress = request.progress});
-  Answer answer = deployments_answer(offer, request.flags.count("top", {1, 10'000}, kUsualTop));
+  Answer answer = deployments_answer(offer, read_top(request.flags));
   if (!offer.found.plans.empty()) add_chosen(answer, request, offer, offer.scenario.cluster, profile);
   return answer;
 }
@@ -111,8 +110,7 @@ Answer size_deployment(Request& request) {
   take_engine_from_emit(request);
   const cost_models::Profile profile = load_profile(request);
   const std::vector<planner::NamedListing> listings = offers_to_serve(request);
-  serving::ServingSearchOptions options = {
-      .finds_fewest_gpus = true, .most_gpus = request.flags.count("max_gpus", {1, topology::kMostGpus}, 1 << 17)};
+  serving::ServingSearchOptions options = {.finds_fewest_gpus = true, .most_gpus = read_max_gpus(request.flags)};
   std::vector<SearchedOffer> offers;
   if (request.progress)
     options.progress = [&](double share) { request.progress((offers.size() + share) / listings.size()); };
