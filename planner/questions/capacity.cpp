@@ -33,8 +33,8 @@ class Ladder {
         gpu_seconds_at_peak_(gpu_seconds_at_peak(scenario, goal.tokens)) {}
 
   Frontier climb() {
-    constexpr int kMostPastGoal = 6;
-    constexpr int kMostGaps = 2;
+    constexpr int kMostPastGoal = 6;  // sizes after the first that meets the deadline
+    constexpr int kMostGaps = 2;      // sizes without a plan, after one that had a plan
     const int most = std::max(1, goal_.most_gpus / per_node_);
     int past_goal = 0;
     int gaps = 0;
@@ -97,6 +97,7 @@ class Ladder {
     options.top = 1;
     options.ceiling = ceiling;
     options.progress = nullptr;
+    // The number of sizes is not known beforehand, so the progress only approaches one.
     if (options_.progress) options_.progress(1 - std::exp(-0.1 * tried_.size()));
     tried_.insert(nodes);
     try {

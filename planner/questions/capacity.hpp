@@ -42,9 +42,9 @@ struct Frontier {
   // With only a budget, the fastest that meets the goal. Otherwise the cheapest if the goal wants that, or else with a
   // deadline the smallest, and without one the knee.
   std::optional<std::size_t> chosen;
-  std::size_t frugal = 0;
-  std::size_t knee = 0;  // the last that still pays
-  std::string obstacle;  // why the last size without a plan had none
+  std::size_t frugal = 0;  // the one with the least GPU-hours
+  std::size_t knee = 0;    // the last that still pays
+  std::string obstacle;    // why the last size without a plan had none
   int obstacle_gpus = 0;
 };
 

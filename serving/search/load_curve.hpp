@@ -12,7 +12,8 @@ struct LoadPoint {
   Outcome outcome;
 };
 
-// In rising order, with the scenario's own load among them. It ends at the second that is overloaded.
+// In rising order, with the scenario's own load among them. From that load on, it ends once two have been
+// overloaded.
 std::vector<LoadPoint> load_curve(const Scenario& scenario, const cost_models::Platform& platform);
 
 }  // namespace hopcast::serving

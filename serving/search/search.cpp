@@ -14,7 +14,7 @@
 namespace hopcast::serving {
 namespace {
 
-// The next best pair is mostly the best with one side changed a little, so no side is taken more than twice.
+// The next best pair is mostly the best with one side changed a little, so each side may appear only a few times.
 std::vector<Candidate> shortlist(const std::vector<Candidate>& ranked, int count) {
   std::map<std::tuple<Role, Layout, bool>, int> uses;
   const auto uses_of = [&](const Pool& pool) -> int& {
@@ -91,7 +91,7 @@ class ServingSearcher {
 
   void sort_plans() { std::ranges::stable_sort(plans_, std::bind_front(&ServingSearcher::is_better, this)); }
 
-  // Tuning can gain a half or more, so it is spared only those that are slow to simulate and far behind the best of
+  // Tuning can gain a half or more, so it skips only the plans that are slow to simulate and far behind the best of
   // their kind.
   std::vector<ServingPlan*> plans_to_tune() {
     constexpr double kLeastShare = 0.55;

@@ -9,6 +9,24 @@
 namespace hopcast::serving {
 namespace {
 
+// The pool that most needs more replicas.
+int short_pool(const ServingPlan& plan) {
+  if (!plan.deployment.is_disaggregated()) return 0;
+  const Outcome& outcome = plan.outcome;
+  const LatencyLimits& limits = plan.load.limits;
+  const auto waited = [&](int pool) {
+    return outcome.pools[pool].waited[kCacheHoldup] + outcome.pools[pool].waited[kBatchHoldup];
+  };
+  // Prefill's cache fills up too when decode has no room for what it holds.
+  const double before_decode = waited(1) / outcome.requests;
+  constexpr double kNotable = 0.1;
+  if (before_decode > kNotable * outcome.ttft.mean.seconds()) return 1;
+  if (outcome.is_overloaded) return 0;
+  const double ttft_use = limits.ttft ? outcome.ttft.p90 / *limits.ttft : 0;
+  const double tpot_use = limits.tpot && outcome.tpot ? outcome.tpot->p90 / *limits.tpot : 0;
+  return ttft_use > tpot_use ? 0 : 1;
+}
+
 class ReplicaSearch {
  public:
   ReplicaSearch(const SearchContext& context, const Candidate& candidate)
@@ -63,23 +81,6 @@ class ReplicaSearch {
 };
 
 }  // namespace
-
-int short_pool(const ServingPlan& plan) {
-  if (!plan.deployment.is_disaggregated()) return 0;
-  const Outcome& outcome = plan.outcome;
-  const LatencyLimits& limits = plan.load.limits;
-  const auto waited = [&](int pool) {
-    return outcome.pools[pool].waited[kCacheHoldup] + outcome.pools[pool].waited[kBatchHoldup];
-  };
-  // Prefill's cache fills up too when decode has no room for what it holds.
-  const double before_decode = waited(1) / outcome.requests;
-  constexpr double kNotable = 0.1;
-  if (before_decode > kNotable * outcome.ttft.mean.seconds()) return 1;
-  if (outcome.is_overloaded) return 0;
-  const double ttft_use = limits.ttft ? outcome.ttft.p90 / *limits.ttft : 0;
-  const double tpot_use = limits.tpot && outcome.tpot ? outcome.tpot->p90 / *limits.tpot : 0;
-  return ttft_use > tpot_use ? 0 : 1;
-}
 
 std::optional<ServingPlan> with_fewest_replicas(const SearchContext& context, const Candidate& candidate,
                                                 int most_gpus) {

@@ -9,7 +9,4 @@ namespace hopcast::serving {
 std::optional<ServingPlan> with_fewest_replicas(const SearchContext& context, const Candidate& candidate,
                                                 int most_gpus);
 
-// The pool that most needs more replicas.
-int short_pool(const ServingPlan& plan);
-
 }  // namespace hopcast::serving

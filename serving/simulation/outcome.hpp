@@ -34,7 +34,7 @@ struct Outcome {
   // An open loop's requests come faster than they are served, so its latencies grow with its length.
   bool is_overloaded = false;
   double saturated_requests_per_s = 0;  // that it serves then
-  sim::Duration arrivals;               // how long an open loop's go on
+  sim::Duration arrivals;               // how long an open loop's requests keep arriving
   std::vector<PoolActivity> pools;
 
   // The run is then mostly filling up and draining, and does not show whether the deployment keeps up.

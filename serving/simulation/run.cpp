@@ -10,7 +10,7 @@
 namespace hopcast::serving {
 namespace {
 
-constexpr int kRouterProcesses = 4;
+constexpr int kRouterProcesses = 4;  // of an uncoordinated router
 
 class ServingRun {
  public:

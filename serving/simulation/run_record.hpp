@@ -18,12 +18,13 @@ struct RequestTimes {
   sim::Duration queued;    // in the instances, until it first ran in each
 };
 
+// Indexed by the scheduler's Holdup.
 using ByHoldup = std::array<double, 4>;
 
 // Sums over the instances, in seconds where nothing else is said.
 struct PoolActivity {
   PartSeconds parts = {};
-  double busy = 0;          // that an instance's first stage had a step
+  double busy = 0;          // that an instance's mean stage had a step
   double with_prompts = 0;  // the part of that in which the step had some
   double stepping = 0;      // the lengths of all steps; the next two are weighted by them
   double cache_use = 0;     // of the mean rank
@@ -40,7 +41,7 @@ struct RunRecord {
   std::vector<PoolActivity> pools;
   double cached_tokens = 0;   // of prompts, that were not computed
   double fetched_tokens = 0;  // from the host
-  sim::Duration front_end;    // that all the requests waited for one
+  sim::Duration front_end;    // the waits to be taken in, summed over the requests
 };
 
 }  // namespace hopcast::serving

@@ -56,7 +56,8 @@ void Scheduler::plan(int micro_batch, sim::Duration seen, RankWork& work) {
 // Returns false if it had to preempt.
 bool Scheduler::plan_decodes(MicroBatch& batch, RankWork& work) {
   constexpr double kLeastCaution = 0.1;
-  constexpr double kCautionDecay = (kFirstCaution - kLeastCaution) / 600;
+  constexpr int kDecaySteps = 600;
+  constexpr double kCautionDecay = (kFirstCaution - kLeastCaution) / kDecaySteps;
   const bool grows = setup_.rules->admission != Admission::whole_output;
   const double growth = grows ? setup_.shape.per_token * setup_.tokens_gained : 0;
   bool has_preempted = false;

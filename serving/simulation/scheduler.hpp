@@ -85,7 +85,7 @@ class Scheduler {
     int turn = 0;                // rises when it stops running, which voids every Ticket to it
     bool has_token = false;
     bool was_preempted = false;
-    KvCache::Expiry left;  // of its own tokens, since then
+    KvCache::Expiry left;  // of the unshared tokens that it gave back when it was preempted
   };
   struct Ticket {
     SequenceId id = 0;
@@ -158,7 +158,8 @@ class Scheduler {
   Holdup holdup_ = kNoHoldup;
 };
 
-// SGLang expects this share of the remaining output at first and after a preemption, and less with every step.
+// SGLang expects this share of the remaining output at first and after a preemption, and less with every step. Its
+// source calls the share new_token_ratio.
 inline constexpr double kFirstCaution = 0.7;
 
 }  // namespace hopcast::serving

@@ -164,8 +164,8 @@ sim::Bytes Service::cache_of(const Pool& pool, const StepModel& steps, const top
   const std::string weights = fmt::format("the weights take {} on a GPU{}, which has {}", to_string(memory.weights),
                                           whose, to_string(gpu.memory));
   if (memory.weights + needed > gpu.memory) {
-    throw DoesNotFit(where, fmt::format("{}, and a request of {} tokens takes {}; raise tp, pp or ep, or narrow the "
-                                        "weights",
+    throw DoesNotFit(where, fmt::format("{}, and a request of {} tokens takes {}; "
+                                        "raise tp, pp or ep, or narrow the weights",
                                         weights, tokens, to_string(needed)));
   }
   throw DoesNotFit(where, fmt::format("{}, so a memory_fraction of {:.2f} leaves no room for a request of {} tokens",

@@ -6,7 +6,7 @@
 
 namespace hopcast::serving {
 
-// How far routing is from even. data/constants.json of the cost models gives their meanings.
+// How far routing is from even. The constants serving.routing_spread and serving.load_spread give their meanings.
 struct RoutingSpreads {
   double popularity = 0;
   double rows = 0;

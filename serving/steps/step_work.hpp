@@ -25,7 +25,7 @@ struct RankWork {
   bool is_empty() const { return decodes == 0 && chunks.empty(); }
 };
 
-// `host` is the time for which the GPUs wait for it.
+// The host's part is only the time for which the GPUs wait for it.
 enum StepPart { kDensePart, kAttentionPart, kExpertsPart, kCommunicationPart, kHostPart };
 inline constexpr std::array<std::string_view, 5> kStepPartNames = {"dense", "attention", "experts", "communication",
                                                                    "host"};

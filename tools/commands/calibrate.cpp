@@ -69,7 +69,7 @@ Observation steps_of(Request& request, cost_models::Profile& profile) {
   const std::vector<std::vector<double>> rows = request.flags.rows("step_time", {1e-6, 1e6});
   if (rows[0].empty()) request.flags.fail("step_time", "expected seconds, such as 27.1,27.4");
   std::vector<validate::Point> points;
-  for (const double seconds : rows[0]) points.push_back({seconds, 0.01, 4});
+  for (const double seconds : rows[0]) points.push_back({.measured = seconds, .noise = 0.01, .weight = 4});
   const planner::Scenario scenario = load_scenario(request);
   warn_of_idle_keys(request, job_key_effects(scenario, scenario.job));
   profile.add_measured_step(kind_of_step(scenario, scenario.job));

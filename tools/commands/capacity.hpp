@@ -18,6 +18,7 @@ double read_token_count(const input::Object& flags, std::string_view key);
 // The argument of --cluster, with this count in place of any that it had.
 std::string with_node_count(const std::string& cluster, int nodes);
 
+// The search reports its progress as part `index` of `count` equal parts.
 planner::SearchOptions capacity_search(const Request& request, std::size_t index, std::size_t count);
 
 Answer training_capacity(Request& request, const std::vector<Offer>& offers);

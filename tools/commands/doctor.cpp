@@ -63,22 +63,22 @@ Answer run_doctor(Request& request) {
 }  // namespace
 
 Command doctor_command() {
-  return {
-      .name = "doctor",
-      .summary = "Find what is wrong with a machine from its topology files and benchmark logs",
-      .examples = {"examples/topo.txt --gpu a100-pcie-80gb", "examples/topo.txt examples/all_reduce.log",
-                   "examples/topo.txt examples/all_reduce.log --model llama-2-7b --job examples/qlora.json"},
-      .flags = {{"op", "NAME", "The collective of an nccl-tests log that does not show it"},
-                {"nodes", "N", "How many such nodes the job runs on"},
-                {"baseline", "FILE", "An earlier log of the machine, a folder of them, or its profile"},
-                {"trace", "FOLDER", "A slow job's profiler traces, to share the blame between links and ranks"},
-                {"step_time", "LIST", "Measured seconds of a step of --model and the job, for the same"},
-                {"baseline_step_time", "LIST", "What that step took before"}},
-      .files =
-          "What `topology` reads, and logs of NCCL_DEBUG=INFO, nccl-tests,\nnvbandwidth, p2pBandwidthLatencyTest or "
-          "hopcast-probe, or folders\nof them. With none, it reads this machine",
-      .takes_job = true,
-      .run = run_doctor};
+  return {.name = "doctor",
+          .summary = "Find what is wrong with a machine from its topology files and benchmark logs",
+          .examples = {"examples/topo.txt --gpu a100-pcie-80gb", "examples/topo.txt examples/all_reduce.log",
+                       "examples/topo.txt examples/all_reduce.log --model llama-2-7b --job examples/qlora.json"},
+          .flags = {{"op", "NAME", "The collective of an nccl-tests log that does not show it"},
+                    {"nodes", "N", "How many such nodes the job runs on"},
+                    {"baseline", "FILE", "An earlier log of the machine, a folder of them, or its profile"},
+                    {"trace", "FOLDER", "A slow job's profiler traces, to share the blame between links and ranks"},
+                    {"step_time", "LIST", "Measured seconds of a step of --model and the job, for the same"},
+                    {"baseline_step_time", "LIST", "What that step took before"}},
+          .files =
+              "What `topology` reads, and logs of NCCL_DEBUG=INFO, nccl-tests,\n"
+              "nvbandwidth, p2pBandwidthLatencyTest or hopcast-probe, or folders\n"
+              "of them. With none, it reads this machine",
+          .takes_job = true,
+          .run = run_doctor};
 }
 
 }  // namespace hopcast::tools

@@ -118,9 +118,9 @@ Command topology_command() {
                     output_flag("output", "Write the cluster file here, for --cluster"),
                     output_flag("graphviz", "Write the node as a Graphviz graph")},
           .files =
-              "Of nvidia-smi topo -m or -p2p r, rocm-smi --showtopo, lspci -vv,\nibnetdiscover; NCCL's or hwloc's XML; "
-              "Slurm's "
-              "topology.conf.\nWith none, it reads this machine",
+              "Of nvidia-smi topo -m or -p2p r, rocm-smi --showtopo, lspci -vv,\n"
+              "ibnetdiscover; NCCL's or hwloc's XML; Slurm's topology.conf.\n"
+              "With none, it reads this machine",
           .run = run_topology};
 }
 

@@ -132,9 +132,8 @@ def page(program: Program) -> str:
         "Job": [JOB_NOTE, *subsections(by_group(program.job_keys))],
         "Deployment": subsections({"The whole deployment": keys["deployment"], "A pool": keys["pool"]}),
         "Load": [table(keys["load"])],
+        "Offer": [table(keys["offer"])],
     }
-    if "offer" in keys:
-        sections["Offer"] = [table(keys["offer"])]
     blocks = [block for title, body in sections.items() for block in (f"## {title}", *body)]
     return "\n\n".join([INTRODUCTION, *blocks]) + "\n"
 

@@ -20,7 +20,7 @@ std::string scenario_lines(const planner::Scenario& scenario);
 std::string job_lines(const planner::Scenario& scenario);
 std::string model_line(const traces::Model& model);
 
-// Seconds by cause. A key of that names a part, which also has words.
+// Seconds by the part of the step. part_with_key reads one of its keys back, and part_name puts a part into words.
 Json split_json(const planner::TimeSplit& split);
 std::optional<planner::StepPart> part_with_key(std::string_view key);
 std::string part_name(planner::StepPart part);

@@ -68,8 +68,8 @@ std::string rescaling_sentence(const planner::Rescaled& rescaled, const traces::
                        kept, rescaled.recorded_gpu);
   }
   return fmt::format(
-      "{} of the compute has recorded shapes, and is rescaled from the {}. The rest, and the host, keep their recorded "
-      "times.",
+      "{} of the compute has recorded shapes, and is rescaled from the {}. "
+      "The rest, and the host, keep their recorded times.",
       percent(rescaled.share), rescaled.recorded_gpu);
 }
 

@@ -1,6 +1,5 @@
 // An NCCL tuner plugin that follows the table of `hopcast tune collective`, and leaves every other call to NCCL.
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <memory>

@@ -19,7 +19,9 @@ void run_probe(const input::Object& flags, const std::vector<std::string>& argum
   std::string command = shell_word(probe) + " --output " + shell_word(output);
   for (const std::string& argument : arguments) command += " " + shell_word(argument);
   const int status = std::system((command + " >&2").c_str());
-  if (!WIFEXITED(status) || (WEXITSTATUS(status) != 0 && WEXITSTATUS(status) != 3))
+  // The probe exits so after a wrong result, a failed call or a hang, and keeps what it had measured by then.
+  constexpr int kFailedMidway = 3;
+  if (!WIFEXITED(status) || (WEXITSTATUS(status) != 0 && WEXITSTATUS(status) != kFailedMidway))
     throw input::Error("hopcast-probe", "nothing was measured, for the reason above");
 }
 

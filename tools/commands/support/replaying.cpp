@@ -26,23 +26,26 @@ void refuse_job_flags(const input::Object& flags) {
   }
 }
 
+// Empty without --ranks.
+std::optional<int> ranks_asked_for(const input::Object& flags, int gpus) {
+  if (!flags.has("ranks")) return std::nullopt;
+  return flags.text("ranks") == "all" ? gpus : flags.count("ranks", {1, 1.0 * gpus});
+}
+
 // The script's shards and groups were cut for its ranks, so no other number will do.
 int captured_ranks(const Request& request, const traces::Recording& recording, int gpus) {
-  int wanted = std::min(gpus, recording.world);
-  if (request.flags.has("ranks"))
-    wanted = request.flags.text("ranks") == "all" ? gpus : request.flags.count("ranks", {1, 1.0 * gpus});
+  const int wanted = ranks_asked_for(request.flags, gpus).value_or(std::min(gpus, recording.world));
   if (wanted == recording.world) return wanted;
   throw input::Error(request.flags.has("ranks") ? "--ranks" : "--cluster",
-                     fmt::format("the script was captured for {}, and cannot be replayed on {}; capture it again with "
-                                 "--ranks {}",
+                     fmt::format("the script was captured for {}, and cannot be replayed on {}; "
+                                 "capture it again with --ranks {}",
                                  counted(recording.world, "rank"), counted(wanted, "GPU"), wanted));
 }
 
 int ranks_to_replay(Request& request, const traces::Recording& recording, const topology::Cluster& cluster) {
   const int gpus = cluster.gpu_count();
   if (recording.capture) return captured_ranks(request, recording, gpus);
-  if (request.flags.has("ranks"))
-    return request.flags.text("ranks") == "all" ? gpus : request.flags.count("ranks", {1, 1.0 * gpus});
+  if (const std::optional<int> ranks = ranks_asked_for(request.flags, gpus)) return *ranks;
   if (recording.world > gpus) {
     throw input::Error("--cluster",
                        fmt::format("it has {}, and the recorded job has {} ranks; use more nodes, or shrink "

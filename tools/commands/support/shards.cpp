@@ -97,8 +97,8 @@ Json merge_shards(const std::vector<std::string>& files) {
   std::size_t first_missing = 0;
   while (rows.contains(first_missing)) ++first_missing;
   if (const std::size_t count = whole["grid_size"]; rows.size() < count) {
-    throw input::Error("--merge", fmt::format("{} of the {} variants are missing; the first is number {}, which shard "
-                                              "I of N has if it is I more than a multiple of N",
+    throw input::Error("--merge", fmt::format("{} of the {} variants are missing; the first is number {}, "
+                                              "and --shard I/N runs numbers I, I+N, I+2N and so on",
                                               count - rows.size(), count, first_missing + 1));
   }
   whole["variants"] = Json::array();

@@ -23,8 +23,7 @@ planner::Fidelity read_fidelity(const input::Object& flags) {
 }
 
 std::vector<Flag> layer_flags() {
-  std::vector<Flag> flags = {
-      {"model", "FILE|PRESET", "A Hugging Face config.json or its folder, a model file or a preset"}};
+  std::vector<Flag> flags = {{kModelFlag.name, kModelFlag.value, kModelFlag.help}};
   for (const auto& keys : {planner::layer_keys(), traces::routing_keys(), traces::exchange_keys()}) {
     for (const traces::Key& key : keys) flags.push_back({key.name, key.value, key.help});
   }

@@ -82,9 +82,9 @@ Answer tune_collective(Request& request) {
   warn_of_plugin_limits(request, platform, whole.comm());
   if (flags.has("output") && platform.library().settings().version >= kOldestForPlugin)
     answer.text += fmt::format(
-        "To apply them:\n  export NCCL_TUNER_PLUGIN=hopcast NCCL_TUNER_CONFIG_FILE={}\nwith libnccl-tuner-hopcast.so "
-        "on the library "
-        "path.\n",
+        "To apply them:\n"
+        "  export NCCL_TUNER_PLUGIN=hopcast NCCL_TUNER_CONFIG_FILE={}\n"
+        "with libnccl-tuner-hopcast.so on the library path.\n",
         shell_word(flags.text("output")));
   return answer;
 }

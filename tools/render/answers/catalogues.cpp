@@ -77,10 +77,10 @@ std::string list_gpus(Json& json) {
                     rate(gpu.fp4_flops), to_string(gpu.memory), to_string(gpu.memory_rate),
                     gpu.nvlinks > 0 ? to_string(nvlink) : "-", grouped(gpu.watts)});
   }
-  return table("<<>>>>>>>", rows) + paragraph(
-                                        "fp16, fp8 and fp4 are dense TFLOP/s. \"to peers\" is NVLink or xGMI, each "
-                                        "way. --json gives each GPU's source, and "
-                                        "names the figures that were not checked against it.");
+  constexpr std::string_view kLegend =
+      "fp16, fp8 and fp4 are dense TFLOP/s. \"to peers\" is NVLink or xGMI, each way. "
+      "--json gives each GPU's source, and names the figures that were not checked against it.";
+  return table("<<>>>>>>>", rows) + paragraph(kLegend);
 }
 
 std::string list_cpus(Json& json) {

@@ -68,8 +68,8 @@ std::string summary_sentences(const Recording& recording, const Summary& summary
   const traces::RankTimes& mean = summary.mean;
   const sim::Duration step = mean.compute + mean.exposed + mean.exposed_late + mean.idle;
   if (recording.capture)
-    return "This capture has the shapes of one step, and no times. To time it on a cluster, use `hopcast simulate "
-           "--trace`.";
+    return "This capture has the shapes of one step, and no times. "
+           "To time it on a cluster, use `hopcast simulate --trace`.";
   if (!recording.has_starts || step == sim::Duration()) {
     std::string text = recording.has_compute && mean.compute > sim::Duration()
                            ? fmt::format("Compute adds up to {}", to_string(mean.compute))

@@ -26,8 +26,8 @@ std::string_view next_check(const Symptom& symptom, const validate::Log& log) {
     return "give `nvidia-smi topo -m` and `sudo lspci -vv`, which show each GPU's path and link";
   if (symptom.is_latency) return remedy_for(validate::Cause::latency).check;
   if (!log.recording.stated.has_debug_output)
-    return "run it again with NCCL_DEBUG=INFO, whose output shows the paths that NCCL took, and give `nvidia-smi topo "
-           "-m`";
+    return "run it again with NCCL_DEBUG=INFO, whose output shows the paths that NCCL took, "
+           "and give `nvidia-smi topo -m`";
   if (log.cluster.node_count() > 1)
     return "run it on one node and on pairs of nodes, and measure each NIC with `ib_write_bw --use_cuda`";
   return "give the output of p2pBandwidthLatencyTest or nvbandwidth, which time each pair of GPUs";

@@ -112,8 +112,8 @@ std::string throughput_sentences(const Outcome& outcome, const serving::Deployme
                   tokens(outcome.output_tokens_per_s / deployment.gpus()), rate_text(outcome.requests_per_s));
   if (!outcome.is_too_short()) return served;
   return fmt::format(
-      "{} Requests arrive for only {} and each takes {}, so the run is too short to show whether it keeps up; raise "
-      "`{}`.",
+      "{} Requests arrive for only {} and each takes {}, "
+      "so the run is too short to show whether it keeps up; raise `{}`.",
       served, to_string(outcome.arrivals), to_string(outcome.end_to_end.mean),
       load.trace ? "trace_repeats" : "requests");
 }

@@ -34,6 +34,14 @@ std::string arrivals_text(const serving::Load& load) {
   return load.concurrency > 0 ? "; " + counted(load.concurrency, "client") : "";
 }
 
+// "TTFT 500 ms and TPOT 50.0 ms"
+std::string limits_text(const serving::LatencyLimits& limits) {
+  std::vector<std::string> parts;
+  if (limits.ttft) parts.push_back("TTFT " + to_string(*limits.ttft));
+  if (limits.tpot) parts.push_back("TPOT " + to_string(*limits.tpot));
+  return listed(parts, "and");
+}
+
 std::string_view step_part_name(serving::StepPart part) {
   constexpr std::array<std::string_view, serving::kStepPartNames.size()> kWords = {
       "the dense layers", "attention", "the experts", "communication between GPUs", "waiting for the host"};
@@ -88,13 +96,6 @@ std::string layout_legend(std::string_view text, std::string_view more) {
 
 std::string rate_text(double requests_per_s) {
   return requests_per_s >= 100 ? grouped(requests_per_s) : fmt::format("{:.3g}", requests_per_s);
-}
-
-std::string limits_text(const serving::LatencyLimits& limits) {
-  std::vector<std::string> parts;
-  if (limits.ttft) parts.push_back("TTFT " + to_string(*limits.ttft));
-  if (limits.tpot) parts.push_back("TPOT " + to_string(*limits.tpot));
-  return listed(parts, "and");
 }
 
 std::string load_lines(const serving::Load& load) {

@@ -15,8 +15,7 @@ std::string layout_legend(std::string_view text, std::string_view more);
 
 // "0.125", "47.3" or "1,250"
 std::string rate_text(double requests_per_s);
-// "TTFT 500 ms and TPOT 50.0 ms"
-std::string limits_text(const serving::LatencyLimits& limits);
+
 // "Load     prompts of ...", and "Limits   ..." if it has any.
 std::string load_lines(const serving::Load& load);
 // "Engine   vLLM, with fp8 weights ..."
