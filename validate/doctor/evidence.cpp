@@ -73,6 +73,11 @@ bool stays_with_host_memory(const Measurement& measurement) {
 // The same for the logs of one test on other hosts, which then share their simulations.
 std::string test_of(const Log& log) {
   std::string test = fmt::format("{} {}", log.cluster.spec().file.dump(), log.cluster.gpu_count());
+  // A fault that a log states changes its cluster, but not that cluster's file.
+  for (const Fault& fault : log.stated_faults) {
+    test += fmt::format(" {} {} {} {} {} {} {}", static_cast<int>(fault.cause), fault.count, fault.share,
+                        fault.gpu.value_or(-1), fault.peer.value_or(-1), fault.is_spread, fault.is_hidden);
+  }
   for (const Measurement& each : log.recording.measurements) {
     const auto* run = std::get_if<TimedCollective>(&each.what);
     if (run == nullptr || log.recording.hosts.empty()) return "";

@@ -15,8 +15,9 @@ void add_text(MachineFiles& files, const std::string& text, const std::string& p
               std::vector<std::string>& warnings) {
   std::vector<Recording> recordings = recordings_in(text, path, hints, warnings);
   if (!add_to_survey(files.survey, text, path) && recordings.empty()) {
-    topology::refuse_format(
-        path, "a log of NCCL_DEBUG=INFO, nccl-tests, nvbandwidth, p2pBandwidthLatencyTest or hopcast-probe");
+    topology::refuse_format(path,
+                            "a log of NCCL_DEBUG=INFO, nccl-tests, rccl-tests, nvbandwidth, bandwidthTest, "
+                            "p2pBandwidthLatencyTest or hopcast-probe");
   }
   for (Recording& recording : recordings) {
     const std::size_t kernels = std::erase_if(recording.measurements, [](const Measurement& each) {

@@ -103,6 +103,28 @@ TEST_CASE("Doctor: a machine that outruns its links is not the one described") {
                  " --cluster dgx-a100")["series"][0]["too_fast"] == true);
 }
 
+TEST_CASE("Doctor: a fault that one log states does not change what another is expected to take") {
+  const testing::TempFolder folder;
+  const auto log = [&](const std::string& host, const char* transport) {
+    const std::string route =
+        fmt::format("{}:1:1 [0] NCCL INFO Channel 00/0 : 8[0] -> 0[0] [receive] via NET/IB/0{}\n", host, transport);
+    return folder.write(host + ".log", route + all_reduce_log(predicted_times("dgx-a100:2", "1G"), {host, host + "2"}));
+  };
+  const auto expected = [](const std::string& logs) {
+    std::map<std::string, double> times;
+    const json report = examined(logs + " --cluster dgx-a100:2");
+    for (const json& series : report["series"]) times[series["source"]] = series["expected_us"];
+    return times;
+  };
+  const std::string direct = log("a", "/GDRDMA");
+  const std::string bounced = log("b", "");
+  std::map<std::string, double> alone = expected(direct);
+  alone.merge(expected(bounced));
+  CHECK(alone.at(bounced) > 1.1 * alone.at(direct));
+  CHECK(expected(direct + " " + bounced) == alone);
+  CHECK(expected(bounced + " " + direct) == alone);
+}
+
 TEST_CASE("Doctor: a cause that a fast measurement refutes is not named") {
   const testing::TempFolder folder;
   const auto rows = [&](const std::string& name, const std::string& cluster) {
