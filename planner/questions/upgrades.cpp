@@ -56,6 +56,7 @@ cost_models::Profile with_faster_host(cost_models::Profile profile, const traces
 void double_arithmetic(topology::Gpu& gpu) {
   gpu.fp16_flops *= 2;
   gpu.fp8_flops *= 2;
+  gpu.fp4_flops *= 2;
   gpu.watts *= 4;
 }
 

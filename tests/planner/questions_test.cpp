@@ -142,6 +142,19 @@ TEST_CASE("Doubling the NICs saves what a cluster with faster NICs does, and a s
   CHECK(std::ranges::find(upgrades, "NIC bandwidth", &Upgrade::resource)->step == answer_to(on(50)).step.time);
 }
 
+TEST_CASE("Doubling the arithmetic doubles that of fp4 too") {
+  const auto on = [](const std::string& gpu) {
+    return question(testing::cluster(fmt::format(R"("gpu": {}, "gpus_per_node": 1)", gpu)), "llama-3.2-1b",
+                    R"("seq_len": 8192, "global_batch": 1, "precision": "fp4", "cuda_graphs": "full")");
+  };
+  const auto rated = [&](int factor) {
+    return on(fmt::format(R"({{"base": "b200", "fp16_tflops": {}, "fp8_tflops": {}, "fp4_tflops": {}, "watts": {}}})",
+                          500 * factor, 1000 * factor, 2000 * factor, 400 * factor * factor));
+  };
+  const std::vector<Upgrade> upgrades = rank_upgrades(rated(1), answer_to(rated(1)), Fidelity::folded);
+  CHECK(std::ranges::find(upgrades, "GPU arithmetic", &Upgrade::resource)->step == answer_to(rated(2)).step.time);
+}
+
 TEST_CASE("Jobs slow each other only through uplinks that they can fill") {
   const auto steps = [](int oversubscription, const std::string& first, const std::string& second,
                         Fidelity fidelity = Fidelity::folded) {
