@@ -39,9 +39,9 @@ constexpr auto kClusterKeysRows = std::to_array<input::FileKey>({
     {"mtu", KeyType::count, "The network's largest packet, in bytes (default 4096, or 1500 on tcp)", {256, 16384}},
     {"fabric",
      KeyType::text,
-     "How NICs are cabled to the leaf switches. rail-optimised (the default) puts the NICs of the same number in each "
-     "node on one leaf, rail-only also has no switch between those rails, and fat-tree puts all of a node's NICs on "
-     "one leaf",
+     "How NICs are cabled to the leaf switches. rail-optimised (the default) puts the "
+     "NICs of the same number in each node on one leaf, rail-only also has no switch "
+     "between those rails, and fat-tree puts all of a node's NICs on one leaf",
      {},
      kCablingNames},
     {"nodes_per_leaf",
@@ -54,8 +54,8 @@ constexpr auto kClusterKeysRows = std::to_array<input::FileKey>({
      {1, 1000}},
     {"nodes_per_pod",
      KeyType::count,
-     "Nodes in a pod, which is a group of leaves that share their spines. It adds a third tier of switches between the "
-     "pods",
+     "Nodes in a pod, which is a group of leaves that share their "
+     "spines. It adds a third tier of switches between the pods",
      {1, kMostGpus}},
     {"pod_oversubscription",
      KeyType::number,
@@ -80,8 +80,8 @@ constexpr auto kClusterKeysRows = std::to_array<input::FileKey>({
     {"routing_seed", KeyType::count, "The seed of the hash under ecmp routing (default 0)", {0, 1e9}},
     {"queue_pairs",
      KeyType::count,
-     "RDMA queue pairs of each connection, which ecmp routing hashes separately. NCCL_IB_QPS_PER_CONNECTION overrides "
-     "it (default 1)",
+     "RDMA queue pairs of each connection, which ecmp routing hashes separately. "
+     "NCCL_IB_QPS_PER_CONNECTION overrides it (default 1)",
      {1, 128}},
     {"sharp", KeyType::flag,
      "Whether the switches can sum a collective's data, as with NVIDIA's SHARP (default false)"},
@@ -92,8 +92,8 @@ constexpr auto kClusterKeysRows = std::to_array<input::FileKey>({
     {"nccl_version", KeyType::text, R"(The release of NCCL whose behaviour is modelled, such as `"2.28.9"`)"},
     {"nccl_env", KeyType::nested, R"(NCCL's environment variables, as in `{"NCCL_ALGO": "ring"}`)"},
     {"node_types", KeyType::nested,
-     "For a cluster of mixed nodes, a list with one object for each kind. Each has the keys of a node, and its own "
-     "count in `nodes`"},
+     "For a cluster of mixed nodes, a list with one object for each kind. "
+     "Each has the keys of a node, and its own count in `nodes`"},
 });
 constexpr input::KeyTable kClusterKeys(kClusterKeysRows);
 
@@ -104,8 +104,8 @@ constexpr auto kNodeKeysRows = std::to_array<input::FileKey>({
      "The family of the CPUs, from `hopcast list cpus` (default: the usual one of cpu_vendor for the PCIe generation)"},
     {"cpu_vendor",
      KeyType::text,
-     "The maker of the CPUs, for when their family is not known (default: that of the GPU's usual machine, or else "
-     "intel)",
+     "The maker of the CPUs, for when their family is not known "
+     "(default: that of the GPU's usual machine, or else intel)",
      {},
      kCpuVendorNames},
     {"p2p", KeyType::flag,
@@ -114,11 +114,11 @@ constexpr auto kNodeKeysRows = std::to_array<input::FileKey>({
     {"nvlink_p2p", KeyType::flag,
      "Whether such GPU-to-GPU copies work over NVLink (default true, unless the file sets p2p to false)"},
     {"gpudirect", KeyType::flag,
-     "Whether NICs read and write GPU memory directly, by GPUDirect RDMA (default: as in the GPU's usual machine, or "
-     "else true)"},
+     "Whether NICs read and write GPU memory directly, by GPUDirect "
+     "RDMA (default: as in the GPU's usual machine, or else true)"},
     {"acs", KeyType::flag,
-     "Whether PCIe Access Control Services are on, so that switches send GPU-to-GPU traffic through the host bridge "
-     "(default false)"},
+     "Whether PCIe Access Control Services are on, so that switches send "
+     "GPU-to-GPU traffic through the host bridge (default false)"},
 });
 constexpr input::KeyTable kNodeKeys(kNodeKeysRows);
 

@@ -25,8 +25,8 @@ constexpr auto kDeviceKeysRows = std::to_array<input::FileKey>({
     {"name", KeyType::text, "The name by which links refer to the device (required)"},
     {"kind", KeyType::text, "What the device is (required)", {}, kDeviceKindNames},
     {"gpu", KeyType::nested,
-     "For a GPU, its model, as a name from `hopcast list gpus` or an object that describes another (default: the "
-     "node's `gpu`)"},
+     "For a GPU, its model, as a name from `hopcast list gpus` or an "
+     "object that describes another (default: the node's `gpu`)"},
     {"gbps", KeyType::number, "For a NIC, the Gb/s of its port (default: the node's nic_gbps)", {0.1, 1e5}},
 });
 constexpr input::KeyTable kDeviceKeys(kDeviceKeysRows);

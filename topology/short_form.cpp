@@ -46,8 +46,8 @@ constexpr auto kShortFormKeysRows = std::to_array<input::FileKey>({
      {0.1, 1e5}},
     {"cpu_sockets",
      KeyType::count,
-     "CPU sockets in each node, over which the GPUs are spread evenly (default: as many as the GPUs fill in their "
-     "usual machine)",
+     "CPU sockets in each node, over which the GPUs are spread evenly "
+     "(default: as many as the GPUs fill in their usual machine)",
      {1, 64}},
     {"socket_link_gb_s",
      KeyType::number,
@@ -63,8 +63,8 @@ constexpr auto kShortFormKeysRows = std::to_array<input::FileKey>({
      {0.1, 1e5}},
     {"nics_per_node",
      KeyType::count,
-     "Network cards in each node (default: one for each data-centre GPU, but one in all on tcp or with workstation "
-     "GPUs)",
+     "Network cards in each node (default: one for each data-centre "
+     "GPU, but one in all on tcp or with workstation GPUs)",
      {0, kMostGpusPerNode}},
     {"nic_gbps", KeyType::number, "Gb/s of each network card (default: as in the GPU's usual machine)", {0.1, 1e5}},
 });

@@ -6,7 +6,7 @@
 namespace hopcast::tools {
 namespace {
 
-const std::string kSmallStep = "simulate --model llama-3.2-1b --seq-len 4k --global-batch 32 ";
+std::string short_step() { return "simulate --model llama-3.2-1b --seq-len 4k --global-batch 32 "; }
 
 double cost_of(const std::string& line) { return json_of(line)["incidents"]["cost_s"]; }
 
@@ -31,7 +31,7 @@ TEST_CASE("A link that flaps delays its flow by the time that it is down, and no
 TEST_CASE("A GPU that stops for a while makes the step so much longer") {
   // Its host works on meanwhile, which wins back a little.
   for (const char* layout : {"--tp 1", "--tp 4"}) {
-    CHECK(cost_of(kSmallStep + "--cluster dgx-h100:2 --incident gpu=11,speed=0,start_s=0.05,for_s=3 " + layout) ==
+    CHECK(cost_of(short_step() + "--cluster dgx-h100:2 --incident gpu=11,speed=0,start_s=0.05,for_s=3 " + layout) ==
           testing::near(3, 0.005));
   }
 }
@@ -45,9 +45,10 @@ TEST_CASE("An incident that never ends costs what the same flaw in the cluster d
   }));
   for (const char* layout : {"--tp 2 --pp 2", "--zero 3"}) {
     CAPTURE(incident, layout);
-    const std::string line = kSmallStep + "--cluster dgx-h100:2 --no-shortcuts " + layout;
-    const nlohmann::json with = json_of(line + " --incident " + incident)["incidents"];
-    CHECK(with["with_s"] == testing::near(json_of(line + " --set cluster." + flaw)["step_time_s"], tolerance));
+    const std::string line = short_step() + "--cluster dgx-h100:2 --no-shortcuts " + layout;
+    const nlohmann::json with = json_of(fmt::format("{} --incident {}", line, incident))["incidents"];
+    CHECK(with["with_s"] ==
+          testing::near(json_of(fmt::format("{} --set cluster.{}", line, flaw))["step_time_s"], tolerance));
     CHECK(with["without_s"] == json_of(line)["step_time_s"]);
   }
 }
@@ -56,7 +57,7 @@ TEST_CASE("Folding changes nothing of what incidents cost") {
   testing::Random random(7);
   int costly = 0;
   for (int trial = 0; trial < 6; ++trial) {
-    std::string line = kSmallStep + "--cluster dgx-h100:2 " + random.pick({"--tp 2 --pp 2", "--tp 4", "--zero 3"});
+    std::string line = short_step() + "--cluster dgx-h100:2 " + random.pick({"--tp 2 --pp 2", "--tp 4", "--zero 3"});
     for (int count = random.integer(1, 3); count > 0; --count) {
       const std::string subject =
           random.pick({fmt::format("gpu={}", random.integer(0, 15)),
@@ -75,7 +76,7 @@ TEST_CASE("Folding changes nothing of what incidents cost") {
 
 TEST_CASE("A timeline shows the incident, and the answer says if one cannot act or goes on") {
   const testing::TempFolder folder;
-  const std::string line = kSmallStep + "--cluster dgx-h100 --incident ";
+  const std::string line = short_step() + "--cluster dgx-h100 --incident ";
   const std::string path = folder.write("step.json", "");
   REQUIRE(hopcast(line + "gpu=0,speed=0,start_s=0.1,for_s=5 --timeline " + path).status == 0);
   double longest_us = 0;
@@ -107,7 +108,7 @@ TEST_CASE("An incident that makes no sense is refused, with the cause") {
       {"gpu=1,speed=0.5,for_s=1,every_s=2", "needs for_s, every_s and times"},
       {"gpu=1,speed=0.5,for_s=2,every_s=1,times=3", "longer than for_s"},
   }));
-  const Outcome outcome = hopcast(kSmallStep + "--cluster dgx-h100 --incident " + incident);
+  const Outcome outcome = hopcast(short_step() + "--cluster dgx-h100 --incident " + incident);
   CHECK(outcome.status == 2);
   CHECK_THAT(outcome.err, contains("--incident") && contains(cause));
 }
@@ -117,7 +118,7 @@ TEST_CASE("An incident is refused where it could not act") {
              contains("name a link"));
   CHECK_THAT(hopcast("simulate --cluster dgx-h100:2 --trace examples/workload.txt --incident gpu=1,speed=0.5").err,
              contains("cannot be added to a recording"));
-  CHECK_THAT(hopcast(kSmallStep + "--cluster dgx-h100 --pp 2 --schedule zb2p --incident gpu=1,speed=0.5").err,
+  CHECK_THAT(hopcast(short_step() + "--cluster dgx-h100 --pp 2 --schedule zb2p --incident gpu=1,speed=0.5").err,
              contains("steps overlap"));
 }
 

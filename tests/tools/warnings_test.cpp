@@ -1,4 +1,4 @@
-// Input that has no effect is named, on standard error and in the JSON. tests/planner/key_effects_test.cpp tries every
+// Input that has no effect is named, on standard error and in the JSON. tests/keys/key_effects_test.cpp tries every
 // key of the files; these try each way of giving one, and the flags of the other commands.
 #include <map>
 #include <set>

@@ -34,15 +34,15 @@ constexpr auto kModelKeysRows = std::to_array<input::FileKey>({
      "Rows in the table of learned position embeddings (default 0, for rotary embeddings)",
      {0, 1 << 24}},
     {"mixers", KeyType::nested,
-     "How each layer mixes its tokens, as a pattern such as `\"sliding*5 attention\"` (default: attention in every "
-     "layer)"},
+     "How each layer mixes its tokens, as a pattern such as `\"sliding*5 "
+     "attention\"` (default: attention in every layer)"},
     {"feed_forwards", KeyType::nested,
-     "Each layer's MLP, as a pattern of `dense`, `experts` and `none` (default: experts if the model has any, or else "
-     "dense)"},
+     "Each layer's MLP, as a pattern of `dense`, `experts` and `none` "
+     "(default: experts if the model has any, or else dense)"},
     {"sliding_layers",
      KeyType::count,
-     "Sliding window: in place of `mixers`, how many layers have the window. They are spread evenly among the others "
-     "(default: all)",
+     "Sliding window: in place of `mixers`, how many layers have the "
+     "window. They are spread evenly among the others (default: all)",
      {0, kMostLayers}},
     {"residual_streams", KeyType::count, "Parallel residual streams, as in hyper-connections (default 1)", {1, 64}},
     {"mtp_layers", KeyType::count, "Extra layers for multi-token prediction (default 0)", {0, 64}},
@@ -63,8 +63,8 @@ constexpr auto kModelKeysRows = std::to_array<input::FileKey>({
     {"head_dim", KeyType::count, "Attention: the width of a head (default `hidden / heads`)", {1, 4096}},
     {"attention",
      KeyType::text,
-     "Attention: multi-head, grouped-query or latent. The other keys decide this, and are checked against it if it is "
-     "given",
+     "Attention: multi-head, grouped-query or latent. The other keys "
+     "decide this, and are checked against it if it is given",
      {},
      kAttentionNames},
     {"qk_norm", KeyType::flag, "Attention: whether queries and keys are normalised (default false)"},
@@ -87,13 +87,13 @@ constexpr auto kModelKeysRows = std::to_array<input::FileKey>({
      {1, 4096}},
     {"o_lora_rank",
      KeyType::count,
-     "Compressed attention: the width that each group of heads is reduced to in the output projection (default 0, for "
-     "a plain projection)",
+     "Compressed attention: the width that each group of heads is reduced "
+     "to in the output projection (default 0, for a plain projection)",
      {0, 1 << 18}},
     {"attention_span",
      KeyType::count,
-     "Compressed attention: the most keys that a query attends to, if one average layer stands in place of `mixers` "
-     "(default 0, for all)",
+     "Compressed attention: the most keys that a query attends to, if one "
+     "average layer stands in place of `mixers` (default 0, for all)",
      {0, 1 << 24}},
     {"qk_nope_head_dim",
      KeyType::count,
@@ -115,8 +115,8 @@ constexpr auto kModelKeysRows = std::to_array<input::FileKey>({
      {1, 1 << 21}},
     {"compressor_width",
      KeyType::count,
-     "Compressed attention: the width of the projections that compress and index the keys, if one average layer stands "
-     "in place of `mixers`",
+     "Compressed attention: the width of the projections that compress and "
+     "index the keys, if one average layer stands in place of `mixers`",
      {0, 1 << 18}},
     {"o_groups",
      KeyType::count,
@@ -174,8 +174,8 @@ constexpr auto kModelKeysRows = std::to_array<input::FileKey>({
     {"linear_conv", KeyType::count, "Recurrent layers: tokens that the short convolution spans (default 4)", {1, 64}},
     {"linear_gate_rank",
      KeyType::count,
-     "Recurrent layers: the rank of Mamba's time step (default `hidden / 16`), or of Kimi's output gate (default "
-     "linear_key_dim)",
+     "Recurrent layers: the rank of Mamba's time step (default `hidden "
+     "/ 16`), or of Kimi's output gate (default linear_key_dim)",
      {0, 1 << 18}},
     {"layer_embedding_vocab", KeyType::count, "Rows in the table of layer_embedding (default `vocab`)", {1, 1 << 24}},
     {"experts",
@@ -192,8 +192,8 @@ constexpr auto kModelKeysRows = std::to_array<input::FileKey>({
      {1, 1 << 21}},
     {"expert_latent",
      KeyType::count,
-     "Expert layers: the width that tokens are projected to on their way to the experts (default: they stay at "
-     "`hidden`)",
+     "Expert layers: the width that tokens are projected to on their "
+     "way to the experts (default: they stay at `hidden`)",
      {0, 1 << 18}},
     {"shared_experts",
      KeyType::count,
@@ -205,8 +205,8 @@ constexpr auto kModelKeysRows = std::to_array<input::FileKey>({
      {0, 1 << 27}},
     {"dense_layers",
      KeyType::count,
-     "Expert layers: in place of feed_forwards, how many of the first layers have a dense MLP and no experts (default "
-     "0)",
+     "Expert layers: in place of feed_forwards, how many of the "
+     "first layers have a dense MLP and no experts (default 0)",
      {0, kMostLayers}},
     {"node_limit",
      KeyType::count,

@@ -12,8 +12,8 @@ constexpr std::size_t kQueueDepth = 1024;
 // The host is slower to issue a short copy than the GPU is to make it.
 constexpr double kIssueUs = 5;
 
-bool all_finished(const std::vector<WorkPointer>& factory) {
-  return std::ranges::all_of(factory, [](const WorkPointer& work) { return work->finished; });
+bool all_finished(const std::vector<WorkPointer>& works) {
+  return std::ranges::all_of(works, [](const WorkPointer& work) { return work->finished; });
 }
 
 }  // namespace
@@ -100,7 +100,7 @@ bool Machine::step() {
   std::vector<Candidate> candidates;
   for (Device& each : devices_) {
     for (const WorkPointer& work : each.resident) candidates.push_back({&each, work, 0});
-    for (const auto& [queue, factory] : each.hardware_queues) candidates.push_back({&each, nullptr, queue});
+    for (const auto& [queue, works] : each.hardware_queues) candidates.push_back({&each, nullptr, queue});
   }
   std::ranges::shuffle(candidates, random_);
   const bool has_moved = std::ranges::any_of(candidates, [&](const Candidate& each) {
@@ -141,8 +141,8 @@ void Machine::wait_for_devices(const std::string& call, const std::set<int>& dev
   std::vector<WorkPointer> unfinished;
   for (const int index : devices) {
     std::ranges::copy(device(index).resident, std::back_inserter(unfinished));
-    for (const auto& [queue, factory] : device(index).hardware_queues)
-      std::ranges::copy(factory, std::back_inserter(unfinished));
+    for (const auto& [queue, works] : device(index).hardware_queues)
+      std::ranges::copy(works, std::back_inserter(unfinished));
   }
   for (const WorkPointer& work : unfinished) wait_for(call, work);
 }
@@ -159,8 +159,8 @@ void Machine::report_stall() const {
   for (std::size_t index = 0; index < devices_.size(); ++index) {
     const std::string gpu = "\n  gpu" + std::to_string(index);
     for (const WorkPointer& work : devices_[index].resident) report += gpu + " is running " + work->name;
-    for (const auto& [queue, factory] : devices_[index].hardware_queues)
-      report += gpu + " has " + factory.front()->name + " first in queue " + std::to_string(queue);
+    for (const auto& [queue, works] : devices_[index].hardware_queues)
+      report += gpu + " has " + works.front()->name + " first in queue " + std::to_string(queue);
   }
   fault(report);
 }
