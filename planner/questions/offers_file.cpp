@@ -130,7 +130,7 @@ Pricing read_pricing(const input::Object& row) {
 
 std::string cluster_argument(const input::Object& row, const std::string& path) {
   if (row.has_object("cluster")) return row.object("cluster").dump();
-  const std::string given = row.text("cluster");
+  std::string given = row.text("cluster");
   if (topology::cluster_presets().has(given)) return given;
   std::error_code ignored;
   const std::filesystem::path beside = std::filesystem::path(path).parent_path() / given;

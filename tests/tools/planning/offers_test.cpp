@@ -81,6 +81,7 @@ TEST_CASE("An offer that is too small has a row that says so, and a guessed GPU 
       {"name": "many", "cluster": "dgx-h100", "price_per_gpu_hour": 2}]})");
   const nlohmann::json answer = json_of(with_offers(path) + " --precision fp16");
   CHECK(answer["offers"][0]["offer"] == "many");
+  CHECK_THAT(hopcast(with_offers(path) + " --precision fp16").out, contains("few: No size meets the goal."));
   CHECK(answer["offers"][0]["guessed_gpu"] == false);
   CHECK(answer["offers"][1]["guessed_gpu"] == true);
   CHECK_THAT(answer["offers"][1]["verdict"], contains("No size meets the goal") && contains("on 1 GPU"));

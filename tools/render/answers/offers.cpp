@@ -77,6 +77,10 @@ std::string best_words(const Contest& contest) {
   return (contest.bids[0].cost() ? "is the cheapest" : "takes the fewest GPU-hours") + so_far;
 }
 
+std::string shortfall_of(const Contest& contest, const Standing& standing) {
+  return contest.is_interrupted ? std::string(kCutShort) : contest.shortfalls[standing.bid];
+}
+
 Json offer_json(const Contest& contest, const Standing& standing, bool is_first) {
   const Bid& bid = contest.bids[standing.bid];
   Json json = {{"offer", bid.name},
@@ -87,7 +91,7 @@ Json offer_json(const Contest& contest, const Standing& standing, bool is_first)
                {"guessed_gpu", bid.is_guess},
                {"meets_goal", bid.meets_goal}};
   if (!bid.meets_goal) {
-    json["verdict"] = contest.is_interrupted ? std::string(kCutShort) : contest.shortfalls[standing.bid];
+    json["verdict"] = shortfall_of(contest, standing);
     return json;
   }
   json["gpus"] = std::llround(bid.gpus.likely);
@@ -169,7 +173,7 @@ std::string rivals_sentences(const Contest& contest, const std::vector<Standing>
   for (const Standing& standing : std::span(standings).subspan(2)) {
     if (standing.is_too_close_to_call) close.push_back(contest.bids[standing.bid].name);
   }
-  const std::string text = against_first(contest, standings[1], fmt::format("The next offer, {},", second.name));
+  std::string text = against_first(contest, standings[1], fmt::format("The next offer, {},", second.name));
   if (close.empty()) return text;
   return fmt::format("{} The gap to {} is {}within the model's error.", text, listed(close, "and"),
                      standings[1].is_too_close_to_call ? "also " : "");
@@ -231,6 +235,20 @@ std::string offer_table(const Contest& contest, const std::vector<Standing>& sta
   return table("<<<" + std::string(rows[0].size() - 3, '>'), rows) + paragraph(legend);
 }
 
+// What the table has no column for, of the offers after the first.
+std::string offer_notes(const Contest& contest, const std::vector<Standing>& standings) {
+  std::string text;
+  for (const Standing& standing : std::span(standings).subspan(1)) {
+    const Bid& bid = contest.bids[standing.bid];
+    if (!bid.meets_goal) {
+      text += paragraph(fmt::format("{}: {}", bid.name, shortfall_of(contest, standing)));
+    } else if (const std::optional<double> cost = bid.purchase_cost()) {
+      text += paragraph(fmt::format("{}: The GPUs cost {} to buy.", bid.name, money(*cost, currency_of(bid))));
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string add_contest(Json& json, const Contest& contest) {
@@ -250,7 +268,8 @@ std::string add_contest(Json& json, const Contest& contest) {
   std::string text;
   for (const std::string& part : conclusion) text += paragraph(part);
   if (!first.meets_goal) return text;
-  return text + "\n" + (standings.size() > 1 ? offer_table(contest, standings) : "") + paragraph(kPowerNote);
+  return text + "\n" + (standings.size() > 1 ? offer_table(contest, standings) + offer_notes(contest, standings) : "") +
+         paragraph(kPowerNote);
 }
 
 }  // namespace hopcast::tools

@@ -36,6 +36,7 @@ function offersTable({offers, currency, period}) {
       },
       {title: "GPU and terms", isCsvOnly: true, value: about},
       ...rangedColumns(`Cost${each}`, currency, "cost", inCurrency(currency, threeFigures), abbreviated),
+      {title: "To buy", unit: currency, value: offer => offer.purchase_cost, show: inCurrency(currency, abbreviated)},
       ...rangedColumns("GPUs", "", "gpus", grouped),
       ...rangedColumns("Days", "", "days", threeFigures),
       ...rangedColumns("Power", "kW", "kilowatts", kw => `${threeFigures(kw)}\u00a0kW`, threeFigures),
