@@ -181,7 +181,9 @@ hopcast.capacity(cluster=["dgx-h100", {"gpu": "t4"}], price=2.5, tokens=1e12)
     assert re.findall(r"use.py:(\d+): error", report.stdout) == ["4", "5", "6"]
 
 
-def test_the_manuals_examples_run(root):
+def test_the_manuals_examples_run(root, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(root / "examples")
+    monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (root / "docs/python.md").read_text(), re.DOTALL)
     assert examples
     exec("\n".join(examples), {})
