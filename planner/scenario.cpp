@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "hopcast/topology/spans_network.hpp"
 #include "hopcast/traces/job/job_check.hpp"
 #include "hopcast/traces/lowering/serving.hpp"
 
@@ -120,7 +121,7 @@ traces::Job with_feasible_overlap(const Scenario& scenario, traces::Job job) {
   if (scenario.job_file.has("overlap_tp") || job.tp == 1) return job;
   const topology::ClusterSpec& spec = scenario.cluster.spec();
   // Groups are runs of ranks, so they straddle a boundary unless every boundary is a multiple of tp.
-  const bool is_one_domain = scenario.cluster.domain(scenario.cluster.place(scenario.cluster.gpu_count() - 1)) == 0;
+  const bool is_one_domain = !spans_network(scenario.cluster);
   for (const auto& [type, count] : spec.groups) {
     const bool is_inside =
         is_one_domain || (job.rank_order[0] == traces::kTensor &&

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "hopcast/topology/cluster.hpp"
+#include "hopcast/topology/spans_network.hpp"
 
 namespace hopcast::topology {
 namespace {
@@ -79,7 +80,7 @@ std::string_view link_name(const Cluster& cluster, LinkKind kind) {
 
 std::string describe(const Cluster& cluster) {
   const ClusterSpec& spec = cluster.spec();
-  const bool networked = cluster.domain(cluster.place(cluster.gpu_count() - 1)) > 0;
+  const bool networked = spans_network(cluster);
   std::vector<std::string> parts;
   for (const auto& [type, count] : spec.groups) {
     const std::string nodes =

@@ -9,7 +9,7 @@
 #include "hopcast/cost_models/links/copy.hpp"
 #include "hopcast/planner/predict.hpp"
 #include "hopcast/planner/search/bound.hpp"
-#include "hopcast/validate/spans_network.hpp"
+#include "hopcast/topology/spans_network.hpp"
 
 namespace hopcast::validate {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "hopcast/topology/cluster_file.hpp"
 #include "hopcast/topology/short_form.hpp"
+#include "hopcast/topology/spans_network.hpp"
 #include "hopcast/validate/doctor/suspects.hpp"
 #include "hopcast/validate/logs/machine.hpp"
-#include "hopcast/validate/spans_network.hpp"
 
 namespace hopcast::validate {
 namespace {

@@ -7,8 +7,8 @@
 
 #include <fmt/core.h>
 
+#include "hopcast/topology/spans_network.hpp"
 #include "hopcast/validate/calibration/observations.hpp"
-#include "hopcast/validate/spans_network.hpp"
 
 namespace hopcast::validate {
 namespace {

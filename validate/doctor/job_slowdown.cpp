@@ -6,9 +6,9 @@
 #include "hopcast/planner/predict.hpp"
 #include "hopcast/planner/tracing/recorded.hpp"
 #include "hopcast/topology/cluster_file.hpp"
+#include "hopcast/topology/spans_network.hpp"
 #include "hopcast/traces/recorded/to_trace.hpp"
 #include "hopcast/validate/doctor/medians.hpp"
-#include "hopcast/validate/spans_network.hpp"
 
 namespace hopcast::validate {
 namespace {

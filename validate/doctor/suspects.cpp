@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "hopcast/validate/spans_network.hpp"
+#include "hopcast/topology/spans_network.hpp"
 
 namespace hopcast::validate {
 namespace {

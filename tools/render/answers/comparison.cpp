@@ -13,6 +13,7 @@
 #include "hopcast/tools/render/legends.hpp"
 #include "hopcast/tools/render/notes.hpp"
 #include "hopcast/tools/render/prediction.hpp"
+#include "hopcast/topology/spans_network.hpp"
 
 namespace hopcast::tools {
 namespace {
@@ -221,7 +222,7 @@ Json outcome_json(const planner::Outcome& outcome, const planner::Scenario& scen
 }
 
 Json network_json(const topology::Cluster& cluster) {
-  if (cluster.domain(cluster.place(cluster.gpu_count() - 1)) == 0) return Json::object();
+  if (!spans_network(cluster)) return Json::object();
   const topology::FabricSpec& fabric = cluster.spec().fabric;
   return {{"network", {{"kind", name_of(fabric.network)}, {"is_hashed", fabric.routing == topology::Routing::ecmp}}}};
 }
