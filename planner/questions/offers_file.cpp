@@ -4,6 +4,7 @@
 #include <cctype>
 #include <filesystem>
 
+#include <boost/algorithm/string/case_conv.hpp>
 #include <fmt/core.h>
 
 #include "hopcast/input/files.hpp"
@@ -56,8 +57,7 @@ class Currency {
 };
 
 bool is_table(const std::string& path) {
-  std::string name = path.ends_with(".gz") ? path.substr(0, path.size() - 3) : path;
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string name = boost::to_lower_copy(path.ends_with(".gz") ? path.substr(0, path.size() - 3) : path);
   return name.ends_with(".csv") || name.ends_with(".tsv") || name.ends_with(".txt");
 }
 

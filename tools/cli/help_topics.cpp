@@ -1,9 +1,9 @@
 #include "hopcast/tools/cli/help_topics.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <sstream>
 
+#include <boost/algorithm/string/case_conv.hpp>
 #include <fmt/format.h>
 
 #include "hopcast/tools/render/format.hpp"
@@ -17,9 +17,7 @@ constexpr auto kUsualHeadings = std::to_array<std::string_view>({"Options", "Inp
 
 // In lower case.
 std::string first_word(std::string_view heading) {
-  std::string word(heading.substr(0, heading.find(' ')));
-  for (char& letter : word) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return word;
+  return boost::to_lower_copy(std::string(heading.substr(0, heading.find(' '))));
 }
 
 // Empty for the usual flags, which include those of tune's subjects.
