@@ -27,6 +27,10 @@ Merit merit_of(const TrainingGoal& goal, bool has_budget) {
   return (has_budget || goal.gpu_hours) && !goal.days ? Merit::time : Merit::cost;
 }
 
+double step_error(const TrainingSize& size, const Offer& offer) {
+  return step_range(with_nodes(offer.scenario, size.nodes), size.plan).error;
+}
+
 Bid training_bid(const Offer& offer, const Frontier& frontier) {
   Bid bid = failed_bid(offer);
   if (!frontier.chosen) return bid;
@@ -34,7 +38,7 @@ Bid training_bid(const Offer& offer, const Frontier& frontier) {
   bid.meets_goal = true;
   bid.nodes = size.nodes;
   bid.gpus = within(size.gpus);
-  bid.hours = within(24 * size.days, step_range(with_nodes(offer.scenario, size.nodes), size.plan).error);
+  bid.hours = within(24 * size.days, step_error(size, offer));
   return bid;
 }
 

@@ -12,6 +12,9 @@ Listing listing_of(const Offer& offer);
 // With a budget and no deadline, the fastest offer wins.
 Merit merit_of(const TrainingGoal& goal, bool has_budget);
 
+// The likely error of the step time at this size, as a share of it.
+double step_error(const TrainingSize& size, const Offer& offer);
+
 Bid training_bid(const Offer& offer, const Frontier& frontier);
 // For a month.
 Bid serving_bid(const Offer& offer, const Fleets& fleets, const ServingGoal& goal);

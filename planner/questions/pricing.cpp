@@ -6,8 +6,6 @@
 namespace hopcast::planner {
 namespace {
 
-constexpr double kHoursInYear = 365.25 * 24;
-
 double working_hours(const Pricing& pricing) { return pricing.years * kHoursInYear * pricing.utilisation; }
 
 Estimate power_cost_an_hour(const topology::Gpu& gpu, const Pricing& pricing) {

@@ -8,6 +8,8 @@
 
 namespace hopcast::planner {
 
+inline constexpr double kHoursInYear = 365.25 * 24;
+
 // A figure and its likely range.
 struct Estimate {
   double likely = 0;

@@ -12,7 +12,7 @@
 namespace hopcast::planner {
 
 // A fleet that serves is costed for this long.
-inline constexpr double kHoursInMonth = 365.25 * 24 / 12;
+inline constexpr double kHoursInMonth = kHoursInYear / 12;
 
 struct FleetUse {
   double gpus = 0;

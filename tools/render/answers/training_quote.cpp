@@ -22,12 +22,8 @@ using planner::Offer;
 using planner::TrainingGoal;
 using planner::TrainingSize;
 
-double error_of(const TrainingSize& size, const Offer& offer) {
-  return step_range(with_nodes(offer.scenario, size.nodes), size.plan).error;
-}
-
 Json size_json(const TrainingSize& size, const Offer& offer) {
-  const double error = error_of(size, offer);
+  const double error = step_error(size, offer);
   return {{"gpus", size.gpus},
           {"days", size.days},
           {"job", to_json(size.plan.job)},
@@ -109,7 +105,7 @@ std::string fewest_sentence(const Frontier& frontier, const TrainingSize& chosen
 // Where the chosen size could be late, the cheapest that is in time even at the slow end of its range.
 std::string safer_sentence(const Frontier& frontier, const TrainingSize& chosen, const Offer& offer,
                            const TrainingGoal& goal) {
-  const auto is_safe = [&](const TrainingSize& size) { return size.days * (1 + error_of(size, offer)) <= goal.days; };
+  const auto is_safe = [&](const TrainingSize& size) { return size.days * (1 + step_error(size, offer)) <= goal.days; };
   if (!goal.days || is_safe(chosen)) return "";
   const TrainingSize* safer = nullptr;
   for (const TrainingSize& size : frontier.sizes) {
