@@ -265,8 +265,8 @@ Command calibrate_command() {
                     kDeploymentFlag,
                     kLoadFlag},
           .files =
-              "Logs of hopcast-probe, nccl-tests, nvbandwidth or p2pBandwidthLatencyTest,\n"
-              "or with --deployment the results of vllm bench serve;\n"
+              "Logs of hopcast-probe, nccl-tests, nvbandwidth or p2pBandwidthLatencyTest, "
+              "or with --deployment the results of vllm bench serve; "
               "with none, it runs the probe",
           .takes_job = true,
           .run = run_calibrate};

@@ -1,6 +1,5 @@
 #include <map>
 #include <numeric>
-#include <span>
 
 #include <fmt/format.h>
 
@@ -106,11 +105,9 @@ Answer run_collective(Request& request) { return answer_and_warn(request, examin
 }  // namespace
 
 Command collective_command() {
-  constexpr std::size_t kOnFirstLine = 7;
-  const std::span names(cost_models::kAlgorithmNames);
-  static const std::string kAlgorithmHelp = "auto (NCCL's choice), best, all, or one of\n" +
-                                            fmt::format("{},\n{}", fmt::join(names.first(kOnFirstLine), ", "),
-                                                        listed({names.begin() + kOnFirstLine, names.end()}, "and"));
+  const auto& names = cost_models::kAlgorithmNames;
+  static const std::string kAlgorithmHelp =
+      "auto (NCCL's choice), best, all, or one of " + listed({names.begin(), names.end()}, "and");
   return {
       .name = "collective",
       .summary = "Predict an nccl-tests sweep over every GPU",
@@ -119,7 +116,7 @@ Command collective_command() {
                    "--cluster dgx-a100:2 --op all_gather --set cluster.nccl_env.NCCL_PROTO=Simple",
                    "--cluster dgx-h100 --engine vllm --sizes 4K:16M"},
       .flags = {{"op", "NAME",
-                 "all_reduce (the default), all_gather, reduce_scatter, all_to_all,\nbroadcast, reduce or send_recv"},
+                 "all_reduce (the default), all_gather, reduce_scatter, all_to_all, broadcast, reduce or send_recv"},
                 {"sizes", "LIST", "A,B,... or MIN:MAX, doubling (8:8G)"},
                 {"algorithm", "NAME", kAlgorithmHelp},
                 {"protocol", "NAME", "ll, ll128 or simple"},

@@ -74,8 +74,8 @@ Command doctor_command() {
                     {"step_time", "LIST", "Measured seconds of a step of --model and the job, for the same"},
                     {"baseline_step_time", "LIST", "What that step took before"}},
           .files =
-              "What `topology` reads, and logs of NCCL_DEBUG=INFO, nccl-tests,\n"
-              "nvbandwidth, p2pBandwidthLatencyTest or hopcast-probe, or folders\n"
+              "What `topology` reads, and logs of NCCL_DEBUG=INFO, nccl-tests, "
+              "nvbandwidth, p2pBandwidthLatencyTest or hopcast-probe, or folders "
               "of them. With none, it reads this machine",
           .takes_job = true,
           .run = run_doctor};

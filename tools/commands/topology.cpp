@@ -118,8 +118,8 @@ Command topology_command() {
                     output_flag("output", "Write the cluster file here, for --cluster"),
                     output_flag("graphviz", "Write the node as a Graphviz graph")},
           .files =
-              "Of nvidia-smi topo -m or -p2p r, rocm-smi --showtopo, lspci -vv,\n"
-              "ibnetdiscover; NCCL's or hwloc's XML; Slurm's topology.conf.\n"
+              "Of nvidia-smi topo -m or -p2p r, rocm-smi --showtopo, lspci -vv, "
+              "ibnetdiscover; NCCL's or hwloc's XML; Slurm's topology.conf. "
               "With none, it reads this machine",
           .run = run_topology};
 }

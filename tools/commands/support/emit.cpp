@@ -87,7 +87,7 @@ std::string launch_summary(const planner::Scenario& scenario, const planner::Pre
 
 Flag emit_flag() {
   return {"emit", "NAME",
-          "Print a job that starts: megatron, deepspeed, torchtitan or nccl-env;\nwith --load, vllm, sglang or trtllm"};
+          "Print a job that starts: megatron, deepspeed, torchtitan or nccl-env; with --load, vllm, sglang or trtllm"};
 }
 
 Flag launcher_flag() { return {"launcher", "NAME", "With --emit, what starts it: torchrun or slurm"}; }
