@@ -33,8 +33,6 @@ struct SpeedChange {
 struct SpeedChanges {
   std::map<Rank, std::vector<SpeedChange>> gpus;
   std::map<WireId, std::vector<SpeedChange>> wires;
-
-  bool empty() const { return gpus.empty() && wires.empty(); }
 };
 
 SpeedChanges speed_changes(const std::vector<Incident>& incidents);
